@@ -1,0 +1,114 @@
+"""Tools: typed functions that a model may call."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, TypedDict, Unpack, overload
+
+from elenco.actors.agents.signature import Signature
+from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
+from elenco.actors.kernel import threads
+from elenco.actors.kernel.actor import require_name
+from elenco.actors.kernel.context import Context, OnCrash
+from elenco.actors.models.chat import ToolSpec
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    approval: bool
+    on_crash: OnCrash
+    timeout: float | None
+
+
+class Tool:
+    """What `@tool` makes. The options after `timeout` are for those who write patterns.
+
+    Args:
+        approval: Pause for a person before each call.
+        on_crash: What to do about a call that a crash cut short. With approval, "pause" is the default.
+        effect: False if the function acts only through `ctx`, so that it need not wait for the store.
+        final: The result ends the agent's work as its answer. Of several such calls in a reply, one runs.
+        raises: An error fails the agent, instead of going back to the model.
+        choices: The only values that these arguments may have.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        approval: bool = False,
+        on_crash: OnCrash | None = None,
+        timeout: float | None = None,
+        effect: bool = True,
+        final: bool = False,
+        raises: bool = False,
+        choices: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.name = name or _name_of(function)
+        self.function = function
+        self.approval = approval
+        self.on_crash: OnCrash = on_crash or ("pause" if approval else "retry")
+        self.timeout = timeout
+        self.effect = effect
+        self.final = final
+        self.raises = raises
+        require_name(self.name)
+        require_choice(self.name, "on_crash", self.on_crash, ("retry", "pause"))
+        require_seconds(self.name, "timeout", timeout)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise DefinitionError(
+                f"tool {self.name!r} yields. Return its result, and report with ctx.emit()."
+            )
+        self._choices = choices or {}
+        self._signature = Signature(self.name, function, [Context])
+        for argument, allowed in self._choices.items():
+            self._signature.schema["properties"][argument]["enum"] = list(allowed)
+        self.spec = ToolSpec(self.name, description or self._signature.description, self._signature.schema)
+
+    def parse(self, arguments: str) -> dict[str, Any]:
+        """Validate a model's arguments. The error is written for that model to read."""
+        parsed = self._signature.parse(arguments)
+        for argument, allowed in self._choices.items():
+            if parsed[argument] not in allowed:
+                raise BadValue(
+                    f"there is no {argument} {parsed[argument]!r}. Choose from {', '.join(allowed)}."
+                )
+        return parsed
+
+    async def invoke(self, provided: Mapping[type, object], arguments: Mapping[str, Any]) -> Any:
+        named = {**arguments, **{name: provided[kind] for name, kind in self._signature.provided.items()}}
+        return await threads.call(
+            self.function, *[named.pop(name) for name in self._signature.positional], **named
+        )
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A decorated function can still be called as it was."""
+        return self.function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+
+@overload
+def tool(function: Callable[..., Any], /, **options: Unpack[ToolOptions]) -> Tool: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Give a function tool options. A function that needs none can go in `tools=` as it is."""
+    return Tool(function, **options) if function else partial(Tool, **options)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    inner = function.func if isinstance(function, partial) else function
+    if not callable(inner):
+        raise DefinitionError(
+            f"{function!r:.80} is not a tool. Pass the function itself, without calling it."
+        )
+    if (name := getattr(inner, "__name__", type(inner).__name__)) == "<lambda>":
+        raise DefinitionError("a lambda has no name to show a model. Use def, or tool(function, name=...).")
+    return name

@@ -1,0 +1,1 @@
+"""The caller's side: starting runs, following them and reading their journals."""

@@ -1,0 +1,73 @@
+"""Events are the journal's records, read aloud."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from elenco.actors.errors import ElencoError
+from elenco.actors.protocol import values
+from elenco.actors.protocol.records import Act, Record
+
+_TYPES = {
+    Act.CALLED: "actor_started",
+    Act.RETURNED: "actor_finished",
+    Act.RESUMED: "actor_resumed",
+    Act.PAUSED: "pause",
+    Act.ANSWERED: "answer",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    id: int  # grows within a run, and is the same for every listener
+    type: str
+    path: str  # of the actor
+    call: str  # one message to that actor
+    parent: str | None  # the call that sent it
+    position: str  # of the step or pause within the call tree
+    name: str
+    time: float
+    data: Any
+    error: ElencoError | None
+
+    @property
+    def text(self) -> str:
+        """The new text of a `text_delta`, and empty for every other type."""
+        return str(self.data) if self.type == "text_delta" else ""
+
+
+class EventReader:
+    """Turns one run's records, given in order from the first, into events."""
+
+    def __init__(self) -> None:
+        self._calls: dict[str, tuple[str, str | None]] = {}
+        self._count = 0
+
+    def read(self, record: Record) -> Event | None:
+        self._count += 1
+        call = record.call or record.position
+        if record.act == Act.CALLED:
+            call = record.position
+            self._calls[call] = record.name, record.call or None
+        if (type := _type(record)) is None:
+            return None
+        path, parent = self._calls.get(call, ("", None))
+        error = record.fault.error() if record.fault else None
+        data = values.decode(record.value)
+        position = record.position.rpartition(".s")[0] or record.position  # text belongs to its step
+        return Event(self._count - 1, type, path, call, parent, position, record.name, record.at, data, error)
+
+
+def _type(record: Record) -> str | None:
+    match record.act:
+        case Act.STATUS:
+            return f"run_{record.name}"
+        case Act.BEGAN:
+            return f"{record.kind}_started"
+        case Act.ENDED:
+            return f"{record.kind}_finished"
+        case Act.STREAMED:
+            return "text_reset" if record.name else "text_delta"
+        case Act.EMITTED:
+            return record.name
+        case _:
+            return _TYPES.get(record.act)

@@ -1,0 +1,136 @@
+"""A run's outcome and its whole tree, read from its journal."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Self, cast
+
+from elenco.actors.errors import ElencoError, RequestError
+from elenco.actors.protocol import values
+from elenco.actors.protocol.records import ROOT, Act, Record, Status
+
+
+@dataclass(frozen=True)
+class Usage:
+    model_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int]) -> Self:
+        return cls(*(counts.get(counter.name, 0) for counter in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Pause:
+    id: str
+    kind: str  # "approval", "question" or "unknown_outcome"
+    path: str
+    name: str  # of the tool, step or question
+    details: Any  # for a tool, its arguments
+
+
+@dataclass(eq=False)
+class Node:
+    """One message to an actor, or one step: a model call, a tool call or a `ctx.step`."""
+
+    kind: str  # "actor", "model", "tool" or "step"
+    name: str
+    path: str
+    input: Any
+    started: float
+    status: Status = "cancelled"
+    output: Any = None
+    error: ElencoError | None = None
+    seconds: float | None = None
+    children: list["Node"] = field(default_factory=list, repr=False)
+    _spent: Counter[str] = field(default_factory=Counter, repr=False)
+
+    @property
+    def usage(self) -> Usage:
+        """Of this node and all below it."""
+        return Usage.of(sum((node._spent for node in self.walk()), Counter()))
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+class Result:
+    def __init__(self, run_id: str, session_id: str, records: list[Record]) -> None:
+        self.run_id = run_id
+        self.session_id = session_id
+        self._records = records
+        self._last = next(record for record in reversed(records) if record.act == Act.STATUS)
+        self.status = cast(Status, self._last.name)
+        self.error = self._last.fault.error() if self._last.fault else None
+
+    @property
+    def output(self) -> Any:
+        """The answer. Unless the run completed there is none, and this raises the reason."""
+        if self.error:
+            raise self.error
+        if self.status != "completed":
+            raise RequestError(
+                f"run {self.run_id!r} is paused. Answer result.pauses, then wait for it again."
+            )
+        return next(r for r in reversed(self._records) if r.act == Act.RETURNED and r.call == ROOT).outcome()
+
+    @cached_property
+    def usage(self) -> Usage:
+        counts: Counter[str] = Counter()
+        for record in self._records:
+            if record.usage:
+                counts.update(record.usage)
+        return Usage.of(counts)
+
+    @cached_property
+    def pauses(self) -> list[Pause]:
+        waiting = values.decode(self._last.value) if self.status == "paused" else []
+        paths = {record.position: record.name for record in self._records if record.act == Act.CALLED}
+        pauses = {record.position: record for record in self._records if record.act == Act.PAUSED}
+        return [
+            Pause(p.position, p.kind, paths[p.call], p.name, p.outcome())
+            for p in map(pauses.__getitem__, waiting)
+        ]
+
+    @cached_property
+    def tree(self) -> Node | None:
+        """The root's message and all that it led to, or None for a run that was cancelled in its queue."""
+        nodes: dict[str, Node] = {}
+        for record in self._records:
+            if record.act in (Act.CALLED, Act.BEGAN) and record.position not in nodes:
+                nodes[record.position] = self._opened(record, nodes)
+            elif record.act in (Act.RETURNED, Act.ENDED):
+                _close(nodes[record.position], record)
+            if record.usage:
+                nodes[record.position]._spent.update(record.usage)
+        for position in sorted(nodes.keys() - {ROOT}, key=_in_order):
+            above = position
+            while (above := above.rpartition(".")[0]) not in nodes:
+                pass
+            nodes[above].children.append(nodes[position])
+        return nodes.get(ROOT)
+
+    def _opened(self, record: Record, nodes: dict[str, Node]) -> Node:
+        path = record.name if record.act == Act.CALLED else nodes[record.call].path
+        node = Node(record.kind or "actor", record.name.rpartition("/")[2], path, record.outcome(), record.at)
+        if self.status == "paused":
+            node.status = "paused"
+        return node
+
+    def __repr__(self) -> str:
+        detail = f"output={self.output!r:.200}" if self.status == "completed" else f"error={self.error!r}"
+        return f"Result(status={self.status!r}, {detail})"
+
+
+def _close(node: Node, record: Record) -> None:
+    node.output, node.seconds = values.decode(record.value), record.at - node.started
+    node.error = record.fault.error() if record.fault else None
+    node.status = record.status()
+
+
+def _in_order(position: str) -> list[tuple[int, str]]:
+    return [(len(part), part) for part in position.split(".")]

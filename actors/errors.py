@@ -1,0 +1,89 @@
+"""Every error that Elenco raises. Each gives the place, the fact and the remedy."""
+
+from typing import ClassVar
+
+
+class ElencoError(Exception):
+    """The base of every error. `place` is the path of the actor where it arose, if any."""
+
+    #: A fatal error ends the run: no model is asked to work around it, and no step retries it.
+    fatal: ClassVar[bool] = False
+
+    def __init__(self, message: str, *, place: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.place = place
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.message}" if self.place else self.message
+
+
+class DefinitionError(ElencoError):
+    """An actor, a tool, a model or a runtime was set up in a way that cannot work."""
+
+
+class ActorError(ElencoError):
+    """A tool, a step or a custom actor raised. The message starts with the exception's type."""
+
+
+class ModelError(ElencoError):
+    """A model could not be reached, refused the request, or gave no usable reply."""
+
+
+class BadValue(ElencoError):
+    """A value cannot be stored, is too large, or does not suit the operation."""
+
+
+class TimedOut(ElencoError):
+    """A step or a tool ran past its timeout."""
+
+
+class HostLost(ElencoError):
+    """A message was at work on a host that died, more often than the restart budget allows."""
+
+
+class LimitReached(ElencoError):
+    """The run hit a bound. Raised anywhere in the tree, it ends the run as `limit_reached`."""
+
+    fatal = True
+
+
+class Cancelled(ElencoError):
+    """The run was cancelled, or the call was no longer wanted by the one that made it."""
+
+
+class ReplayError(ElencoError):
+    """The code no longer does what the journal of an unfinished run says it did."""
+
+    fatal = True
+
+
+class RequestError(ElencoError):
+    """A request does not fit the run: an unknown id, a second answer, an output that is not there."""
+
+
+class Overloaded(ElencoError):
+    """The runtime refused a new run because it has too many. Nothing was stored."""
+
+
+class StoreError(ElencoError):
+    """The store cannot be opened, read or written."""
+
+
+class ClusterError(ElencoError):
+    """Ray cannot be reached, or cannot run the actors."""
+
+
+def require_count(place: str, option: str, value: object, *, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise DefinitionError(f"{option}={value!r} must be a whole number of at least {least}.", place=place)
+
+
+def require_seconds(place: str, option: str, value: object) -> None:
+    if value is not None and not (isinstance(value, int | float) and value > 0):
+        raise DefinitionError(f"{option}={value!r} must be a number of seconds above 0.", place=place)
+
+
+def require_choice(place: str, option: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise DefinitionError(f"{option}={value!r} is not one of {', '.join(choices)}.", place=place)

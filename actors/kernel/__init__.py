@@ -1,0 +1,1 @@
+"""What runs on a host: actors, their context, mailboxes and replay."""

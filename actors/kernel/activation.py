@@ -1,0 +1,126 @@
+"""One attempt at one message: the task that runs `receive`, and its dealings with the state actor."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, Any
+
+from elenco.actors.kernel.actor import Actor
+from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.mailbox import Mailbox
+from elenco.actors.kernel.replay import Replay, Strand, Suspended, current_strand
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import Act, Fault, Record
+
+if TYPE_CHECKING:
+    from elenco.actors.kernel.host import Host
+
+
+class Activation:
+    actor: Actor
+
+    def __init__(self, host: "Host", mailbox: Mailbox, delivery: wire.Deliver) -> None:
+        self.host = host
+        self.mailbox = mailbox
+        self.delivery = delivery
+        self.replay = Replay(delivery.path, delivery.journal)
+        self.notes: bytes | None = None
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self._asks: dict[str, tuple[wire.Ask, asyncio.Future[Record]]] = {}
+        self.over = False
+
+    def start(self) -> None:
+        self.adopt(asyncio.create_task(self._run()))
+
+    def adopt(self, task: "asyncio.Task[Any]") -> None:
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    def drop(self) -> None:
+        """End this attempt. Whatever its tasks still try to do has no effect."""
+        if not self.over:
+            self.over = True
+            for task in self.tasks:
+                task.cancel()
+            self.host.forget(self)
+            self.mailbox.release(self)
+
+    async def _run(self) -> None:
+        delivery = self.delivery
+        current_strand.set(Strand(delivery.call))
+        try:
+            self.actor = await self.host.actor_for(delivery)
+            output = await self.actor.receive(Context(self), values.decode(delivery.message))
+            record = self.record(Act.RETURNED, delivery.call, value=values.encode(output, "the answer"))
+        except Suspended as suspended:
+            record = self.record(Act.SUSPENDED, delivery.call, value=await self._unwind(suspended))
+        except BaseException as error:
+            record = self.record(Act.RETURNED, delivery.call, fault=self.fault(error))
+        self.send(wire.Return(delivery.run, record, self.notes))
+        self.drop()
+
+    async def _unwind(self, suspended: Suspended) -> bytes:
+        """Let other branches reach their own end or pause, so that no work in flight is thrown away."""
+        others = await asyncio.gather(*(self.tasks - {asyncio.current_task()}), return_exceptions=True)
+        pauses = [pause for end in (suspended, *others) if isinstance(end, Suspended) for pause in end.pauses]
+        return values.encode(list(dict.fromkeys(pauses)))
+
+    def fault(self, error: BaseException) -> Fault:
+        """What user code raised, as a fault. Our own unwinding is raised again; `sys.exit()` is not."""
+        task = asyncio.current_task()
+        cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
+        if cancelled or isinstance(error, Suspended | GeneratorExit | KeyboardInterrupt):
+            raise error
+        return Fault.of(error, self.delivery.path)
+
+    def strand(self) -> Strand:
+        strand, task = current_strand.get(), asyncio.current_task()
+        if task is not None and strand.task is not task:
+            current_strand.set(strand := strand.for_new_task())
+            self.adopt(task)
+        return strand
+
+    def record(self, act: Act, position: str, **fields: Any) -> Record:
+        if self.over:
+            raise asyncio.CancelledError
+        return Record(act, position, self.delivery.call, self.delivery.attempt, time.time(), **fields)
+
+    def send(self, request: wire.Request, *, urgent: bool = True) -> None:
+        self.host.link.send(request, urgent=urgent)
+
+    def write(self, record: Record, *, urgent: bool = False) -> None:
+        self.send(wire.Write(self.delivery.run, record), urgent=urgent)
+
+    async def request(self, request: wire.Request) -> wire.Response:
+        """Wait for the store. If this attempt has been replaced, it ends here."""
+        response = await self.host.link.request(request)
+        if isinstance(response, wire.Stale):
+            self.drop()
+            raise asyncio.CancelledError
+        if isinstance(response, wire.Refused):
+            raise response.fault.error()
+        return response
+
+    async def ask(self, ask: wire.Ask) -> Record:
+        position = ask.record.position
+        reply: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
+        self._asks[position] = ask, reply
+        self.send(ask)
+        self.mailbox.release(self)
+        try:
+            return await reply
+        except asyncio.CancelledError:
+            self.send(wire.Abandon(ask.run, self.record(Act.RETURNED, position)))
+            raise
+        finally:
+            del self._asks[position]
+            if not self._asks and not self.over:
+                self.mailbox.occupy(self)
+
+    def reply(self, record: Record) -> None:
+        # A reply that comes before its ask is replayed can be ignored: that ask will be answered again.
+        if (waiting := self._asks.get(record.position)) and not waiting[1].done():
+            waiting[1].set_result(record)
+
+    def ask_again(self) -> None:
+        for ask, _ in self._asks.values():
+            self.send(ask)

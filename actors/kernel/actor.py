@@ -1,0 +1,142 @@
+"""Actors: immutable definitions with a name, a description and `receive`."""
+
+import inspect
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+
+from elenco.actors.errors import DefinitionError, require_count
+
+if TYPE_CHECKING:
+    from elenco.actors.kernel.context import Context
+
+# Names become tool names, and model servers accept only these.
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+Receive = Callable[["Context", Any], Awaitable[Any]]
+
+
+class ActorOptions(TypedDict, total=False):
+    """The options of every actor. See `Hosting` for the last five."""
+
+    description: str
+    initial_state: Mapping[str, Any]
+    replicas: int
+    resources: Mapping[str, float]
+    labels: Mapping[str, str]
+    concurrency: int
+    mailbox_size: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hosting:
+    """Where an actor runs, and how much each replica takes on."""
+
+    replicas: int = 1
+    resources: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    concurrency: int = 10_000
+    mailbox_size: int = 1_000
+
+
+class Actor(ABC):
+    """Subclass this, or use `@actor`. One definition serves every session, so keep no data on it."""
+
+    def __init__(
+        self, name: str, *, members: Iterable["Actor"] = (), **options: Unpack[ActorOptions]
+    ) -> None:
+        self.name = require_name(name)
+        self.members = require_actors(name, members)
+        if unknown := sorted(options.keys() - ActorOptions.__annotations__.keys()):
+            raise DefinitionError(f"{type(self).__name__} has no option {unknown[0]!r}.", place=name)
+        given: dict[str, Any] = dict(options)
+        self.description: str = given.pop("description", "")
+        self.initial_state: dict[str, Any] = dict(given.pop("initial_state", {}))
+        self.hosting = Hosting(**given)
+        for option in ("replicas", "concurrency", "mailbox_size"):
+            require_count(name, option, getattr(self.hosting, option))
+        for resource, amount in self.hosting.resources.items():
+            if not isinstance(amount, int | float) or not amount >= 0:
+                raise DefinitionError(f"resources[{resource!r}]={amount!r} must be 0 or more.", place=name)
+
+    @abstractmethod
+    async def receive(self, ctx: "Context", message: Any) -> Any:
+        """Answer one message. It runs again after a crash or a pause, so act only through `ctx`."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise if this actor cannot run. Called when a runtime opens, before anything starts."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Do slow set-up, such as imports. Called on each of the actor's hosts before it takes work."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+class FunctionActor(Actor):
+    def __init__(
+        self, name: str, function: Receive, *, members: Iterable[Actor], **options: Unpack[ActorOptions]
+    ) -> None:
+        options.setdefault("description", inspect.getdoc(function) or "")
+        super().__init__(name, members=members, **options)
+        try:
+            inspect.signature(function).bind("ctx", "message")
+            suits = inspect.iscoroutinefunction(function)
+        except TypeError:
+            suits = False
+        if not suits:
+            raise DefinitionError(f"an actor is written `async def {name}(ctx, message)`.", place=name)
+        self._function = function
+
+    async def receive(self, ctx: "Context", message: Any) -> Any:
+        return await self._function(ctx, message)
+
+
+@overload
+def actor(function: Receive, /) -> Actor: ...
+@overload
+def actor(
+    *, name: str | None = None, members: Iterable[Actor] = (), **options: Unpack[ActorOptions]
+) -> Callable[[Receive], Actor]: ...
+def actor(
+    function: Receive | None = None,
+    /,
+    *,
+    name: str | None = None,
+    members: Iterable[Actor] = (),
+    **options: Unpack[ActorOptions],
+) -> Actor | Callable[[Receive], Actor]:
+    """Make an actor of `async def f(ctx, message)`. Its `members` get hosts of their own."""
+
+    def define(function: Receive) -> Actor:
+        return FunctionActor(name or getattr(function, "__name__", ""), function, members=members, **options)
+
+    return define(function) if function else define
+
+
+def require_name(name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise DefinitionError(f"{name!r} cannot be a name. Use 1 to 64 letters, digits, '_' or '-'.")
+    return name
+
+
+def require_unique(place: str, what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise DefinitionError(f"{count} {what} are named {name!r}. Give each its own name.", place=place)
+
+
+def require_actors(place: str, members: Iterable[Actor]) -> tuple[Actor, ...]:
+    if isinstance(members, Actor | str):
+        raise DefinitionError(f"members must be a list. Write members=[{members!r}].", place=place)
+    actors = tuple(members)
+    for member in actors:
+        if not isinstance(member, Actor):
+            raise DefinitionError(
+                f"{member!r} is not an actor. Use an agent, a pattern or an @actor function.", place=place
+            )
+    require_unique(place, "members", (member.name for member in actors))
+    return actors

@@ -1,0 +1,236 @@
+"""An actor's only way to act. Each act is journaled under its position, and answered from there on replay."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from elenco.actors.errors import ActorError, BadValue, DefinitionError, TimedOut
+from elenco.actors.kernel import threads
+from elenco.actors.kernel.actor import Actor, require_name
+from elenco.actors.kernel.replay import Strand, Suspended, current_strand
+from elenco.actors.kernel.state import State
+from elenco.actors.kernel.text import TextStream
+from elenco.actors.kernel.threads import from_any_thread
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import ROOT, Act, Record
+
+if TYPE_CHECKING:
+    from elenco.actors.kernel.activation import Activation
+
+MAX_PARALLEL = 1_000
+
+T = TypeVar("T")
+OnCrash = Literal["retry", "pause"]
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One completed run of a session. `notes` is what its root actor chose to remember."""
+
+    input: Any
+    output: Any
+    notes: Any = None
+
+
+@values.stored_as("decision")
+@dataclass(frozen=True)
+class Decision:
+    """A person's answer to a pause."""
+
+    approve: bool = True
+    note: str = ""
+    value: Any = None
+
+
+class Context:
+    def __init__(self, activation: "Activation") -> None:
+        self._activation = activation
+        self._loop = asyncio.get_running_loop()
+        self.run_id = activation.delivery.run
+        self.session_id = activation.delivery.session
+        self.path = activation.delivery.path
+        self.state = State(activation)
+
+    @cached_property
+    def history(self) -> list[Turn]:
+        """The session's earlier turns, oldest first: for the root, or a child asked with `history=True`."""
+        turns = map(values.decode, self._activation.delivery.history)
+        return [Turn(*map(values.decode, turn)) for turn in turns]
+
+    @property
+    def idempotency_key(self) -> str:
+        """Names the current tool call or step: the same on every retry, and different for every other."""
+        return hashlib.sha256(f"{self.run_id}/{current_strand.get().position}".encode()).hexdigest()[:32]
+
+    def remember(self, notes: Any) -> None:
+        """Keep `notes` with this turn of the session. It has an effect in the root actor only."""
+        if self._activation.delivery.call == ROOT:
+            self._activation.notes = values.encode(notes, "this turn's history")
+
+    @from_any_thread
+    async def ask(self, actor: Actor | str, message: Any, *, history: bool = False) -> Any:
+        """Send a message to an actor, or to a member by name, and return its answer or raise its error."""
+        activation = self._activation
+        path, outsider = self._address(actor)
+        position = activation.strand().next()
+        activation.replay.expect(Act.CALLED, position, "", path)
+        reply = activation.replay.find(Act.RETURNED, position)
+        if reply is None:
+            value = values.encode(message, f"the message to {path}")
+            definition = activation.host.courier.pack(outsider) if outsider else None
+            record = activation.record(Act.CALLED, position, name=path, value=value)
+            reply = await activation.ask(wire.Ask(self.run_id, record, definition, history))
+        if reply.act == Act.SUSPENDED:
+            raise Suspended(reply.outcome())
+        return reply.outcome()
+
+    @from_any_thread
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        timeout: float | None = None,
+        on_crash: OnCrash = "retry",
+        effect: bool = True,
+        kind: str = "step",
+        details: Any = None,
+        cost: Mapping[str, int] | None = None,
+    ) -> Any:
+        """Run `function(*args)`, sync or async, and record its result or error so that it never runs again.
+
+        A step with an `effect` on the world starts only once everything that led to it is in the store.
+        `kind` and `details` describe it in events, and `cost` is charged to the run's limits first.
+        """
+        activation, position = self._activation, self._activation.strand().next()
+        earlier = activation.replay.expect(Act.BEGAN, position, kind, require_name(name))
+        if ended := activation.replay.find(Act.ENDED, position):
+            return ended.outcome()
+        if earlier and on_crash == "pause" and activation.replay.crashed_in(earlier):
+            decision = self._pause(f"{position}.crash{earlier.attempt}", "unknown_outcome", name, details)
+            if not decision.approve:
+                raise ActorError(
+                    f"{name!r} was cut short by a crash, and may have acted. {decision.note}".strip()
+                )
+
+        value = values.encode(details, f"the input of {name!r}")
+        began = activation.record(Act.BEGAN, position, name=name, kind=kind, value=value, usage=cost)
+        if effect or (cost and activation.delivery.budgeted):
+            await activation.request(wire.Write(self.run_id, began))
+        else:
+            activation.write(began)
+        ended = await self._perform(began, timeout, function, args)
+        activation.write(ended, urgent=effect)
+        activation.host.observer.step_ended(activation.mailbox.name, ended, ended.at - began.at)
+        return ended.outcome()
+
+    async def gather(self, *branches: Awaitable[T], limit: int = MAX_PARALLEL) -> list[T]:
+        """Run coroutines in parallel, `limit` at a time, and return their results in order.
+
+        Every branch runs to its end or its pause. Then the first error, if any, is raised.
+        """
+        parent = self._activation.strand()
+        position = parent.next()
+        self._activation.replay.expect_branches(position)
+        places = asyncio.Semaphore(limit)
+
+        async def run(number: int, branch: Awaitable[T]) -> T:
+            token = current_strand.set(Strand(f"{position}.{number}", parent.usage))
+            try:
+                async with places:
+                    return await branch
+            finally:
+                current_strand.reset(token)
+
+        if len(branches) == 1:
+            return [await run(1, branches[0])]
+        ends = await asyncio.gather(*map(run, range(1, len(branches) + 1), branches), return_exceptions=True)
+        return _results(ends)
+
+    @from_any_thread
+    async def pause(self, name: str, details: Any = None, *, kind: str = "question") -> Decision:
+        """Wait for a person. The run unwinds and holds no memory until `run.answer()` is called."""
+        return self._pause(self._activation.strand().next(), kind, name, details)
+
+    @from_any_thread
+    async def emit(self, type: str, data: Any = None) -> None:
+        """Add an event of your own to the run."""
+        activation, position = self._activation, self._activation.strand().next()
+        if not activation.replay.expect(Act.EMITTED, position, "", require_name(type)):
+            value = values.encode(data, f"the {type!r} event")
+            activation.write(activation.record(Act.EMITTED, position, name=type, value=value))
+
+    def text_stream(self) -> TextStream | None:
+        """Where to write text as it is produced, or None if the run was not started with `stream=True`."""
+        return TextStream(self._activation) if self._activation.delivery.stream else None
+
+    def spend(self, **usage: int) -> None:
+        """Add to the usage of the current step: `input_tokens`, `output_tokens` and so on."""
+        if (spent := current_strand.get().usage) is None:
+            raise DefinitionError("ctx.spend() works only inside a tool or a ctx.step().")
+        for counter, amount in usage.items():
+            if type(amount) is not int or not 0 <= amount < 2**53:
+                raise BadValue(f"ctx.spend() takes whole numbers of 0 or more, not {counter}={amount!r}.")
+            spent[counter] = spent.get(counter, 0) + amount
+
+    async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        """A connection or client, opened once on this host, shared by its runs and closed with it."""
+        return await self._activation.host.resource(key, opener)
+
+    def _address(self, actor: Actor | str) -> tuple[str, Actor | None]:
+        """The path of `actor`, and its definition if that has to travel with the message."""
+        if isinstance(actor, Actor | str) and (
+            path := self._activation.host.directory.find(self.path, actor)
+        ):
+            return path, None
+        members = {member.name: member for member in self._activation.actor.members}
+        outsider = members.get(actor) if isinstance(actor, str) else actor
+        if not isinstance(outsider, Actor):
+            known = f"Its members are {', '.join(members)}." if members else "It has no members."
+            raise DefinitionError(f"cannot ask {actor!r}: no such actor. {known}", place=self.path)
+        return f"{self.path}/{outsider.name}", outsider
+
+    async def _perform(
+        self, began: Record, timeout: float | None, function: Callable[..., Any], args: tuple[Any, ...]
+    ) -> Record:
+        usage: dict[str, int] = {}
+        token = current_strand.set(Strand(began.position, usage))
+        value, fault, deadline = values.NOTHING, None, asyncio.timeout(timeout)
+        try:
+            async with deadline:
+                result = await threads.call(function, *args)
+            value = values.encode(result, f"the result of {began.name!r}")
+        except BaseException as error:
+            late = deadline.expired() and isinstance(error, TimeoutError)
+            fault = self._activation.fault(
+                TimedOut(f"{began.name!r} took over {timeout} s.") if late else error
+            )
+        finally:
+            current_strand.reset(token)
+        return self._activation.record(
+            Act.ENDED, began.position, name=began.name, kind=began.kind, value=value, fault=fault, usage=usage
+        )
+
+    def _pause(self, position: str, kind: str, name: str, details: Any) -> Decision:
+        activation = self._activation
+        if not activation.replay.expect(Act.PAUSED, position, kind, require_name(name)):
+            value = values.encode(details, f"the details of the pause {name!r}")
+            activation.write(activation.record(Act.PAUSED, position, name=name, kind=kind, value=value))
+        elif answer := activation.replay.find(Act.ANSWERED, position):
+            decision: Decision = answer.outcome()
+            return decision
+        raise Suspended([position])
+
+
+def _results(ends: list[T | BaseException]) -> list[T]:
+    errors = [end for end in ends if isinstance(end, BaseException) and not isinstance(end, Suspended)]
+    if errors:
+        raise next((error for error in errors if getattr(error, "fatal", False)), errors[0])
+    if pauses := [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]:
+        raise Suspended(pauses)
+    return [end for end in ends if not isinstance(end, BaseException)]

@@ -1,0 +1,100 @@
+"""Positions in the call tree, and what the journal already knows about each."""
+
+import asyncio
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from elenco.actors.errors import ReplayError
+from elenco.actors.protocol.records import Act, Record
+
+_OPENING = {
+    Act.CALLED: "a message to",
+    Act.BEGAN: "the",
+    Act.CHANGED: "the state operation",
+    Act.EMITTED: "the event",
+    Act.PAUSED: "a pause for",
+}
+
+
+class Suspended(BaseException):
+    """Unwinds a call that waits for a person. Like cancellation, `except Exception` lets it pass."""
+
+    def __init__(self, pauses: list[str]) -> None:
+        self.pauses = pauses
+
+
+@dataclass(slots=True)
+class Strand:
+    """A sequence of acts, numbered under one position: a call's body, a step's, or a parallel branch."""
+
+    position: str
+    usage: dict[str, int] | None = None  # of the enclosing step
+    task: "asyncio.Task[object] | None" = field(default_factory=asyncio.current_task)
+    acts: int = 0
+    tasks: int = 0
+    streams: int = 0
+
+    def next(self) -> str:
+        self.acts += 1
+        return f"{self.position}.{self.acts}"
+
+    def for_new_task(self) -> "Strand":
+        """Tasks made with plain asyncio are numbered apart, so they cannot race their parent for a number."""
+        self.tasks += 1
+        return Strand(f"{self.position}.t{self.tasks}", self.usage)
+
+    def for_new_stream(self) -> str:
+        self.streams += 1
+        return f"{self.position}.s{self.streams}"
+
+
+current_strand: ContextVar[Strand] = ContextVar("elenco_strand")
+
+
+class Replay:
+    """The records that earlier attempts at one call left."""
+
+    def __init__(self, path: str, records: list[Record]) -> None:
+        self._path = path
+        self._records = {(record.act, record.position): record for record in records}
+        self._opened = {record.position: record for record in records if record.act in _OPENING}
+        self._unwound = {record.attempt for record in records if record.act == Act.SUSPENDED}
+        self._branched: set[str] = set()
+        for position in self._opened:
+            while position := position.rpartition(".")[0]:
+                self._branched.add(position)
+
+    def find(self, act: Act, position: str) -> Record | None:
+        return self._records.get((act, position))
+
+    def expect(self, act: Act, position: str, kind: str, name: str) -> Record | None:
+        """The record of this act if it was made before. Raises if something else was made in its place."""
+        recorded = self._opened.get(position)
+        if recorded is None and position in self._branched:
+            raise self._mismatch(position, "parallel work", _describe(act, kind, name))
+        if recorded and (recorded.act, recorded.kind, recorded.name) != (act, kind, name):
+            raise self._mismatch(position, _described(recorded), _describe(act, kind, name))
+        return recorded
+
+    def expect_branches(self, position: str) -> None:
+        if recorded := self._opened.get(position):
+            raise self._mismatch(position, _described(recorded), "parallel work")
+
+    def crashed_in(self, began: Record) -> bool:
+        """Whether a step that never ended was cut short by a crash, rather than unwound by a pause."""
+        return began.attempt not in self._unwound
+
+    def _mismatch(self, position: str, recorded: str, found: str) -> ReplayError:
+        return ReplayError(
+            f"at position {position} the journal has {recorded}, but the code now has {found}. "
+            "Restore the code that began this run, or move what varies into ctx.step().",
+            place=self._path,
+        )
+
+
+def _describe(act: Act, kind: str, name: str) -> str:
+    return " ".join(filter(None, (_OPENING[act], kind, repr(name))))
+
+
+def _described(record: Record) -> str:
+    return _describe(record.act, record.kind, record.name)

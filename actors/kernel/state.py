@@ -1,0 +1,90 @@
+"""`ctx.state`: the session's shared values, changed atomically by the state actor."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
+
+from elenco.actors.kernel import threads
+from elenco.actors.kernel.threads import from_any_thread
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import Act, Record, require_id
+
+if TYPE_CHECKING:
+    from elenco.actors.kernel.activation import Activation
+
+# Updates of one key take turns within a process, so only those from other hosts can collide.
+_turns: WeakValueDictionary[tuple[int, str, str], asyncio.Lock] = WeakValueDictionary()
+
+
+class State:
+    """Each operation commits together with its journal record, so it happens exactly once."""
+
+    def __init__(self, activation: "Activation") -> None:
+        self._activation = activation
+        self._loop = asyncio.get_running_loop()
+
+    @from_any_thread
+    async def get(self, key: str, default: Any = None) -> Any:
+        found = await self._apply("get", key)
+        return found[0] if found else default
+
+    @from_any_thread
+    async def set(self, key: str, value: Any) -> None:
+        await self._apply("set", key, value)
+
+    @from_any_thread
+    async def incr(self, key: str, amount: float = 1) -> Any:
+        """Add to a number, which starts at 0, and return the sum."""
+        return await self._apply("incr", key, amount)
+
+    @from_any_thread
+    async def append(self, key: str, item: Any) -> int:
+        """Add to a list, which starts empty, and return its length."""
+        return int(await self._apply("append", key, item))
+
+    @from_any_thread
+    async def delete(self, key: str) -> None:
+        await self._apply("delete", key)
+
+    @from_any_thread
+    async def update(self, key: str, function: Callable[[Any], Any], default: Any = None) -> Any:
+        """Replace the value with `function(value)` and return it. The function may run more than once."""
+        position, record = self._claim("update", key)
+        turn = id(self._loop), self._activation.delivery.session, key
+        async with _turns.setdefault(turn, asyncio.Lock()):
+            while record is None:
+                old = (await self._read(key)).get(key)
+                new = await threads.call(function, values.decode(old or values.encode(default)))
+                record = await self._change(position, "update", key, new, old)
+        return record.outcome()
+
+    @from_any_thread
+    async def peek(self) -> dict[str, Any]:
+        """All the values as they are now. This is not journaled, so use it only inside a tool or a step."""
+        return {key: values.decode(value) for key, value in (await self._read(None)).items()}
+
+    async def _apply(self, operation: wire.Operation, key: str, operand: Any = None) -> Any:
+        position, record = self._claim(operation, key)
+        record = record or await self._change(position, operation, key, operand)
+        assert record is not None
+        return record.outcome()
+
+    def _claim(self, operation: wire.Operation, key: str) -> tuple[str, Record | None]:
+        require_id("a state key", key)
+        position = self._activation.strand().next()
+        return position, self._activation.replay.expect(Act.CHANGED, position, operation, key)
+
+    async def _change(
+        self, position: str, operation: wire.Operation, key: str, operand: Any, expected: bytes | None = None
+    ) -> Record | None:
+        activation = self._activation
+        value = values.encode(operand, f"state[{key!r}]")
+        record = activation.record(Act.CHANGED, position, name=key, kind=operation, value=value)
+        response = await activation.request(wire.Change(activation.delivery.run, record, expected))
+        return response.record if isinstance(response, wire.Changed) else None
+
+    async def _read(self, key: str | None) -> dict[str, bytes]:
+        response = await self._activation.request(wire.ReadState(self._activation.delivery.session, key))
+        assert isinstance(response, wire.Values)
+        return response.values

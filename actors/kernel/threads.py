@@ -1,0 +1,66 @@
+"""Synchronous user code runs on threads, so that it never blocks a host's event loop."""
+
+import asyncio
+import contextvars
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from elenco.actors.kernel.replay import current_strand
+
+MAX_THREADS = 512
+
+P = ParamSpec("P")
+T = TypeVar("T")
+_threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="elenco-tool")
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function of either kind and return its result."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    work = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
+    result = await asyncio.get_running_loop().run_in_executor(_threads, work)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _in_thread(work: Callable[[], T]) -> T:
+    try:
+        return work()
+    except StopIteration as error:  # a future cannot hold one, and would never finish
+        raise RuntimeError("the function raised StopIteration") from error
+
+
+class _OnLoop(Protocol):
+    _loop: asyncio.AbstractEventLoop
+
+
+S = TypeVar("S", bound=_OnLoop)
+
+
+def from_any_thread(
+    method: Callable[Concatenate[S, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[S, P], Awaitable[T]]:
+    """Let a plain `def` tool, which cannot await, call this method and get its result at once."""
+
+    @wraps(method)
+    def bridge(self: S, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        work = method(self, *args, **kwargs)
+        loop = asyncio._get_running_loop()
+        if loop is self._loop:
+            return work
+        future = asyncio.run_coroutine_threadsafe(_in_callers_strand(work), self._loop)
+        return asyncio.wrap_future(future) if loop else future.result()
+
+    return bridge
+
+
+async def _in_callers_strand(work: Awaitable[T]) -> T:
+    strand = current_strand.get()
+    owner, strand.task = strand.task, asyncio.current_task()
+    try:
+        return await work
+    finally:
+        strand.task = owner

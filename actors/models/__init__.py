@@ -1,0 +1,1 @@
+"""Chat messages, and the models that answer them."""

@@ -1,0 +1,58 @@
+"""The test kit: a model that needs no key and no server."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from elenco.actors.errors import DefinitionError
+from elenco.actors.kernel import threads
+from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.text import TextStream
+from elenco.actors.models.chat import Message, Model, Prompt, ToolCall, as_text
+
+Reply = str | ToolCall | Sequence[ToolCall]
+Script = Callable[[Prompt], Reply | Awaitable[Reply]]
+
+
+def call_tool(name: str, /, **arguments: Any) -> ToolCall:
+    """A scripted reply that calls a tool. Put several in a list to call them together."""
+    return ToolCall(name, as_text(arguments))
+
+
+class ScriptedModel(Model):
+    """Replies with each of `replies` in turn, starting over at each user message and repeating the last.
+
+    A reply is text, `call_tool(...)`, a list of calls, or a function from the `Prompt` to one of those.
+    The turn is read from the conversation, so every session, host and replay agrees on it.
+    Usage counts words as tokens.
+    """
+
+    name = "scripted"
+
+    def __init__(self, *replies: Reply | Script) -> None:
+        if not replies:
+            raise DefinitionError(
+                "ScriptedModel needs a reply: text, call_tool(...) or a function of the prompt."
+            )
+        self._replies = replies
+
+    async def reply(self, ctx: Context, prompt: Prompt, stream: TextStream | None) -> Message:
+        roles = [message.role for message in reversed(prompt.messages)]
+        turn = roles[: roles.index("user") if "user" in roles else None].count("assistant")
+        script = self._replies[min(turn, len(self._replies) - 1)]
+        message = _message(await threads.call(script, prompt) if callable(script) else script)
+        words = re.findall(r"\s*\S+\s*|\s+", message.content)
+        if stream:
+            for word in words:
+                stream.write(word)
+        ctx.spend(input_tokens=len(prompt.text.split()), output_tokens=len(words) + len(message.tool_calls))
+        return message
+
+
+def _message(reply: Any) -> Message:
+    if isinstance(reply, str):
+        return Message("assistant", reply)
+    calls = list(reply) if isinstance(reply, Sequence) else [reply]
+    if not all(isinstance(call, ToolCall) for call in calls):
+        raise DefinitionError(f"a script gave {reply!r:.80}. Return text, call_tool(...) or a list of calls.")
+    return Message("assistant", tool_calls=calls)

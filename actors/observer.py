@@ -1,0 +1,23 @@
+"""The points at which the kernel can be measured. `cluster.metrics` listens here."""
+
+from elenco.actors.protocol.records import Record
+
+
+class Observer:
+    def mailbox_changed(self, mailbox: str, depth: int) -> None:
+        """The number of messages that wait on a host changed."""
+
+    def message_taken(self, mailbox: str, waited: float) -> None:
+        """An actor started on a message."""
+
+    def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
+        """A step ran, as opposed to being replayed."""
+
+    def run_ended(self, status: str, seconds: float) -> None:
+        """A run's end was committed."""
+
+    def host_restarted(self, name: str) -> None:
+        """A new process took the place of a host."""
+
+    def committed(self, records: int, seconds: float) -> None:
+        """The store made a transaction durable."""

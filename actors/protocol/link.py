@@ -1,0 +1,141 @@
+"""A peer's connection to the state actor.
+
+Each direction keeps one call in flight, and what queued meanwhile goes as one batch. So messages stay
+in order, and the cost of a call is shared by as many messages as the load provides.
+"""
+
+import asyncio
+import logging
+import uuid
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Protocol, TypeVar
+
+import msgspec
+
+from elenco.actors.errors import ClusterError, ElencoError, StoreError
+from elenco.actors.protocol import wire
+
+#: How long a message that nobody waits for may wait for company.
+LINGER = 0.02
+#: How long the state actor may be out of reach before the peer is told.
+PATIENCE = 30.0
+BATCH_MESSAGES = 2000
+BATCH_BYTES = 8 * 2**20
+
+T = TypeVar("T")
+log = logging.getLogger("elenco")
+encode = msgspec.msgpack.Encoder().encode
+_responses = msgspec.msgpack.Decoder(list[wire.Response])
+_notices = msgspec.msgpack.Decoder(list[wire.Notice])
+
+
+class Transport(Protocol):
+    """Calls to the state actor. One that raises ClusterError or StoreError may or may not have run."""
+
+    async def push(self, batch: bytes) -> bytes:
+        """Apply requests, and return their responses once they are committed."""
+
+    async def pull(self, connection: str, cursor: int) -> bytes | None:
+        """Wait for the notices past `cursor`. None means that the connection is not known."""
+
+
+class Peer(Protocol):
+    def greeting(self, connection: str) -> wire.Hello: ...
+
+    def connected(self) -> None:
+        """Notices may have been lost before now, so ask again for whatever is awaited."""
+
+    def notice(self, notice: wire.Notice) -> None: ...
+
+    def unreachable(self, error: ElencoError) -> None: ...
+
+
+class Link:
+    def __init__(self, transport: Transport, peer: Peer) -> None:
+        self.connection = ""
+        self._transport = transport
+        self._peer = peer
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[tuple[bytes, asyncio.Future[wire.Response] | None]] = deque()
+        self._due = asyncio.Event()
+        self._drained = asyncio.Event()
+        self._drained.set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def open(self) -> None:
+        self._tasks = [asyncio.create_task(self._push()), asyncio.create_task(self._pull())]
+
+    async def close(self, *, seconds: float = 2) -> None:
+        """Stop, after giving what is queued a last chance to reach the store."""
+        self._due.set()
+        drained = asyncio.create_task(self._drained.wait())
+        await asyncio.wait([drained], timeout=seconds)
+        for task in (*self._tasks, drained):
+            task.cancel()
+        await asyncio.wait([*self._tasks, drained])
+
+    def send(self, request: wire.Request, *, urgent: bool = True) -> None:
+        self._enqueue(request, None, urgent)
+
+    def request(self, request: wire.Request) -> "asyncio.Future[wire.Response]":
+        """The future is done when this request, and so everything sent before it, is committed."""
+        future = self._loop.create_future()
+        self._enqueue(request, future, True)
+        return future
+
+    def _enqueue(
+        self, request: wire.Request, future: "asyncio.Future[wire.Response] | None", urgent: bool
+    ) -> None:
+        self._queue.append((encode(request), future))
+        self._drained.clear()
+        if urgent:
+            self._due.set()
+        elif self._timer is None:
+            self._timer = self._loop.call_later(LINGER, self._due.set)
+
+    async def _push(self) -> None:
+        while await self._due.wait():
+            if self._timer:
+                self._timer.cancel()
+            self._timer = None
+            requests: list[msgspec.Raw] = []
+            futures, size = [], 0
+            while self._queue and len(requests) < BATCH_MESSAGES and size < BATCH_BYTES:
+                data, future = self._queue.popleft()
+                requests.append(msgspec.Raw(data))
+                futures.append(future)
+                size += len(data)
+            if not self._queue:
+                self._due.clear()
+            if requests:
+                answer = await self._persist(self._transport.push, encode((wire.VERSION, requests)))
+                for future, response in zip(futures, _responses.decode(answer), strict=True):
+                    if future and not future.done():
+                        future.set_result(response)
+            if not self._queue:
+                self._drained.set()
+
+    async def _pull(self) -> None:
+        while True:
+            self.connection = uuid.uuid4().hex
+            await self.request(self._peer.greeting(self.connection))
+            self._peer.connected()
+            cursor = 0
+            while (batch := await self._persist(self._transport.pull, self.connection, cursor)) is not None:
+                for notice in _notices.decode(batch):
+                    cursor += 1
+                    self._peer.notice(notice)
+
+    async def _persist(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        began, delay = self._loop.time(), 0.02
+        while True:
+            try:
+                return await call(*arguments)
+            except (ClusterError, StoreError) as error:
+                log.debug("the state actor did not answer: %s", error)
+                if self._loop.time() - began > PATIENCE:
+                    self._peer.unreachable(error)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, 0.25)

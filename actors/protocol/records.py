@@ -1,0 +1,131 @@
+"""The journal's records. A run is a list of these and nothing else.
+
+Records are stored as msgpack arrays, so fields may be added at the end, with a default, and never
+removed or reordered.
+"""
+
+import traceback
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from elenco.actors import errors
+from elenco.actors.protocol import values
+
+FORMAT = 1
+
+#: Positions are dotted paths in the call tree. A call is named by the position of its `ask`.
+ROOT = "0"
+
+Status = Literal["queued", "running", "paused", "completed", "failed", "cancelled", "limit_reached"]
+UNSETTLED = ("queued", "running")
+UNFINISHED = (*UNSETTLED, "paused")
+
+
+class Act(IntEnum):
+    STATUS = 0  # the run's status became `name`; at a pause, `value` lists the open pauses
+    CALLED = 1  # `call` asked the actor at path `name`; `value` is the message
+    RETURNED = 2  # the call at `position` ended with `value` or `fault`
+    BEGAN = 3  # a step started; `value` holds its details
+    ENDED = 4  # that step ended with `value` or `fault`
+    CHANGED = 5  # the state operation `kind` on key `name` gave `value`
+    EMITTED = 6  # an event of type `name`
+    STREAMED = 7  # a piece of text, or with `name` set, the withdrawal of the step's text so far
+    PAUSED = 8  # a person was asked
+    ANSWERED = 9  # and replied
+    SUSPENDED = 10  # the call unwound; `value` lists the pauses that it waits for
+    RESUMED = 11  # the call was handed out again, as `attempt`, for the reason `name`
+
+
+class Fault(Struct, frozen=True, array_like=True):
+    """An error in a form that can be stored and sent."""
+
+    kind: str
+    message: str
+    place: str = ""
+    trace: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException, place: str = "") -> Self:
+        if isinstance(error, errors.ElencoError):
+            kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
+            trace = "".join(getattr(error, "__notes__", ()))
+            return cls(kind.__name__, _storable(error.message), error.place or place, _storable(trace))
+        message = f"{type(error).__name__}: {error}".removesuffix(": ")
+        trace = "".join(traceback.format_tb(error.__traceback__, limit=-5))
+        return cls(errors.ActorError.__name__, _storable(message), place, _storable(trace))
+
+    def error(self) -> errors.ElencoError:
+        kind: type[errors.ElencoError] = getattr(errors, self.kind, errors.ElencoError)
+        error = kind(self.message, place=self.place)
+        if self.trace:
+            error.add_note(self.trace)
+        return error
+
+
+def _storable(text: str) -> str:
+    return text[:4000].encode(errors="backslashreplace").decode()
+
+
+class Record(Struct, frozen=True, array_like=True, gc=False):
+    act: Act
+    position: str
+    call: str  # the call that acted
+    attempt: int  # that call's epoch: the state actor refuses a record from an earlier one
+    at: float
+    name: str = ""
+    kind: str = ""
+    value: bytes = values.NOTHING
+    fault: Fault | None = None
+    usage: dict[str, int] | None = None
+
+    def outcome(self) -> Any:
+        """The value, or the error raised. Live runs read their own records too, so replay is no different."""
+        if self.fault:
+            raise self.fault.error()
+        return values.decode(self.value)
+
+    def status(self) -> Status:
+        """How the call or step that this record closes has ended."""
+        return _ENDINGS.get(self.fault.kind, "failed") if self.fault else "completed"
+
+
+_ENDINGS: dict[str, Status] = {"LimitReached": "limit_reached", "Cancelled": "cancelled"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Bounds on one run, over its whole tree. Time spent queued or paused is not counted."""
+
+    model_calls: int | None = None
+    tokens: int | None = None
+    seconds: float | None = None
+    depth: int = 32
+
+    def __post_init__(self) -> None:
+        errors.require_seconds("Limits", "seconds", self.seconds)
+        errors.require_count("Limits", "depth", self.depth)
+        for option in ("model_calls", "tokens"):
+            if getattr(self, option) is not None:
+                errors.require_count("Limits", option, getattr(self, option), least=0)
+
+
+class Order(Struct, frozen=True, array_like=True):
+    """What a run was asked to do."""
+
+    run: str
+    session: str
+    root: str
+    message: bytes
+    limits: Limits
+    stream: bool
+    format: int = FORMAT
+
+
+def require_id(what: str, text: object) -> str:
+    """Ids and keys are the caller's own text. They go into the store and into logs, so they must print."""
+    if not isinstance(text, str) or not 0 < len(text) <= 256 or not text.isprintable():
+        raise errors.BadValue(f"{what} must be 1 to 256 printable characters, not {text!r:.80}.")
+    return text

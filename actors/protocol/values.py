@@ -1,0 +1,191 @@
+"""What a value may be, decided once: messages, results and state all pass through here.
+
+A value is msgpack, with extension types for what msgpack lacks. It is never a pickle, so reading
+a store imports nothing: an instance comes back as its class only where that class is already loaded,
+and as plain data elsewhere.
+"""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Mapping, Sequence, Set
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
+
+import msgpack
+from pydantic import BaseModel
+
+from elenco.actors.errors import BadValue
+
+MAX_BYTES = 16 * 2**20
+MAX_NESTED_OBJECTS = 32  # each level costs the decoder 40 KB of C stack
+
+C = TypeVar("C", bound=type)
+
+
+class _Extension(NamedTuple):
+    code: int  # stored: never reuse or renumber
+    covers: Any
+    flatten: Callable[[Any], Any]
+    rebuild: Callable[[Any], Any]
+
+
+_EXTENSIONS = (
+    _Extension(1, tuple, list, tuple),
+    _Extension(2, frozenset, list, frozenset),
+    _Extension(3, Set, list, set),
+    _Extension(4, int, hex, partial(int, base=16)),  # reached only past 64 bits
+    _Extension(5, datetime, datetime.isoformat, datetime.fromisoformat),
+    _Extension(6, date, date.isoformat, date.fromisoformat),
+    _Extension(7, time, time.isoformat, time.fromisoformat),
+    _Extension(8, timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda t: timedelta(*t)),
+    _Extension(9, Decimal, str, Decimal),
+    _Extension(10, UUID, str, UUID),
+    _Extension(11, PurePath, str, Path),
+)
+_INSTANCE = 12
+_PLAIN: dict[type, type] = {str: str, float: float, bytes: bytes, Mapping: dict, Sequence: list}
+_REBUILD = {extension.code: extension.rebuild for extension in _EXTENSIONS}
+
+_classes: dict[str, type] = {}
+_names: dict[type, str] = {}
+
+
+def stored_as(name: str) -> Callable[[C], C]:
+    """Give one of our classes a stored name of its own, so that its module is free to move."""
+
+    def register(cls: C) -> C:
+        _classes[name], _names[cls] = cls, name
+        return cls
+
+    return register
+
+
+def encode(value: Any, what: str = "the value") -> bytes:
+    try:
+        data = _pack(value, 0)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise BadValue(
+            f"{what} cannot be stored: {error}. Use plain data, dataclasses or pydantic models."
+        ) from None
+    if len(data) > MAX_BYTES:
+        raise BadValue(
+            f"{what} takes {len(data):,} bytes, and the limit is {MAX_BYTES:,}. "
+            "Keep it elsewhere and pass a reference to it."
+        )
+    return data
+
+
+def encode_parts(*parts: bytes) -> bytes:
+    """Join values that are already encoded. Each was checked, so together they may pass the limit."""
+    return _pack(list(parts), 0)
+
+
+def decode(data: bytes) -> Any:
+    return _unpack(data, ext_hook=_rebuild)
+
+
+def decode_opaque(data: bytes) -> Any:
+    """Decode, leaving extension types as they are, for a process that lacks the user's classes."""
+    return _unpack(data)
+
+
+_unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogatepass")
+
+
+def _pack(value: Any, depth: int) -> bytes:
+    if depth > MAX_NESTED_OBJECTS:
+        raise ValueError(f"it holds itself, or objects nested more than {MAX_NESTED_OBJECTS} deep")
+    flatten = partial(_flatten, depth + 1)
+    data: bytes = msgpack.packb(
+        value, default=flatten, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
+    )
+    return data
+
+
+def _flatten(depth: int, value: Any) -> Any:
+    if (fields := _fields(value)) is not NotImplemented:
+        return msgpack.ExtType(_INSTANCE, _pack([_name(type(value)), fields], depth))
+    for extension in _EXTENSIONS:
+        if isinstance(value, extension.covers):
+            return msgpack.ExtType(extension.code, _pack(extension.flatten(value), depth))
+    if hasattr(value, "tolist"):  # NumPy's arrays and scalars, and their kin
+        return value.tolist()
+    for family, plain in _PLAIN.items():
+        if isinstance(value, family):
+            return plain(value)
+    raise TypeError(f"it holds a {type(value).__qualname__}")
+
+
+def _fields(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=False, round_trip=True)
+    return value.value if isinstance(value, Enum) else NotImplemented
+
+
+def _rebuild(code: int, data: bytes) -> Any:
+    if code != _INSTANCE:
+        return _REBUILD[code](decode(data))
+    name, fields = decode(data)
+    cls = _classes.get(name) or _loaded_class(name)
+    try:
+        return _instance(cls, fields) if cls else fields
+    except (KeyError, ValueError) as error:
+        raise BadValue(
+            f"a stored {name} no longer fits its class: {error}. Give new fields a default."
+        ) from None
+
+
+def _instance(cls: type, fields: Any) -> Any:
+    if issubclass(cls, Enum):
+        return cls(fields)
+    if issubclass(cls, BaseModel):
+        return cls.model_validate_json(json.dumps(fields), by_alias=False, by_name=True)
+    if not dataclasses.is_dataclass(cls):
+        return fields
+    instance = object.__new__(cls)  # __post_init__ ran when the value was made
+    for field in dataclasses.fields(cls):
+        object.__setattr__(
+            instance, field.name, fields[field.name] if field.name in fields else _default(field)
+        )
+    return instance
+
+
+def _default(field: "dataclasses.Field[Any]") -> Any:
+    if field.default_factory is not dataclasses.MISSING:
+        return field.default_factory()
+    if field.default is dataclasses.MISSING:
+        raise KeyError(field.name)
+    return field.default
+
+
+def _name(cls: type) -> str:
+    name = _names.get(cls) or f"{cls.__module__}:{cls.__qualname__}"
+    _classes[name] = cls
+    return name
+
+
+def _loaded_class(name: str) -> type | None:
+    """Find a class by its stored name. One that came by value, from `__main__` say, is in no module."""
+    module, _, qualname = name.partition(":")
+    found = getattr(sys.modules.get(module), qualname, None)
+    pending: list[type] = [object]
+    seen = set()
+    while pending and not isinstance(found, type):
+        cls = pending.pop()
+        if cls.__qualname__ == qualname and cls.__module__ == module:
+            found = _classes[name] = cls
+        elif id(cls) not in seen:
+            seen.add(id(cls))
+            pending += type.__subclasses__(cls)
+    return found if isinstance(found, type) else None
+
+
+NOTHING = encode(None)

@@ -1,0 +1,175 @@
+"""The messages between the state actor and its peers, which are hosts and clients.
+
+Every request can be repeated without harm, so a link resends whatever it is unsure of.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from elenco.actors.protocol.records import Fault, Order, Record
+
+VERSION = 1
+
+#: The mailbox for definitions that are not in the topology and arrive with their message.
+SPAWNED = "(spawned)"
+
+Operation = Literal["get", "set", "incr", "append", "delete", "update"]
+
+
+class _Message(Struct, tag=True, array_like=True, gc=False):
+    pass
+
+
+class Hello(_Message):
+    """Opens a connection. A host lists its mailboxes and the calls that it is still working on."""
+
+    connection: str
+    name: str = ""
+    room: dict[str, int] = {}
+    working: list[tuple[str, str, int]] = []  # run, call, attempt
+    restarted: bool = False  # a new process, so any earlier one of this name is dead
+
+
+class Room(_Message):
+    """This mailbox can take messages until `total` have been delivered on this connection."""
+
+    connection: str
+    mailbox: str
+    total: int
+
+
+class Write(_Message):
+    run: str
+    record: Record
+
+
+class Ask(Write):
+    definition: bytes | None = None
+    history: bool = False
+
+
+class Abandon(Write):
+    """The asker no longer waits for the call at the record's position."""
+
+
+class Return(Write):
+    notes: bytes | None = None
+
+
+class Change(Write):
+    """A state operation. The record holds the operand, and comes back holding the result."""
+
+    expected: bytes | None = None
+
+
+class ReadState(_Message):
+    session: str
+    key: str | None = None
+
+
+class Start(_Message):
+    order: Order
+    initial_state: dict[str, bytes]
+
+
+class Find(_Message):
+    run: str
+
+
+class Follow(_Message):
+    """Asks for a run's records from `cursor` until it settles: as they come, or all at the end."""
+
+    connection: str
+    follower: int
+    run: str
+    cursor: int
+    live: bool
+
+
+class Unfollow(_Message):
+    connection: str
+    follower: int
+    run: str
+
+
+class Answer(_Message):
+    run: str
+    pause: str
+    value: bytes
+
+
+class Cancel(_Message):
+    run: str
+
+
+Request = (
+    Hello | Room | Write | Ask | Abandon | Return | Change | ReadState
+    | Start | Find | Follow | Unfollow | Answer | Cancel
+)  # fmt: skip
+
+
+class Refused(_Message):
+    fault: Fault
+
+
+class Stale(_Message):
+    """The call has ended, or now belongs to a later attempt."""
+
+
+class Again(_Message):
+    """Not done yet: the state changed under an update, or another runtime has the run."""
+
+
+class Changed(_Message):
+    record: Record
+
+
+class Values(_Message):
+    values: dict[str, bytes]
+
+
+class Found(_Message):
+    session: str
+
+
+Response = Refused | Stale | Again | Changed | Values | Found | None
+
+
+class Deliver(_Message):
+    run: str
+    session: str
+    call: str
+    attempt: int
+    path: str
+    message: bytes
+    journal: list[Record]
+    history: list[bytes]
+    definition: bytes | None
+    stream: bool
+    budgeted: bool
+    at: float
+
+
+class Reply(_Message):
+    """A child returned or suspended."""
+
+    run: str
+    call: str
+    record: Record
+
+
+class Drop(_Message):
+    run: str
+    call: str
+    attempt: int
+
+
+class News(_Message):
+    follower: int
+    cursor: int
+    records: list[Record]
+    settled: bool
+
+
+Notice = Deliver | Reply | Drop | News

@@ -1,0 +1,1 @@
+"""The state actor: it journals every act, then routes it."""

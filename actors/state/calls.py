@@ -1,0 +1,93 @@
+"""What the state actor does with the records that hosts send."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from elenco.actors.errors import BadValue
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import Act, Fault
+from elenco.actors.state import operations
+from elenco.actors.state.ledger import MAX_RECORDS, Call
+from elenco.actors.state.runs import CANCELLED, Runs
+from elenco.actors.stores.store import Store
+
+
+class Calls:
+    def __init__(self, runs: Runs, store: Store, revive: Callable[[Call], None]) -> None:
+        self._runs = runs
+        self._store = store
+        self._revive = revive
+
+    def write(self, write: wire.Write) -> wire.Response:
+        ledger, record = self._runs.running.get(write.run), write.record
+        call = ledger.current(record.call, record.attempt) if ledger else None
+        if call is None:
+            return wire.Stale()
+        if len(call.ledger.records) >= MAX_RECORDS:
+            return self._stop(call, f"the most records that a run may have, {MAX_RECORDS:,}")
+        match write:
+            case wire.Ask():
+                return self._ask(call, write)
+            case wire.Change():
+                return self._change(call, write)
+            case wire.Return():
+                self._return(call, write)
+            case wire.Abandon():
+                if child := call.children.get(record.position):
+                    self._runs.abort(child, CANCELLED)
+            case _ if not call.recorded(record):
+                if (
+                    record.act == Act.BEGAN
+                    and record.usage
+                    and (limit := call.ledger.over_budget(record.usage))
+                ):
+                    return self._stop(call, limit)
+                self._runs.append(call.ledger, record)
+        return None
+
+    def _ask(self, call: Call, ask: wire.Ask) -> wire.Response:
+        """An ask is repeated by every replay of its parent, and that is how recovery moves down the tree."""
+        ledger, runs = call.ledger, self._runs
+        if (child := ledger.calls.get(ask.record.position)) is None:
+            if call.depth >= ledger.order.limits.depth:
+                return self._stop(call, f"Limits(depth={ledger.order.limits.depth})")
+            runs.append(ledger, ask.record)
+            child = ledger.calls[ask.record.position]
+            child.ask = ask
+            runs.dispatcher.dispatch(child)
+        elif child.outcome or ledger.still_waits(child):
+            runs.report(child)
+        else:
+            child.ask = ask
+            self._revive(child)
+        return None
+
+    def _return(self, call: Call, returned: wire.Return) -> None:
+        if returned.record.act == Act.RETURNED:
+            self._runs.abort_descendants(call)
+        self._runs.dispatcher.release(call)
+        self._runs.append(call.ledger, returned.record)
+        self._runs.report(call, returned.notes)
+
+    def _change(self, call: Call, change: wire.Change) -> wire.Response:
+        record, session = change.record, call.ledger.order.session
+        if done := call.recorded(record):
+            return wire.Changed(done)
+        stored = self._store.values(session, record.name).get(record.name)
+        if record.kind == "update" and stored != change.expected:
+            return wire.Again()
+        try:
+            value, result = operations.apply(record.kind, record.name, stored, record.value)
+        except BadValue as error:
+            record = replace(record, value=values.NOTHING, fault=Fault.of(error, call.path))
+        else:
+            record = replace(record, value=result)
+            if value != stored:
+                self._store.set_value(session, record.name, value)
+        self._runs.append(call.ledger, record)
+        return wire.Changed(record)
+
+    def _stop(self, call: Call, limit: str) -> wire.Response:
+        self._runs.reach_limit(call.ledger, limit, call.path)
+        return wire.Stale()

@@ -1,0 +1,103 @@
+"""The state actor's end of each link, and the choice of a host for each call."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable
+
+from elenco.actors.protocol import wire
+from elenco.actors.state.ledger import Call
+
+
+class Connection:
+    def __init__(self, hello: wire.Hello) -> None:
+        self.id = hello.connection
+        self.name = hello.name
+        self.allowed = dict(hello.room)  # by mailbox: how many deliveries there may be in all
+        self.delivered = dict.fromkeys(hello.room, 0)
+        self.calls: dict[Call, None] = {}
+        self.seen = asyncio.get_running_loop().time()
+        self.changed = asyncio.Event()
+        self._outbox: list[wire.Notice] = []
+        self._confirmed = 0
+
+    def send(self, notice: wire.Notice) -> None:
+        self._outbox.append(notice)
+        self.changed.set()
+
+    def after(self, cursor: int) -> list[wire.Notice]:
+        """The notices past `cursor`. The peer has those before it, so they are forgotten."""
+        if cursor > self._confirmed:
+            del self._outbox[: cursor - self._confirmed]
+            self._confirmed = cursor
+        return self._outbox
+
+
+class Dispatcher:
+    """Gives each call to the least busy host with room for it. When none has, the call waits here."""
+
+    def __init__(self, delivery: Callable[[Call], wire.Deliver]) -> None:
+        self.connections: dict[str, Connection] = {}
+        self._delivery = delivery
+        self._hosts: defaultdict[str, list[Connection]] = defaultdict(list)
+        self._backlog: defaultdict[str, dict[Call, None]] = defaultdict(dict)
+        self._holders: dict[Call, Connection] = {}
+
+    def connect(self, hello: wire.Hello) -> Connection:
+        connection = self.connections[hello.connection] = Connection(hello)
+        for mailbox in hello.room:
+            self._hosts[mailbox].append(connection)
+            self._advance(mailbox)
+        return connection
+
+    def disconnect(self, connection: Connection) -> list[Call]:
+        """Forget a peer, and return the calls that it held."""
+        del self.connections[connection.id]
+        connection.changed.set()
+        for mailbox in connection.allowed:
+            self._hosts[mailbox].remove(connection)
+        for call in connection.calls:
+            del self._holders[call]
+        return list(connection.calls)
+
+    def make_room(self, room: wire.Room) -> None:
+        if connection := self.connections.get(room.connection):
+            connection.allowed[room.mailbox] = max(connection.allowed[room.mailbox], room.total)
+            self._advance(room.mailbox)
+
+    def has(self, call: Call) -> bool:
+        return call in self._holders or call in self._backlog[_mailbox(call)]
+
+    def dispatch(self, call: Call) -> None:
+        self._backlog[_mailbox(call)][call] = None
+        self._advance(_mailbox(call))
+
+    def assign(self, call: Call, connection: Connection) -> None:
+        self._holders[call] = connection
+        connection.calls[call] = None
+
+    def release(self, call: Call) -> None:
+        self._backlog[_mailbox(call)].pop(call, None)
+        if holder := self._holders.pop(call, None):
+            del holder.calls[call]
+
+    def withdraw(self, call: Call) -> None:
+        self.tell(call, wire.Drop(call.ledger.order.run, call.position, call.attempt))
+        self.release(call)
+
+    def tell(self, call: Call, notice: wire.Notice) -> None:
+        if holder := self._holders.get(call):
+            holder.send(notice)
+
+    def _advance(self, mailbox: str) -> None:
+        backlog, hosts = self._backlog[mailbox], self._hosts[mailbox]
+        while backlog and (free := [h for h in hosts if h.delivered[mailbox] < h.allowed[mailbox]]):
+            host = min(free, key=lambda h: (len(h.calls), h.delivered[mailbox]))
+            call = next(iter(backlog))
+            del backlog[call]
+            host.delivered[mailbox] += 1
+            self.assign(call, host)
+            host.send(self._delivery(call))
+
+
+def _mailbox(call: Call) -> str:
+    return wire.SPAWNED if call.ask and call.ask.definition else call.path

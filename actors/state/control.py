@@ -1,0 +1,84 @@
+"""What the state actor does when a client starts, answers or cancels a run."""
+
+from contextlib import suppress
+
+import msgspec
+
+from elenco.actors.errors import Cancelled, Overloaded, RequestError
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import UNFINISHED, Act, Fault, Status
+from elenco.actors.state.ledger import Ledger
+from elenco.actors.state.runs import Runs
+from elenco.actors.state.settings import MAX_QUEUED_PER_SESSION, Settings
+from elenco.actors.stores.store import Store
+
+_posted = msgspec.msgpack.Decoder(wire.Answer | wire.Cancel)
+
+
+class Control:
+    def __init__(self, runs: Runs, store: Store, settings: Settings) -> None:
+        self._runs = runs
+        self._store = store
+        self._settings = settings
+
+    def start(self, start: wire.Start) -> wire.Found:
+        order = start.order
+        if existing := self._store.run(order.run):
+            return wire.Found(existing.order.session)
+        ahead = len(self._store.unfinished_runs(order.session))
+        if ahead > MAX_QUEUED_PER_SESSION:
+            raise Overloaded(
+                f"session {order.session!r} has {ahead:,} runs waiting. Try again when some end."
+            )
+        if not ahead and len(self._runs.running) >= self._settings.max_runs:
+            raise Overloaded(
+                f"{len(self._runs.running):,} runs are at work. Try again later, or raise Runtime(max_runs=)."
+            )
+        status: Status = "queued" if ahead else "running"
+        ledger = Ledger(order, self._store.add_run(order, status))
+        if ledger.number == 1:
+            for key, value in start.initial_state.items():
+                self._store.set_value(order.session, key, value)
+        self._runs.announce(ledger, status)
+        if not ahead:
+            self._runs.drive(ledger)
+        return wire.Found(order.session)
+
+    def find(self, run: str) -> wire.Found:
+        return wire.Found(self._runs.load(run)[0].order.session)
+
+    def steer(self, request: wire.Answer | wire.Cancel) -> wire.Response:
+        ledger, elsewhere = self._runs.load(request.run)
+        if not (_needs(ledger, request) if isinstance(request, wire.Answer) else ledger.status in UNFINISHED):
+            return None
+        if elsewhere:
+            self._store.post(request.run, msgspec.msgpack.encode(request))
+            return wire.Again()
+        if isinstance(request, wire.Cancel):
+            self._runs.finish(ledger, "cancelled", Fault.of(Cancelled("the run was cancelled.")))
+        else:
+            pause = ledger.pauses[request.pause]
+            call = ledger.calls[pause.call]
+            self._runs.decide(call, Act.ANSWERED, pause.position, name=pause.name, value=request.value)
+            if ledger.status == "paused":
+                self._runs.activate(ledger)
+        return None
+
+    def collect_post(self) -> None:
+        for data in self._store.collect_post():
+            with suppress(RequestError):  # its sender keeps asking, and is told the same
+                self.steer(_posted.decode(data))
+
+
+def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
+    """Whether the answer is new. Raises if it cannot be taken."""
+    where = f"pause {answer.pause!r} of run {answer.run!r}"
+    if earlier := ledger.answers.get(answer.pause):
+        if earlier.value != answer.value and values.decode(earlier.value) != values.decode(answer.value):
+            raise RequestError(f"{where} already has a different answer, which stands.")
+        return False
+    if (pause := ledger.pauses.get(answer.pause)) is None:
+        raise RequestError(f"there is no {where}. Take the id from result.pauses.")
+    if ledger.status not in UNFINISHED or ledger.calls[pause.call].outcome:
+        raise RequestError(f"{where} is no longer open: the work that asked has ended.")
+    return True

@@ -1,0 +1,113 @@
+"""What a run's journal adds up to: its open calls, pauses and usage. There is no I/O here."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import Act, Order, Record
+
+MAX_RECORDS = 1_000_000
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    ledger: "Ledger"
+    position: str
+    parent: "Call | None"
+    path: str
+    message: bytes
+    depth: int
+    since: float  # when it was last handed out
+    attempt: int = 1
+    crashes: int = 0
+    #: What a new attempt needs for replay, by act, position and attempt.
+    journal: dict[tuple[Act, str, int], Record] = field(default_factory=dict)
+    children: dict[str, "Call"] = field(default_factory=dict)  # the open ones
+    outcome: Record | None = None
+    suspension: Record | None = None
+    #: The definition, if any, is never stored. After a restart the parent sends its ask again.
+    ask: wire.Ask | None = None
+
+    def recorded(self, record: Record) -> Record | None:
+        return self.journal.get((record.act, record.position, record.attempt))
+
+    def note(self, record: Record) -> None:
+        self.journal[record.act, record.position, record.attempt] = record
+
+
+class Ledger:
+    def __init__(self, order: Order, number: int) -> None:
+        self.order = order
+        self.number = number
+        self.status = "queued"
+        self.records: list[Record] = []
+        self.calls: dict[str, Call] = {}
+        self.pauses: dict[str, Record] = {}
+        self.answers: dict[str, Record] = {}
+        self.usage: Counter[str] = Counter()
+        self._worked = 0.0
+        self._since: float | None = None
+
+    def apply(self, record: Record) -> None:
+        self.records.append(record)
+        if record.usage:
+            self.usage.update(record.usage)
+        call = self.calls.get(record.call)
+        if record.act == Act.STATUS:
+            self._worked = self.seconds_at_work(record.at)
+            self._since = record.at if record.name == "running" else None
+            self.status = record.name
+        elif record.act == Act.CALLED:
+            depth = call.depth + 1 if call else 1
+            child = Call(self, record.position, call, record.name, record.value, depth, record.at)
+            self.calls[record.position] = child
+            if call:
+                call.children[child.position] = child
+                call.note(record)
+        elif call:
+            self._apply_to(call, record)
+
+    def _apply_to(self, call: Call, record: Record) -> None:
+        call.note(record)
+        match record.act:
+            case Act.RETURNED:
+                call.outcome, call.ask = record, None
+                call.journal.clear()
+                if call.parent:
+                    del call.parent.children[call.position]
+                    call.parent.note(record)
+            case Act.SUSPENDED:
+                call.suspension = record
+            case Act.RESUMED:
+                call.attempt, call.since, call.suspension = record.attempt, record.at, None
+                call.crashes += record.name == "crash"
+            case Act.PAUSED:
+                self.pauses[record.position] = record
+            case Act.ANSWERED:
+                self.answers[record.position] = record
+
+    def current(self, position: str, attempt: int) -> Call | None:
+        """The call, if this attempt at it may still write. This is the fence against replaced hosts."""
+        call = self.calls.get(position)
+        return call if call and call.attempt == attempt and not (call.outcome or call.suspension) else None
+
+    def still_waits(self, call: Call) -> bool:
+        return call.suspension is not None and self.answers.keys().isdisjoint(
+            values.decode(call.suspension.value)
+        )
+
+    def seconds_at_work(self, now: float) -> float:
+        return self._worked + (0 if self._since is None else now - self._since)
+
+    def over_budget(self, cost: Mapping[str, int]) -> str | None:
+        """Which limit forbids a step of this cost, if any."""
+        limits, usage = self.order.limits, self.usage
+        if (
+            limits.model_calls is not None
+            and usage["model_calls"] + cost.get("model_calls", 0) > limits.model_calls
+        ):
+            return f"Limits(model_calls={limits.model_calls})"
+        if limits.tokens is not None and usage["input_tokens"] + usage["output_tokens"] >= limits.tokens:
+            return f"Limits(tokens={limits.tokens})"
+        return None

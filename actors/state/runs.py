@@ -1,0 +1,150 @@
+"""The life of runs and of their calls: every decision here becomes a record first."""
+
+import time
+from typing import Any
+
+from elenco.actors.errors import Cancelled, HostLost, LimitReached, RequestError
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import ROOT, Act, Fault, Record, Status
+from elenco.actors.state.connections import Dispatcher
+from elenco.actors.state.followers import Followers
+from elenco.actors.state.ledger import Call, Ledger
+from elenco.actors.state.settings import Settings
+from elenco.actors.stores.store import Store
+
+CANCELLED = Fault.of(Cancelled("cancelled before it answered."))
+
+
+class Runs:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        #: The runs that this state actor owns. Queued, paused and finished ones are only in the store.
+        self.running: dict[str, Ledger] = {}
+        self.dispatcher = Dispatcher(self._delivery)
+        self.followers = Followers(store, self.running)
+        self.ended: list[tuple[Status, float]] = []
+        self._store = store
+        self._settings = settings
+
+    def load(self, run: str) -> tuple[Ledger, bool]:
+        """A run's ledger, and whether another state actor owns it."""
+        if ledger := self.running.get(run):
+            return ledger, False
+        if (stored := self._store.run(run)) is None:
+            raise RequestError(f"there is no run {run!r} in this store. Check the run_id and store=.")
+        ledger = Ledger(stored.order, stored.number)
+        for record in self._store.journal(run):
+            ledger.apply(record)
+        return ledger, stored.owner not in (None, self._store.owner)
+
+    def append(self, ledger: Ledger, record: Record) -> None:
+        self._store.append(ledger.order.run, len(ledger.records), record)
+        ledger.apply(record)
+        self.followers.changed(ledger)
+
+    def decide(self, call: Call, act: Act, position: str, **fields: Any) -> None:
+        """Record something about a call that was decided here, not by its host."""
+        self.append(call.ledger, Record(act, position, call.position, call.attempt, time.time(), **fields))
+
+    def announce(self, ledger: Ledger, status: Status, **fields: Any) -> None:
+        self.append(ledger, Record(Act.STATUS, ROOT, "", 0, time.time(), name=status, **fields))
+
+    def activate(self, ledger: Ledger) -> None:
+        """Set a run to work: here if it is of our topology, or else wherever that topology runs."""
+        order = ledger.order
+        ours = order.root == self._settings.root
+        self._store.set_status(order.run, "running", owned=ours)
+        if ledger.status != "running":
+            self.announce(ledger, "running")
+        if ours:
+            self.drive(ledger)
+
+    def drive(self, ledger: Ledger) -> None:
+        order = ledger.order
+        self.running[order.run] = ledger
+        if root := ledger.calls.get(ROOT):
+            self.resume(root, "answer" if root.suspension else "recovery")
+        else:
+            self.append(ledger, Record(Act.CALLED, ROOT, "", 0, time.time(), order.root, value=order.message))
+            self.dispatcher.dispatch(ledger.calls[ROOT])
+
+    def resume(self, call: Call, reason: str) -> None:
+        """Hand a call out again. The new attempt number fences off whoever had it before."""
+        record = Record(Act.RESUMED, call.position, call.position, call.attempt + 1, time.time(), reason)
+        self.append(call.ledger, record)
+        self.dispatcher.dispatch(call)
+
+    def recover(self, call: Call) -> None:
+        """Deal with a call whose host died."""
+        if call.crashes < self._settings.max_restarts:
+            return self.resume(call, "crash")
+        lost = HostLost(
+            f"its host died {call.crashes + 1} times while it had this message. Look for a tool that "
+            "crashes or exhausts the process, or raise Runtime(max_restarts=)."
+        )
+        self.abort(call, Fault.of(lost, call.path))
+        return self.report(call)
+
+    def abort(self, call: Call, fault: Fault) -> None:
+        """End a call and all below it from outside."""
+        self.abort_descendants(call)
+        self.dispatcher.withdraw(call)
+        self.decide(call, Act.RETURNED, call.position, fault=fault)
+
+    def abort_descendants(self, call: Call) -> None:
+        for child in list(call.children.values()):
+            self.abort(child, CANCELLED)
+
+    def report(self, call: Call, notes: bytes | None = None) -> None:
+        """Pass a call's outcome or suspension up: to its parent, or from the root to the run."""
+        ledger, order, record = call.ledger, call.ledger.order, call.outcome or call.suspension
+        assert record is not None
+        if call.parent:
+            self.dispatcher.tell(call.parent, wire.Reply(order.run, call.parent.position, record))
+        elif record.fault:
+            self.finish(ledger, record.status(), record.fault)
+        elif call.outcome:
+            turn = values.encode_parts(order.message, record.value, notes or values.NOTHING)
+            self._store.add_turn(order.session, ledger.number, turn)
+            self.finish(ledger, "completed")
+        elif ledger.still_waits(call):
+            self.announce(ledger, "paused", value=record.value)
+            self._store.set_status(order.run, "paused")
+            for each in self.running.pop(order.run).calls.values():
+                self.dispatcher.withdraw(each)
+        else:
+            self.resume(call, "answer")
+
+    def finish(self, ledger: Ledger, status: Status, fault: Fault | None = None) -> None:
+        order = ledger.order
+        if (root := ledger.calls.get(ROOT)) and not root.outcome:
+            self.abort(root, CANCELLED)
+        self.announce(ledger, status, fault=fault)
+        self._store.set_status(order.run, status)
+        self.running.pop(order.run, None)
+        self.ended.append((status, ledger.seconds_at_work(time.time())))
+        ledger.calls.clear()  # calls point back at their ledger, and this frees both without the collector
+        for run, waiting in self._store.unfinished_runs(order.session)[:1]:
+            if waiting == "queued":
+                self.activate(self.load(run)[0])
+
+    def reach_limit(self, ledger: Ledger, limit: str, place: str) -> None:
+        error = LimitReached(f"the run reached {limit}. Raise that limit, or give the run less to do.")
+        self.finish(ledger, "limit_reached", Fault.of(error, place))
+
+    def _delivery(self, call: Call) -> wire.Deliver:
+        order, ask = call.ledger.order, call.ask
+        wants_history = call.ledger.number > 1 and (ask is None or ask.history)
+        return wire.Deliver(
+            run=order.run,
+            session=order.session,
+            call=call.position,
+            attempt=call.attempt,
+            path=call.path,
+            message=call.message,
+            journal=[record for record in call.journal.values() if record.act != Act.STREAMED],
+            history=self._store.turns(order.session, self._settings.history_turns) if wants_history else [],
+            definition=ask.definition if ask else None,
+            stream=order.stream,
+            budgeted=order.limits.model_calls is not None or order.limits.tokens is not None,
+            at=call.since,
+        )

@@ -1,0 +1,118 @@
+"""The state actor's memory, which is all derived from the store, and the requests that change it."""
+
+import asyncio
+import time
+
+from elenco.actors.errors import Overloaded, RequestError
+from elenco.actors.observer import Observer
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.records import ROOT, Fault
+from elenco.actors.state.calls import Calls
+from elenco.actors.state.connections import Connection
+from elenco.actors.state.control import Control
+from elenco.actors.state.ledger import Call
+from elenco.actors.state.runs import Runs
+from elenco.actors.state.settings import Settings
+from elenco.actors.stores.store import Store
+
+#: How long after a restart hosts have to claim the calls that they are still working on.
+GRACE = 2.0
+
+
+class Scheduler:
+    def __init__(self, store: Store, settings: Settings, observer: Observer) -> None:
+        self.runs = Runs(store, settings)
+        self.connections = self.runs.dispatcher.connections
+        self._store = store
+        self._settings = settings
+        self._observer = observer
+        self._calls = Calls(self.runs, store, self._revive)
+        self._control = Control(self.runs, store, settings)
+        self._clock = asyncio.get_running_loop().time
+        self._unclaimed: dict[Call, None] = {}
+        for run in store.owned_runs():
+            ledger = self.runs.running[run] = self.runs.load(run)[0]
+            self._unclaimed[ledger.calls[ROOT]] = None
+        self._grace_ends = self._clock() + GRACE if self._unclaimed else 0
+
+    def handle(self, request: wire.Request) -> wire.Response:
+        try:
+            return self._handle(request)
+        except (RequestError, Overloaded) as error:
+            return wire.Refused(Fault.of(error))
+
+    def _handle(self, request: wire.Request) -> wire.Response:
+        match request:
+            case wire.Write():
+                return self._calls.write(request)
+            case wire.Start():
+                return self._control.start(request)
+            case wire.Find():
+                return self._control.find(request.run)
+            case wire.Answer() | wire.Cancel():
+                return self._control.steer(request)
+            case wire.ReadState():
+                return wire.Values(self._store.values(request.session, request.key))
+            case wire.Follow() if request.connection in self.connections:
+                if request.run in self.runs.running or self._store.run(request.run):
+                    self.runs.followers.add(request, self.connections[request.connection])
+            case wire.Unfollow():
+                self.runs.followers.remove(request.run, (request.connection, request.follower))
+            case wire.Room():
+                self.runs.dispatcher.make_room(request)
+            case wire.Hello() if request.connection not in self.connections:
+                self._connect(request)
+        return None
+
+    def tick(self) -> None:
+        """Do what is driven by time, or by other runtimes on the same store."""
+        now = self._clock()
+        for connection in list(self.connections.values()):
+            if now - connection.seen > self._settings.host_timeout:
+                self._disconnect(connection)
+        if now > self._grace_ends:
+            while self._unclaimed:
+                self._revive(self._unclaimed.popitem()[0])
+        for ledger in [ledger for ledger in self.runs.running.values() if ledger.order.limits.seconds]:
+            if ledger.seconds_at_work(time.time()) >= (seconds := ledger.order.limits.seconds or 0):
+                self.runs.reach_limit(ledger, f"Limits(seconds={seconds})", ledger.order.root)
+        for owner in self._store.dead_owners():
+            self._store.resign(owner)
+        for run in self._store.ownerless_runs(self._settings.root):
+            self.runs.activate(self.runs.load(run)[0])
+        self._control.collect_post()
+        self.runs.followers.poll()
+
+    def _connect(self, hello: wire.Hello) -> None:
+        dispatcher = self.runs.dispatcher
+        if hello.restarted:
+            self._observer.host_restarted(hello.name)
+            for earlier in [each for each in self.connections.values() if each.name == hello.name]:
+                self._disconnect(earlier)
+        connection = dispatcher.connect(hello)
+        for run, position, attempt in hello.working:
+            ledger = self.runs.running.get(run)
+            if ledger and (call := ledger.current(position, attempt)):
+                dispatcher.release(call)
+                dispatcher.assign(call, connection)
+            else:
+                connection.send(wire.Drop(run, position, attempt))
+
+    def _disconnect(self, connection: Connection) -> None:
+        self.runs.followers.forget(connection)
+        for call in self.runs.dispatcher.disconnect(connection):
+            if not call.outcome and (call.ask or not call.parent):  # otherwise its parent will ask again
+                self.runs.recover(call)
+
+    def _revive(self, call: Call) -> None:
+        """See that some host has an open call."""
+        if self.runs.running.get(call.ledger.order.run) is not call.ledger:
+            return
+        if call.outcome or self.runs.dispatcher.has(call) or call.ledger.still_waits(call):
+            return
+        if call.suspension:
+            self.runs.resume(call, "answer")
+        elif self._clock() > self._grace_ends:
+            self.runs.resume(call, "recovery")
+        else:
+            self._unclaimed[call] = None

@@ -1,0 +1,26 @@
+"""The bounds that a state actor keeps."""
+
+import uuid
+from dataclasses import dataclass, field
+
+from elenco.actors.errors import require_count, require_seconds
+
+MAX_QUEUED_PER_SESSION = 1_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    root: str
+    store: str
+    max_runs: int
+    max_restarts: int
+    history_turns: int
+    host_timeout: float
+    #: The name under which this state actor, and any process that replaces it, owns runs.
+    owner: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __post_init__(self) -> None:
+        require_count("Runtime", "max_runs", self.max_runs)
+        require_count("Runtime", "max_restarts", self.max_restarts, least=0)
+        require_count("Runtime", "history_turns", self.history_turns, least=0)
+        require_seconds("Runtime", "host_timeout", self.host_timeout)

@@ -1,0 +1,1 @@
+"""Where the state actor keeps runs, journals, history and shared state."""

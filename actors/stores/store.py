@@ -1,0 +1,208 @@
+"""Every query that the state actor makes. All of them run inside its one transaction at a time."""
+
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+
+from elenco.actors.errors import StoreError
+from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
+
+#: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
+LEASE = 8.0
+
+_encode = msgspec.msgpack.Encoder().encode
+_record = msgspec.msgpack.Decoder(Record).decode
+_order = msgspec.msgpack.Decoder(Order).decode
+
+
+class Database(Protocol):
+    def execute(self, statement: str, *parameters: object) -> list[Any]: ...
+
+    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Commit durably or not at all. Raises StoreError for whatever goes wrong in the database."""
+
+    def close(self) -> None: ...
+
+
+class StoredRun(NamedTuple):
+    order: Order
+    number: int  # its place in its session
+    status: Status
+    owner: str | None
+
+
+class Store:
+    """One owner's view of a database. Several owners can share it, and each running run has just one."""
+
+    def __init__(self, database: Database, owner: str) -> None:
+        self.owner = owner
+        self.appended = 0
+        self._database = database
+        self._execute = database.execute
+        self._epoch = uuid.uuid4().hex
+        self._renewed = 0.0
+        self._records: list[tuple[str, int, bytes]] = []
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._records.clear()
+        self.appended = 0
+        with self._database.transaction():
+            yield
+            self._flush()
+
+    def close(self) -> None:
+        self._database.close()
+
+    # Ownership
+
+    def register(self, *, replace: bool) -> None:
+        """Become the owner. With `replace`, an earlier process of this name can no longer write."""
+        conflict = "UPDATE SET epoch = excluded.epoch, seen = excluded.seen" if replace else "NOTHING"
+        self._execute(
+            f"INSERT INTO owners VALUES (?, ?, ?) ON CONFLICT (name) DO {conflict}",
+            *(self.owner, self._epoch, time.time()),
+        )
+
+    def check_epoch(self) -> None:
+        if not self._execute("SELECT 1 FROM owners WHERE name = ? AND epoch = ?", self.owner, self._epoch):
+            raise StoreError("this state actor was taken for dead, and another has its runs.")
+
+    def renew(self) -> None:
+        if (now := time.time()) - self._renewed > LEASE / 8:
+            self._execute("UPDATE owners SET seen = ? WHERE name = ?", now, self.owner)
+            self._renewed = now
+
+    def resign(self, owner: str) -> None:
+        self._execute("DELETE FROM owners WHERE name = ?", owner)
+        self._execute("UPDATE runs SET owner = NULL WHERE status = 'running' AND owner = ?", owner)
+
+    def dead_owners(self) -> list[str]:
+        rows = self._execute(
+            "SELECT name FROM owners WHERE seen < ? AND name <> ? AND EXISTS "
+            "(SELECT 1 FROM runs WHERE status = 'running' AND owner = name)",
+            *(time.time() - LEASE, self.owner),
+        )
+        return [name for (name,) in rows]
+
+    def owned_runs(self) -> list[str]:
+        rows = self._execute("SELECT id FROM runs WHERE status = 'running' AND owner = ?", self.owner)
+        return [run for (run,) in rows]
+
+    def ownerless_runs(self, root: str) -> list[str]:
+        rows = self._execute(
+            "SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = ?", root
+        )
+        return [run for (run,) in rows]
+
+    def post(self, run: str, request: bytes) -> None:
+        """Leave a request for the owner of a run."""
+        self._execute("INSERT INTO inbox VALUES (?, ?) ON CONFLICT DO NOTHING", run, request)
+
+    def collect_post(self) -> list[bytes]:
+        rows = self._execute(
+            "DELETE FROM inbox WHERE NOT EXISTS "
+            "(SELECT 1 FROM runs WHERE id = inbox.run AND owner <> ?) RETURNING request",
+            self.owner,
+        )
+        return [request for (request,) in rows]
+
+    # Runs and sessions
+
+    def run(self, run: str) -> StoredRun | None:
+        for data, *rest in self._execute('SELECT "order", number, status, owner FROM runs WHERE id = ?', run):
+            if (order := _order(data)).format > FORMAT:
+                raise StoreError(f"run {run!r} has record format {order.format}. Upgrade Elenco to read it.")
+            return StoredRun(order, *rest)
+        return None
+
+    def add_run(self, order: Order, status: Status) -> int:
+        """Store a new run, and return its place in its session, counting from 1."""
+        now = time.time()
+        [(number,)] = self._execute(
+            "INSERT INTO sessions VALUES (?, 1, ?) ON CONFLICT (id) "
+            "DO UPDATE SET runs = sessions.runs + 1, updated = excluded.updated RETURNING runs",
+            *(order.session, now),
+        )
+        owner = self.owner if status == "running" else None
+        self._execute(
+            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            *(order.run, order.session, number, order.root, status, owner, now, now, _encode(order)),
+        )
+        return int(number)
+
+    def set_status(self, run: str, status: Status, *, owned: bool = False) -> None:
+        self._execute(
+            "UPDATE runs SET status = ?, owner = ?, updated = ? WHERE id = ?",
+            *(status, self.owner if owned else None, time.time(), run),
+        )
+
+    def unfinished_runs(self, session: str) -> list[tuple[str, Status]]:
+        return self._execute(
+            "SELECT id, status FROM runs WHERE session = ? AND status IN ('queued', 'running', 'paused') "
+            "ORDER BY number",
+            session,
+        )
+
+    def progress(self, run: str) -> tuple[int, bool]:
+        """How many records a run has, and whether it is paused or over."""
+        self._flush()
+        [(count, status)] = self._execute(
+            "SELECT (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status FROM runs WHERE id = ?",
+            run,
+        )
+        return count, status not in UNSETTLED
+
+    def append(self, run: str, number: int, record: Record) -> None:
+        self._records.append((run, number, _encode(record)))
+        self.appended += 1
+
+    def journal(self, run: str, cursor: int = 0) -> list[Record]:
+        self._flush()
+        rows = self._execute(
+            "SELECT record FROM journal WHERE run = ? AND number >= ? ORDER BY number", run, cursor
+        )
+        return [_record(data) for (data,) in rows]
+
+    def add_turn(self, session: str, number: int, turn: bytes) -> None:
+        self._execute("INSERT INTO turns VALUES (?, ?, ?)", session, number, turn)
+
+    def turns(self, session: str, most: int) -> list[bytes]:
+        rows = self._execute(
+            "SELECT turn FROM turns WHERE session = ? ORDER BY number DESC LIMIT ?", session, most
+        )
+        return [turn for (turn,) in reversed(rows)]
+
+    # Shared state
+
+    def values(self, session: str, key: str | None = None) -> dict[str, bytes]:
+        if key is None:
+            return dict(self._execute("SELECT key, value FROM state WHERE scope = ?", _scope(session)))
+        return dict(
+            self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", _scope(session), key)
+        )
+
+    def set_value(self, session: str, key: str, value: bytes | None) -> None:
+        if value is None:
+            self._execute("DELETE FROM state WHERE scope = ? AND key = ?", _scope(session), key)
+        else:
+            self._execute(
+                "INSERT INTO state VALUES (?, ?, ?) "
+                "ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value",
+                *(_scope(session), key, value),
+            )
+
+    def _flush(self) -> None:
+        if self._records:
+            self._database.execute_many("INSERT INTO journal VALUES (?, ?, ?)", self._records)
+            self._records.clear()
+
+
+def _scope(session: str) -> str:
+    return f"session/{session}"
