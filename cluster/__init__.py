@@ -1,0 +1,1 @@
+"""Running a topology: the runtime, its engines, metrics and the command line."""

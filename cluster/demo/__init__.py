@@ -1,0 +1,1 @@
+"""What `elenco demo` runs."""

@@ -1,0 +1,1 @@
+"""Where hosts and the state actor run."""

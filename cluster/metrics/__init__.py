@@ -1,0 +1,1 @@
+"""Prometheus metrics: measured in each process, and served from one endpoint."""

@@ -1,0 +1,1 @@
+"""The Ray engine. Nothing outside this package imports Ray."""

@@ -1,0 +1,161 @@
+"""Starts and stops a topology's Ray actors."""
+
+import asyncio
+import os
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import cache
+from typing import Any
+
+import ray
+from prometheus_client import Metric
+from ray import cloudpickle
+from ray._private.state import available_resources_per_node
+from ray.experimental import internal_kv
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from elenco.actors.errors import ClusterError
+from elenco.actors.kernel.directory import Directory
+from elenco.actors.protocol.link import Transport
+from elenco.actors.protocol.wire import SPAWNED
+from elenco.actors.state.settings import Settings
+from elenco.cluster.engines.engine import STATE, ActorInfo
+from elenco.cluster.ray import placement
+from elenco.cluster.ray.placement import HostPlan, Node
+from elenco.cluster.ray.processes import Bundle, HostProcess, RayTransport, StateProcess, outcome
+from elenco.cluster.ray.session import session
+from elenco.cluster.ray.shipping import Code, Pickling
+
+# Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
+_OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_concurrency": 10_000, "enable_task_events": False}
+
+
+class RayEngine:
+    def __init__(self, directory: Directory, settings: Settings, address: str | None) -> None:
+        self._directory = directory
+        self._settings = settings
+        self._address = address
+        self._plans: list[HostPlan] = []
+        self._processes: dict[str, Any] = {}
+        self._launched: asyncio.Future[None] | None = None
+        self._ready = False
+        self._cleanup = ExitStack()
+
+    async def start(self) -> Transport:
+        self._launched = asyncio.ensure_future(asyncio.to_thread(self._launch))
+        await asyncio.shield(self._launched)  # a thread cannot be cancelled, so `stop` waits for it
+        seconds = 60 + 3 * len(self._plans)
+        started = await self._call("ready", self._processes, seconds, strict=True)
+        if late := [name for name in self._processes if name not in started]:
+            raise ClusterError(
+                f"Ray did not start its process within {seconds} s. See `ray status`.", place=late[0]
+            )
+        self._ready = True
+        return RayTransport(self._processes[STATE])
+
+    async def stop(self) -> None:
+        try:
+            if self._launched:
+                await asyncio.wait([self._launched])
+            if self._ready:
+                await self._call("close", [plan.name for plan in self._plans], 5)
+                await self._call("close", [STATE], 5)
+        finally:
+            await asyncio.to_thread(self._cleanup.close)
+
+    async def actors(self) -> list[ActorInfo]:
+        """The processes that are up. One that is restarting is left out."""
+        up = await self._call("ready", self._processes, 10)
+        mailboxes = [(plan.name, path) for plan in self._plans for path in plan.mailboxes if path != SPAWNED]
+        actors = [ActorInfo(path, "actor", *up[name]) for name, path in mailboxes if name in up]
+        return [*actors, ActorInfo(STATE, "state", *up[STATE])] if STATE in up else actors
+
+    async def metrics(self) -> Iterable[Metric]:
+        return [
+            metric for each in (await self._call("metrics", self._processes, 3)).values() for metric in each
+        ]
+
+    async def _call(
+        self, method: str, names: Iterable[str], seconds: float, *, strict: bool = False
+    ) -> dict[str, Any]:
+        """What each process answers in time. With `strict`, the first error is raised."""
+        calls = {
+            name: asyncio.create_task(outcome(getattr(self._processes[name], method).remote(), name))
+            for name in names
+        }
+        try:
+            until = asyncio.FIRST_EXCEPTION if strict else asyncio.ALL_COMPLETED
+            await asyncio.wait(calls.values(), timeout=seconds, return_when=until)
+        finally:
+            errors = {name: call.exception() for name, call in calls.items() if not call.cancel()}
+        if strict and (error := next(filter(None, errors.values()), None)):
+            raise error
+        return {name: calls[name].result() for name, error in errors.items() if error is None}
+
+    def _launch(self) -> None:
+        definition, environment = Pickling().pack(self._directory.root), dict(os.environ)
+        session.acquire(self._address)
+        self._cleanup.callback(session.release)
+        self._plans = self._place()
+
+        here, embedded = ray.get_runtime_context().get_node_id(), session.embedded
+        bundle = Bundle(definition, Code.collect(copy=not embedded), here, environment if embedded else None)
+        key = f"elenco/{self._settings.owner}".encode()
+        internal_kv._internal_kv_put(key, cloudpickle.dumps(bundle))
+        self._cleanup.callback(internal_kv._internal_kv_del, key)
+
+        beside_the_file = {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}
+        state = self._spawn(STATE, StateProcess, beside_the_file, self._settings)
+        for plan in self._plans:
+            self._spawn(plan.name, HostProcess, _scheduling(plan), plan, key, state)
+
+    def _place(self) -> list[HostPlan]:
+        # Resources that a runtime has just given back take a moment to show as free.
+        deadline = time.monotonic() + 3
+        while True:
+            try:
+                return placement.plan(self._directory.actors, _nodes())
+            except ClusterError:
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)
+
+    def _spawn(self, name: str, kind: type, options: Mapping[str, Any], *arguments: Any) -> Any:
+        process = self._processes[name] = _remote(kind).options(**{**_OPTIONS, **options}).remote(*arguments)
+        self._cleanup.callback(ray.kill, process)
+        return process
+
+
+@cache
+def _remote(kind: type) -> Any:
+    return ray.remote(kind)
+
+
+def _nodes() -> list[Node]:
+    free = available_resources_per_node()
+    return [
+        Node(
+            node["NodeID"],
+            dict.fromkeys(node["Resources"], 0.0) | free.get(node["NodeID"], {}),
+            node["Labels"],
+        )
+        for node in ray.nodes()
+        if node["Alive"]
+    ]
+
+
+def _scheduling(plan: HostPlan) -> dict[str, Any]:
+    resources = dict(plan.resources)
+    built_in = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+    options: dict[str, Any] = {
+        option: resources.pop(name) for name, option in built_in.items() if name in resources
+    }
+    if plan.labels:  # Ray does not combine a preferred node with labels
+        preferred = {**plan.labels, "ray.io/node-id": plan.node}
+        options |= {"label_selector": preferred, "fallback_strategy": [{"label_selector": dict(plan.labels)}]}
+    else:
+        options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
+            plan.node, soft=True, _spill_on_unavailable=True
+        )
+    return options | {"resources": resources}

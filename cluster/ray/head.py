@@ -1,0 +1,30 @@
+"""The process that owns an embedded Ray. It prints the address, and stops Ray when its input closes.
+
+Input closes however the parent ends, so Ray is stopped even after SIGKILL. This file is run as a
+script, in the environment that `session.py` prepares.
+"""
+
+import shutil
+import sys
+
+import ray
+
+
+def main(folder: str) -> None:
+    try:
+        ray.init(
+            address="local",
+            include_dashboard=False,
+            log_to_driver=False,
+            object_store_memory=512 * 2**20,  # only large batches pass through it
+            _temp_dir=folder,
+        )
+        print(f"address={ray.get_runtime_context().gcs_address}", flush=True)
+        sys.stdin.read()
+    finally:
+        ray.shutdown(wait_for_processes=True)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,150 @@
+"""The two kinds of Ray actor: a host and the state actor. Each is a thin shell around the kernel's."""
+
+import asyncio
+import gc
+import os
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from prometheus_client import Metric
+from ray import cloudpickle
+from ray.exceptions import RayError, RayTaskError
+from ray.experimental import internal_kv
+
+from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
+from elenco.actors.kernel.directory import Directory
+from elenco.actors.kernel.host import Host
+from elenco.actors.protocol.records import Fault
+from elenco.actors.state.service import StateActor
+from elenco.actors.state.settings import Settings
+from elenco.actors.stores import urls
+from elenco.cluster.engines.engine import STATE
+from elenco.cluster.metrics.meter import Meter
+from elenco.cluster.ray.placement import HostPlan
+from elenco.cluster.ray.session import last_line
+from elenco.cluster.ray.shipping import Code, Pickling
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """What a host needs in order to start. It is kept in Ray's own store, where a restart finds it."""
+
+    definition: bytes
+    code: Code
+    origin: str  # the node that has the code's folders
+    environment: dict[str, str] | None
+
+
+class RayTransport:
+    def __init__(self, state: Any) -> None:
+        self._state = state
+
+    async def push(self, batch: bytes) -> bytes:
+        responses: bytes = await outcome(self._state.push.remote(batch), "the state actor")
+        return responses
+
+    async def pull(self, connection: str, cursor: int) -> bytes | None:
+        notices: bytes | None = await outcome(self._state.pull.remote(connection, cursor), "the state actor")
+        return notices
+
+
+async def outcome(call: Any, who: str) -> Any:
+    try:
+        return await call
+    except RayError as error:
+        if isinstance(error, RayTaskError) and isinstance(error.cause, ElencoError):
+            raise Fault.of(error.cause).error() from None
+        raise ClusterError(f"{who} is out of reach: {last_line(str(error))}") from None
+
+
+class _Process:
+    """Start-up runs as a task, so a restart needs no caller and a failure can be reported in our words."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._context = ray.get_runtime_context()
+        with warnings.catch_warnings(action="ignore"):  # this property uses one that Ray has deprecated
+            self._restarted: bool = self._context.was_current_actor_reconstructed
+        self._stack = ExitStack()
+        self._started = asyncio.get_running_loop().create_task(self._start())
+
+    async def _start(self) -> None:
+        self._stack.enter_context(self._meter.watching_loop())
+        gc.freeze()  # the collector would walk every imported module again and again
+        gc.set_threshold(20_000, 20, 20)
+
+    async def ready(self) -> tuple[int, str]:
+        await asyncio.shield(self._started)
+        return os.getpid(), self._context.get_node_id()
+
+    async def metrics(self) -> list[Metric]:
+        return self._meter.collect()
+
+
+class StateProcess(_Process):
+    async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
+        super().__init__(Meter(STATE))
+        self._settings = settings
+        self._state: StateActor | None = None
+        if self._restarted:
+            self._meter.host_restarted(STATE)
+
+    async def push(self, batch: bytes) -> bytes:
+        return await self._opened().push(batch)
+
+    async def pull(self, connection: str, cursor: int) -> bytes | None:
+        return await self._opened().pull(connection, cursor)
+
+    async def close(self) -> None:
+        self._opened().close()
+
+    def _opened(self) -> StateActor:
+        if self._state is None:  # if the store cannot be opened now, the next call tries again
+            self._state = StateActor(self._settings, urls.connect(self._settings.store), self._meter)
+        return self._state
+
+
+class HostProcess(_Process):
+    async def __init__(self, plan: HostPlan, bundle_key: bytes, state: Any) -> None:  # type: ignore[misc]
+        self._plan = plan
+        self._bundle_key = bundle_key
+        self._transport = RayTransport(state)
+        super().__init__(Meter(plan.name, counts_runs=False))
+
+    async def _start(self) -> None:
+        courier = Pickling()
+        try:
+            self._host = Host(
+                self._plan.name,
+                await asyncio.to_thread(self._load, courier),  # a user's module may run its own event loop
+                self._plan.mailboxes,
+                transport=self._transport,
+                courier=courier,
+                observer=self._meter,
+                restarted=self._restarted,
+            )
+            await self._host.open()
+        except (Exception, SystemExit) as error:
+            raise DefinitionError(
+                f"its host cannot load the topology: {type(error).__name__}: {error}. Every node needs the "
+                "packages that your code imports, and importing your modules must not start a runtime.",
+                place=self._plan.name,
+            ) from None
+        await super()._start()
+        await self._host.ready.wait()
+
+    def _load(self, courier: Pickling) -> Directory:
+        bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(self._bundle_key))
+        if bundle.environment is not None:
+            # Tools see the user's environment, not the private one that the embedded Ray runs in.
+            assigned = {k: v for k, v in os.environ.items() if "VISIBLE_" in k and self._plan.resources}
+            os.environ.clear()
+            os.environ.update(bundle.environment | assigned)
+        bundle.code.install(local=self._context.get_node_id() == bundle.origin)
+        return Directory(courier.unpack(bundle.definition))
+
+    async def close(self) -> None:
+        await self._host.close()

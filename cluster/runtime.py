@@ -1,0 +1,178 @@
+"""What a user holds: it places a topology's actors, and starts and finds runs."""
+
+import time
+import uuid
+from contextlib import AsyncExitStack
+from typing import Any, Literal, Self
+
+from elenco.actors.client.client import Client, accepted
+from elenco.actors.client.result import Result
+from elenco.actors.client.run import Run
+from elenco.actors.errors import DefinitionError, RequestError, require_choice
+from elenco.actors.kernel.actor import Actor
+from elenco.actors.kernel.directory import Directory
+from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.records import Limits, Order, require_id
+from elenco.actors.state.settings import Settings
+from elenco.actors.stores import urls
+from elenco.cluster.engines.engine import ActorInfo, Engine
+from elenco.cluster.engines.inline import InlineEngine
+from elenco.cluster.metrics import endpoint
+
+_NO_LIMITS = Limits()
+
+
+class Runtime:
+    """Runs one topology. Open it with `async with`, which also resumes the store's unfinished runs.
+
+    Args:
+        store: A `sqlite:///` URL. The default is a file under `.elenco/`, named after the root.
+        engine: "ray", or "inline" to run everything in this process.
+        address: A Ray cluster to join. Without it, the Ray already initialised is used, or an embedded one.
+        metrics_port: Serve `/metrics` on this port of `metrics_host`.
+        max_runs: How many runs may be at work before new ones are refused.
+        max_restarts: How often one message is tried again after its host dies.
+        history_turns: How many of a session's earlier turns its root is given.
+        host_timeout: The seconds of silence after which a host's work is given to others.
+    """
+
+    def __init__(
+        self,
+        root: Actor,
+        *,
+        store: str | None = None,
+        engine: Literal["ray", "inline"] = "ray",
+        address: str | None = None,
+        metrics_port: int | None = None,
+        metrics_host: str = "127.0.0.1",
+        max_runs: int = 20_000,
+        max_restarts: int = 5,
+        history_turns: int = 50,
+        host_timeout: float = 60,
+    ) -> None:
+        require_choice("Runtime", "engine", engine, ("ray", "inline"))
+        if address and engine == "inline":
+            raise DefinitionError(
+                "address= names a Ray cluster, and engine='inline' uses none. Drop one of them."
+            )
+        self._directory = Directory(root)
+        self._settings = Settings(
+            root=root.name,
+            store=urls.resolve(f"sqlite:///.elenco/{root.name}.db" if store is None else store),
+            max_runs=max_runs,
+            max_restarts=max_restarts,
+            history_turns=history_turns,
+            host_timeout=host_timeout,
+        )
+        self._initial_state = {
+            require_id("a key of initial_state", key): values.encode(value, f"initial_state[{key!r}]")
+            for key, value in self._directory.initial_state().items()
+        }
+        self._inline = engine == "inline"
+        self._address = address
+        self._metrics_address = None if metrics_port is None else (metrics_host, metrics_port)
+        self._stack = AsyncExitStack()
+        self._open: tuple[Engine, Client] | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._open:
+            raise RequestError("this runtime is already open. Share it, or make another.")
+        self._directory.check()
+        urls.connect(self._settings.store).close()  # a bad store is reported before Ray is started
+        async with AsyncExitStack() as stack:
+            if self._metrics_address:
+                await stack.enter_async_context(endpoint.serving(self.metrics, *self._metrics_address))
+            engine = self._make_engine()
+            stack.push_async_callback(engine.stop)
+            client = Client(await engine.start())
+            stack.push_async_callback(client.close)
+            await client.open()
+            self._open, self._stack = (engine, client), stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._open = None
+        await self._stack.aclose()
+
+    async def start(
+        self,
+        message: Any,
+        *,
+        session_id: str | None = None,
+        run_id: str | None = None,
+        stream: bool = False,
+        limits: Limits | None = None,
+    ) -> Run:
+        """Start a run, and return once it is in the store. A `run_id` that exists gives that run."""
+        start = self._order(message, session_id, run_id, stream, limits)
+        return self._run(start.order.run, await self._client.request(start))
+
+    async def run(
+        self,
+        message: Any,
+        *,
+        session_id: str | None = None,
+        run_id: str | None = None,
+        limits: Limits | None = None,
+    ) -> Result:
+        """Start a run, and wait until it ends or pauses."""
+        start = self._order(message, session_id, run_id, False, limits)
+        started = self._client.send(start)
+        with self._client.follow(start.order.run, live=False) as following:  # goes in the same batch
+            return await self._run(start.order.run, accepted(await started)).result_from(following)
+
+    async def attach(self, run_id: str) -> Run:
+        """Find a run that any process started on this store."""
+        return self._run(run_id, await self._client.request(wire.Find(require_id("run_id", run_id))))
+
+    async def state(self, session_id: str) -> dict[str, Any]:
+        response = await self._client.request(wire.ReadState(require_id("session_id", session_id)))
+        assert isinstance(response, wire.Values)
+        return {key: values.decode(value) for key, value in response.values.items()}
+
+    async def actors(self) -> list[ActorInfo]:
+        return await self._opened()[0].actors()
+
+    async def metrics(self) -> str:
+        """The metrics of every host and of the state actor, in Prometheus's text format."""
+        return endpoint.render(await self._open[0].metrics() if self._open else ())
+
+    @property
+    def _client(self) -> Client:
+        return self._opened()[1]
+
+    def _opened(self) -> tuple[Engine, Client]:
+        if self._open is None:
+            raise RequestError("the runtime is not open. Use it inside `async with Runtime(...) as rt:`.")
+        return self._open
+
+    def _make_engine(self) -> Engine:
+        if self._inline:
+            return InlineEngine(self._directory, self._settings)
+        from elenco.cluster.ray.engine import RayEngine  # importing elenco must not import Ray
+
+        return RayEngine(self._directory, self._settings, self._address)
+
+    def _order(
+        self, message: Any, session_id: str | None, run_id: str | None, stream: bool, limits: Limits | None
+    ) -> wire.Start:
+        if not isinstance(limits, Limits | None):
+            raise RequestError(f"limits={limits!r} must be a Limits, such as Limits(model_calls=50).")
+        order = Order(
+            run=_new_id() if run_id is None else require_id("run_id", run_id),
+            session=_new_id() if session_id is None else require_id("session_id", session_id),
+            root=self._settings.root,
+            message=values.encode(message, "the run's input"),
+            limits=limits or _NO_LIMITS,
+            stream=bool(stream),
+        )
+        return wire.Start(order, self._initial_state)
+
+    def _run(self, run_id: str, found: wire.Response) -> Run:
+        assert isinstance(found, wire.Found)
+        return Run(self._client, run_id, found.session)
+
+
+def _new_id() -> str:
+    """Ids that begin with the time keep new rows together in the store's indexes."""
+    return f"{time.time_ns() // 1_000_000:011x}{uuid.uuid4().hex[-15:]}"

@@ -1,0 +1,1 @@
+"""The patterns. Each is an actor, written only with the names that `elenco.actors` exports."""
