@@ -1,0 +1,94 @@
+import os
+import secrets
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import settings
+from support.gates import Gate, Tally
+from support.server import ModelServer
+
+import elenco as e
+
+# Set before Ray is imported, so that no test reaches outside even on a machine that could.
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="disabled://",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
+    RAY_AUTH_TOKEN=secrets.token_hex(32),
+)
+for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_ADMIN_KEY"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """One Ray of three nodes for all tests. Node N has the label zone=zN, and the last has one `rare`."""
+    import ray
+    from ray.cluster_utils import Cluster
+
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
+        nodes = Cluster()
+        with mock.patch.dict(os.environ, HOME=home):
+            nodes.add_node(**_node(0), include_dashboard=False, temp_dir=home)
+            nodes.add_node(**_node(1))
+            nodes.add_node(**_node(2), resources={"rare": 1})
+        ray.init(address=nodes.address, logging_level="ERROR")
+        yield nodes
+        ray.shutdown()
+        nodes.shutdown()
+
+
+def _node(number):
+    return {"num_cpus": 1, "labels": {"zone": f"z{number}"}, "object_store_memory": 200 * 2**20}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return f"sqlite:///{tmp_path}/store/runs.db"
+
+
+@pytest.fixture
+def inline(store):
+    """`inline(root)` is a Runtime on the test's store."""
+    return partial(e.Runtime, store=store, engine="inline")
+
+
+@pytest.fixture
+def on_ray(store, cluster):
+    return partial(e.Runtime, store=store)
+
+
+@pytest.fixture(params=["inline", "on_ray"])
+def runtime(request):
+    """Runs the test on both engines."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def tally(tmp_path):
+    return Tally(tmp_path / "tally")
+
+
+@pytest.fixture
+def gate(tmp_path):
+    return Gate(tmp_path / "gate")
+
+
+@pytest.fixture
+async def server():
+    async with ModelServer() as server:
+        yield server
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "cluster" in item.fixturenames or "on_ray" in item.name:
+            item.add_marker("ray")
