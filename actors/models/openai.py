@@ -22,15 +22,13 @@ class Endpoint:
     key: str = field(repr=False)
 
     def conceal(self, text: str) -> str:
-        """Servers quote the key that they refuse, and a URL can hold a password."""
-        parts = urlsplit(self.url)
-        for secret in filter(None, (self.key, parts.password, parts.query)):
+        """Servers quote the key that they refuse, and some take one in the query."""
+        for secret in (self.key, urlsplit(self.url).query):
             text = text.replace(secret, "***") if len(secret) > 3 else text
         return text
 
     def __str__(self) -> str:
-        parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return self.url.partition("?")[0]
 
 
 class OpenAIModel(Model):
@@ -64,12 +62,18 @@ class OpenAIModel(Model):
         endpoint = self._endpoint()
         try:
             parts = urlsplit(endpoint.url)
-            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            valid = (
+                parts.scheme in ("http", "https")
+                and parts.hostname
+                and parts.port != 0
+                and not parts.username
+            )
         except ValueError:
             valid = False
         if not valid:
             raise DefinitionError(
-                f"the base_url of model {self.name!r} must look like http://localhost:8000/v1."
+                f"the base_url of model {self.name!r} must look like http://localhost:8000/v1. "
+                "A key goes in api_key=."
             )
         if not endpoint.key and parts.hostname == urlsplit(OPENAI_URL).hostname:
             raise DefinitionError(f"model {self.name!r} has no key. Set OPENAI_API_KEY, or pass api_key=.")

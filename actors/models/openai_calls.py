@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import aiohttp
 import httpx2
 import openai
 
@@ -71,7 +72,7 @@ async def _attempt(
             assembly = await _read(client, body, stream)
     except openai.APIStatusError as error:
         raise _refusal(error) from None
-    except (openai.APIConnectionError, httpx2.TransportError) as error:
+    except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
         reason = str(error.__cause__ or error)
         raise _Transient(
             f"cannot be reached ({reason}). Check base_url= and that the server is up."
@@ -95,6 +96,8 @@ async def _read(client: openai.AsyncOpenAI, body: dict[str, Any], stream: TextSt
     assembly = Assembly()
     if stream is None:
         assembly.add(response.content)
+        if not assembly.finished:
+            raise ModelError("sent JSON that is not a chat completion. Check base_url=.")
         return assembly
     try:
         async for event in httpx2.EventSource(response):

@@ -8,7 +8,7 @@ and as plain data elsewhere.
 import dataclasses
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -49,7 +49,14 @@ _EXTENSIONS = (
     _Extension(11, PurePath, str, Path),
 )
 _INSTANCE = 12
-_PLAIN: dict[type, type] = {str: str, float: float, bytes: bytes, Mapping: dict, Sequence: list}
+_PLAIN: dict[type, type] = {
+    str: str,
+    float: float,
+    bytes: bytes,
+    Mapping: dict,
+    Sequence: list,
+    ValuesView: list,
+}
 _REBUILD = {extension.code: extension.rebuild for extension in _EXTENSIONS}
 
 _classes: dict[str, type] = {}

@@ -1,0 +1,112 @@
+import asyncio
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support import stored
+from support.scripts import desk, saying
+
+import elenco as e
+from elenco.actors.protocol import link
+from elenco.actors.stores import urls
+from elenco.actors.stores.sqlite import SQLite
+from elenco.actors.stores.store import Store
+
+
+def sql(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "fact"),
+    [
+        (lambda path: path.write_text("my notes " * 100), "not a database"),
+        (lambda path: sql(path, "CREATE TABLE pets (name)"), "another program's database"),
+        (lambda path: (SQLite(path).close(), sql(path, "PRAGMA user_version = 99")), "has format 99"),
+    ],
+)
+def test_a_file_that_is_not_our_store_is_refused_and_left_alone(tmp_path, prepare, fact):
+    prepare(path := tmp_path / "file.db")
+    before = path.read_bytes()
+    with pytest.raises(e.StoreError, match=fact):
+        e.run_sync(saying("a"), "go", store=f"sqlite:///{path}")
+    assert path.read_bytes() == before
+
+
+def test_a_store_that_cannot_be_made_is_reported(tmp_path):
+    (tmp_path / "file").touch()
+    for path in (tmp_path, tmp_path / "file" / "runs.db"):
+        with pytest.raises(e.StoreError, match="writable folder"):
+            e.run_sync(saying("a"), "go", store=f"sqlite:///{path}")
+
+
+def test_an_unknown_url_is_refused_without_showing_its_password():
+    with pytest.raises(e.StoreError, match=r"^store='mysql://\.\.\.' does not name"):
+        e.Runtime(saying("a"), store="mysql://me:secret@db/runs")
+
+
+def test_the_default_store_is_under_the_working_directory_and_synced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert e.run_sync(saying("a"), "go", engine="inline").output == "a(go)"
+    assert (tmp_path / ".elenco/a.db").is_file()
+    with closing(SQLite(tmp_path / ".elenco/a.db")) as database:
+        assert database.execute("PRAGMA synchronous") == [(2,)]
+
+
+def test_a_replaced_state_actor_cannot_write(store):
+    old, new = Store(urls.connect(store), "owner"), Store(urls.connect(store), "owner")
+    for each in (old, new):
+        with each.transaction():
+            each.register(replace=True)
+    with pytest.raises(e.StoreError, match="taken for dead"), old.transaction():
+        old.register(replace=False)
+        old.check_epoch()
+
+
+async def test_failed_commits_lose_nothing_and_repeat_no_tool(inline, tally, monkeypatch):
+    writes, execute_many = 0, SQLite.execute_many
+
+    def flaky(database, statement, rows):
+        nonlocal writes
+        if (writes := writes + 1) % 3 == 0:
+            raise sqlite3.OperationalError("disk I/O error")
+        execute_many(database, statement, rows)
+
+    async def lookup(ctx: e.Context, order_id: str) -> int:
+        tally.add(order_id)
+        return await ctx.state.incr("n")
+
+    monkeypatch.setattr(SQLite, "execute_many", flaky)
+    monkeypatch.setattr("elenco.actors.state.scheduler.GRACE", 0.3)
+    async with inline(desk(lookup)) as rt:
+        results = await asyncio.gather(*(rt.run(f"o{n}") for n in range(10)))
+    assert writes > 6 and [result.output for result in results] == ["1"] * 10
+    assert sorted(tally.entries) == [f"o{n}" for n in range(10)]
+
+
+async def test_a_store_that_stays_broken_is_reported(inline, monkeypatch):
+    def full(*_):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    monkeypatch.setattr(link, "PATIENCE", 0.05)
+    async with inline(saying("a")) as rt:
+        monkeypatch.setattr(SQLite, "execute_many", full)
+        with pytest.raises(e.StoreError, match="disk is full"):
+            await rt.run("go")
+
+
+@pytest.mark.parametrize("fixture", sorted(stored.FOLDER.glob("*.db")), ids=lambda path: Path(path).stem)
+async def test_every_stored_format_opens_whole_and_resumes(fixture, tmp_path):
+    shutil.copy(fixture, tmp_path / "runs.db")
+    async with e.Runtime(stored.topology(), store=f"sqlite:///{tmp_path}/runs.db", engine="inline") as rt:
+        finished, paused, interrupted = [await rt.attach(name) for name in stored.RUNS]
+        assert (await finished.result()).output == "finished shipped"
+        assert await rt.state("finished") == {"seen": [stored.SAMPLE]}
+        await paused.answer((await paused.result()).pauses[0].id, value="late")
+        assert (await paused.result()).output == "paused late"
+        assert (await interrupted.result()).output == "interrupted shipped"
+        assert await rt.state("interrupted") == {"seen": [stored.SAMPLE]}
+        assert "finished shipped" in (await rt.run("recall", session_id="finished")).output
