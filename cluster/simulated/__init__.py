@@ -1,0 +1,1 @@
+"""A simulated model: a Chat Completions server that follows fixed rules and understands nothing."""
