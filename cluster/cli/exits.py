@@ -1,0 +1,56 @@
+"""How a command ends: its exit codes, and what a signal does to it."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import Coroutine
+from contextlib import ExitStack, suppress
+from enum import IntEnum
+from typing import Any, NoReturn
+
+import typer
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+class Exit(IntEnum):
+    """A signal gives 128 plus its number, as in a shell."""
+
+    COMPLETED = 0
+    FAILED = 1
+    USAGE = 2
+    PAUSED = 3
+
+
+def finish(work: Coroutine[Any, Any, Exit]) -> NoReturn:
+    """Run a command's work and exit. A signal cancels it, so that it closes what it opened."""
+    received: list[int] = []
+
+    def interrupt(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and received:
+            # The user will not wait. Our child processes end by themselves when their input closes.
+            os._exit(128 + number)
+        if not received:
+            received.append(number)
+            loop.call_soon_threadsafe(task.cancel)
+
+    with asyncio.Runner() as runner, ExitStack() as handlers:
+        loop = runner.get_loop()
+        task = loop.create_task(work)
+        for number in _SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                # Not the loop's own handlers, which wait for as long as a user's code blocks it.
+                handlers.callback(signal.signal, number, signal.signal(number, interrupt))
+        loop.run_until_complete(asyncio.wait([task]))
+        if received:
+            _leave(128 + received[0])
+    raise typer.Exit(task.result())
+
+
+def _leave(code: int) -> NoReturn:
+    """An ordinary exit would wait for every thread, and a tool on one cannot be cancelled."""
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)

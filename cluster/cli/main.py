@@ -1,0 +1,40 @@
+"""The entry point: it lists the commands, and turns an error into one line and an exit code."""
+
+import sys
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from elenco.actors.errors import DefinitionError, ElencoError
+from elenco.cluster.cli.commands.demo import demo
+from elenco.cluster.cli.commands.run import run
+from elenco.cluster.cli.exits import Exit
+from elenco.cluster.cli.terminal.text import complain
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
+app.command()(run)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"elenco {metadata.version('elenco')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _elenco(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run teams of LLM agents as Ray actors, durably."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="elenco")
+    except ElencoError as error:
+        complain(error)
+        sys.exit(Exit.USAGE if isinstance(error, DefinitionError) else Exit.FAILED)
