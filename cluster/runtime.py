@@ -5,6 +5,7 @@ import uuid
 from contextlib import AsyncExitStack
 from typing import Any, Literal, Self
 
+from elenco.actors.agents.transcript import ChatHistory, given_turn
 from elenco.actors.client.client import Client, accepted
 from elenco.actors.client.result import Result
 from elenco.actors.client.run import Run
@@ -102,9 +103,13 @@ class Runtime:
         run_id: str | None = None,
         stream: bool = False,
         limits: Limits | None = None,
+        history: ChatHistory | None = None,
     ) -> Run:
-        """Start a run, and return once it is in the store. A `run_id` that exists gives that run."""
-        start = self._order(message, session_id, run_id, stream, limits)
+        """Start a run, and return once it is in the store. A `run_id` that exists gives that run.
+
+        `history` is a chat to start from, after the session's own turns.
+        """
+        start = self._order(message, session_id, run_id, stream, limits, history)
         return self._run(start.order.run, await self._client.request(start))
 
     async def run(
@@ -114,9 +119,10 @@ class Runtime:
         session_id: str | None = None,
         run_id: str | None = None,
         limits: Limits | None = None,
+        history: ChatHistory | None = None,
     ) -> Result:
         """Start a run, and wait until it ends or pauses."""
-        start = self._order(message, session_id, run_id, False, limits)
+        start = self._order(message, session_id, run_id, False, limits, history)
         started = self._client.send(start)
         with self._client.follow(start.order.run, live=False) as following:  # goes in the same batch
             return await self._run(start.order.run, accepted(await started)).result_from(following)
@@ -154,7 +160,13 @@ class Runtime:
         return RayEngine(self._directory, self._settings, self._address)
 
     def _order(
-        self, message: Any, session_id: str | None, run_id: str | None, stream: bool, limits: Limits | None
+        self,
+        message: Any,
+        session_id: str | None,
+        run_id: str | None,
+        stream: bool,
+        limits: Limits | None,
+        history: ChatHistory | None,
     ) -> wire.Start:
         if not isinstance(limits, Limits | None):
             raise RequestError(f"limits={limits!r} must be a Limits, such as Limits(model_calls=50).")
@@ -165,6 +177,7 @@ class Runtime:
             message=values.encode(message, "the run's input"),
             limits=limits or _NO_LIMITS,
             stream=bool(stream),
+            history=given_turn(history).encode() if history else None,
         )
         return wire.Start(order, self._initial_state)
 

@@ -1,15 +1,17 @@
 """An agent: a model, instructions and tools."""
 
+import copy
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Unpack
+from typing import Any, Self, Unpack
 
 from elenco.actors.agents.dialogue import Dialogue
-from elenco.actors.agents.tools import Tool
-from elenco.actors.errors import DefinitionError, require_count
+from elenco.actors.agents.routing import Router
+from elenco.actors.agents.tools import Tool, delegation
+from elenco.actors.errors import DefinitionError, LimitReached, require_count
 from elenco.actors.kernel import threads
-from elenco.actors.kernel.actor import Actor, ActorOptions, require_unique
-from elenco.actors.kernel.context import Context, Turn
-from elenco.actors.models.chat import Message, Model, as_text
+from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_unique
+from elenco.actors.kernel.context import Context
+from elenco.actors.models.chat import Model, as_text
 from elenco.actors.models.openai import as_model
 
 Instructions = str | Callable[[dict[str, Any]], str | Awaitable[str]]
@@ -17,7 +19,8 @@ Instructions = str | Callable[[dict[str, Any]], str | Awaitable[str]]
 
 class AgentOptions(ActorOptions, total=False):
     instructions: Instructions
-    tools: Iterable[Tool | Callable[..., Any]]
+    tools: Iterable[Tool | Actor | Callable[..., Any]]
+    router: Router | None
     max_turns: int
 
 
@@ -26,8 +29,10 @@ class Agent(Actor):
 
     Args:
         instructions: Text, or a function from the session's current state to text.
+        tools: Functions, and actors, which become tools of their name with one argument, `task`.
+        router: A function of each reply and the context, which may choose other actions than the model's.
         max_turns: The most model calls for one message.
-        members: Actors that its tools `ctx.ask`, so that they get hosts of their own.
+        members: Actors that its tools or its router ask, so that they get hosts of their own.
     """
 
     def __init__(
@@ -36,7 +41,8 @@ class Agent(Actor):
         *,
         model: Model | str,
         instructions: Instructions = "",
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable[Tool | Actor | Callable[..., Any]] = (),
+        router: Router | None = None,
         max_turns: int = 20,
         members: Iterable[Actor] = (),
         **options: Unpack[ActorOptions],
@@ -44,35 +50,60 @@ class Agent(Actor):
         super().__init__(name, members=members, **options)
         if not (isinstance(instructions, str) or callable(instructions)):
             raise DefinitionError("instructions must be text, or a function of the state.", place=name)
-        if callable(tools):
-            raise DefinitionError("tools must be a list. Put the function in brackets.", place=name)
+        if not isinstance(tools, Iterable):
+            raise DefinitionError("tools must be a list. Put the tool in brackets.", place=name)
+        if router is not None and not callable(router):
+            raise DefinitionError("router must be a function of (reply, ctx).", place=name)
         require_count(name, "max_turns", max_turns)
         self.model = as_model(name, model)
         self.instructions = instructions
+        self.router = router
         self.max_turns = max_turns
+        #: The members that it leads. Actors among its tools are members too, but only as tools.
+        self.roster = self.members
         self.tools: dict[str, Tool] = {}
+        #: What a router may choose: the tools, and the members that the model is not shown.
+        self.routable = {member.name: delegation(member) for member in self.members} if router else {}
         self.equip(*tools)
 
-    def equip(self, *tools: Tool | Callable[..., Any]) -> None:
-        """Add tools while the agent is being constructed."""
+    def equip(self, *tools: Tool | Actor | Callable[..., Any]) -> None:
+        """Add tools to an agent that is being constructed, or to a `copy`."""
         try:
-            added = [each if isinstance(each, Tool) else Tool(each) for each in tools]
+            added = [_as_tool(each) for each in tools]
         except DefinitionError as error:
             raise DefinitionError(error.message, place=self.name) from None
         require_unique(self.name, "tools", [*self.tools, *(each.name for each in added)])
+        actors = [each for each in tools if isinstance(each, Actor) and each not in self.members]
+        self.members = require_actors(self.name, [*self.members, *actors])
         self.tools = self.tools | {each.name: each for each in added}
+        self.routable = self.routable | self.tools
+
+    def copy(self) -> Self:
+        """A twin for a pattern to equip, since a parent never changes its members."""
+        return copy.copy(self)
 
     async def receive(self, ctx: Context, message: Any) -> Any:
-        earlier = [each for turn in ctx.history for each in _messages_of(turn)]
-        dialogue = Dialogue(self, ctx, [*earlier, Message("user", as_text(message))])
-        output = await dialogue.run()
-        ctx.remember(dialogue.messages[len(earlier) :])
+        dialogue = Dialogue(self, ctx, message)
+        output = await self.work(dialogue)
+        ctx.remember(dialogue.messages)
         return output
 
+    async def work(self, dialogue: Dialogue) -> Any:
+        return await dialogue.run()
+
     async def system_prompt(self, ctx: Context) -> str:
-        if isinstance(self.instructions, str):
-            return self.instructions
-        return as_text(await threads.call(self.instructions, await ctx.state.peek()))
+        own = self.instructions
+        text = own if isinstance(own, str) else as_text(await threads.call(own, await ctx.state.peek()))
+        return "\n\n".join(filter(None, (text, self.briefing())))
+
+    def briefing(self) -> str:
+        """What a pattern adds to the instructions."""
+        return ""
+
+    def out_of_turns(self) -> LimitReached:
+        return LimitReached(
+            f"no answer after {self.max_turns} model calls. Raise max_turns= if it needs more."
+        )
 
     def check(self) -> None:
         self.model.check()
@@ -81,7 +112,7 @@ class Agent(Actor):
         self.model.warm_up()
 
 
-def _messages_of(turn: Turn) -> list[Message]:
-    if isinstance(turn.notes, list) and turn.notes and all(isinstance(each, Message) for each in turn.notes):
-        return turn.notes
-    return [Message("user", as_text(turn.input)), Message("assistant", as_text(turn.output))]
+def _as_tool(given: Tool | Actor | Callable[..., Any]) -> Tool:
+    if isinstance(given, Actor):
+        return delegation(given)
+    return given if isinstance(given, Tool) else Tool(given)

@@ -2,15 +2,17 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
 from elenco.actors.agents.signature import Signature
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
 from elenco.actors.kernel import threads
-from elenco.actors.kernel.actor import require_name
+from elenco.actors.kernel.actor import Actor, require_name
 from elenco.actors.kernel.context import Context, OnCrash
-from elenco.actors.models.chat import ToolSpec
+from elenco.actors.models.chat import Message, ToolCall, ToolSpec
+from elenco.actors.protocol.values import stored_as
 
 
 class ToolOptions(TypedDict, total=False):
@@ -19,6 +21,25 @@ class ToolOptions(TypedDict, total=False):
     approval: bool
     on_crash: OnCrash
     timeout: float | None
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """The dialogue that led to a call. A pattern's tool gets it by having a parameter of this type."""
+
+    input: Any
+    messages: Sequence[Message]  # of this turn, up to the reply that made the call
+    call: ToolCall
+
+
+@stored_as("tool_result")
+@dataclass(frozen=True)
+class ToolResult:
+    """For a pattern's tool that shows the model `text`, and adds another actor's `work` to the history."""
+
+    text: str
+    value: Any = None
+    work: list[Message] = field(default_factory=list)
 
 
 class Tool:
@@ -63,7 +84,7 @@ class Tool:
                 f"tool {self.name!r} yields. Return its result, and report with ctx.emit()."
             )
         self._choices = choices or {}
-        self._signature = Signature(self.name, function, [Context])
+        self._signature = Signature(self.name, function, (Context, Occasion))
         for argument, allowed in self._choices.items():
             self._signature.schema["properties"][argument]["enum"] = list(allowed)
         self.spec = ToolSpec(self.name, description or self._signature.description, self._signature.schema)
@@ -101,6 +122,16 @@ def tool(
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Give a function tool options. A function that needs none can go in `tools=` as it is."""
     return Tool(function, **options) if function else partial(Tool, **options)
+
+
+def delegation(actor: Actor) -> Tool:
+    """An actor as a tool of its name. It sees only its task."""
+
+    async def delegate(ctx: Context, task: str) -> Any:
+        return await ctx.ask(actor, task)
+
+    description = actor.description or f"Give a task to {actor.name} and get its answer."
+    return Tool(delegate, name=actor.name, description=description, effect=False)
 
 
 def _name_of(function: Callable[..., Any]) -> str:

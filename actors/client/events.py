@@ -40,6 +40,7 @@ class EventReader:
 
     def __init__(self) -> None:
         self._calls: dict[str, tuple[str, str | None]] = {}
+        self._quiet: set[str] = set()
         self._count = 0
 
     def read(self, record: Record) -> Event | None:
@@ -48,7 +49,9 @@ class EventReader:
         if record.act == Act.CALLED:
             call = record.position
             self._calls[call] = record.name, record.call or None
-        if (type := _type(record)) is None:
+            if record.quiet or record.call in self._quiet:
+                self._quiet.add(call)
+        if (type := _type(record)) is None or (call in self._quiet and type not in ("pause", "answer")):
             return None
         path, parent = self._calls.get(call, ("", None))
         error = record.fault.error() if record.fault else None

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
@@ -31,11 +31,25 @@ class Pause:
     details: Any  # for a tool, its arguments
 
 
+@values.stored_as("step_output")
+@dataclass(frozen=True)
+class StepOutput:
+    """What a step gave. `stop` ends its workflow. The runtime fills in `name` and the nested `steps`."""
+
+    content: Any = None
+    _: KW_ONLY
+    success: bool = True
+    error: str | None = None
+    stop: bool = False
+    name: str = ""
+    steps: list["StepOutput"] = field(default_factory=list)
+
+
 @dataclass(eq=False)
 class Node:
     """One message to an actor, or one step: a model call, a tool call or a `ctx.step`."""
 
-    kind: str  # "actor", "model", "tool" or "step"
+    kind: str  # "actor", "model", "tool", "step", or a pattern's own such as "attempt"
     name: str
     path: str
     input: Any
@@ -114,6 +128,11 @@ class Result:
             nodes[above].children.append(nodes[position])
         return nodes.get(ROOT)
 
+    @cached_property
+    def steps(self) -> list[StepOutput]:
+        """The steps that ran, each holding those inside it. One that was cut short is unsuccessful."""
+        return list(_steps_below(self.tree)) if self.tree else []
+
     def _opened(self, record: Record, nodes: dict[str, Node]) -> Node:
         path = record.name if record.act == Act.CALLED else nodes[record.call].path
         node = Node(record.kind or "actor", record.name.rpartition("/")[2], path, record.outcome(), record.at)
@@ -124,6 +143,18 @@ class Result:
     def __repr__(self) -> str:
         detail = f"output={self.output!r:.200}" if self.status == "completed" else f"error={self.error!r}"
         return f"Result(status={self.status!r}, {detail})"
+
+
+def _steps_below(node: Node) -> Iterator[StepOutput]:
+    for child in node.children:
+        if child.kind != "step":
+            yield from _steps_below(child)
+            continue
+        output = child.output
+        if not isinstance(output, StepOutput):
+            error = None if child.status == "completed" else str(child.error or child.status)
+            output = StepOutput(output, success=error is None, error=error)
+        yield replace(output, name=child.name, steps=list(_steps_below(child)))
 
 
 def _close(node: Node, record: Record) -> None:

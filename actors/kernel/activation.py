@@ -23,7 +23,7 @@ class Activation:
         self.mailbox = mailbox
         self.delivery = delivery
         self.replay = Replay(delivery.path, delivery.journal)
-        self.notes: bytes | None = None
+        self.notes = values.NOTHING
         self.tasks: set[asyncio.Task[Any]] = set()
         self._asks: dict[str, tuple[wire.Ask, asyncio.Future[Record]]] = {}
         self.over = False
@@ -50,12 +50,13 @@ class Activation:
         try:
             self.actor = await self.host.actor_for(delivery)
             output = await self.actor.receive(Context(self), values.decode(delivery.message))
-            record = self.record(Act.RETURNED, delivery.call, value=values.encode(output, "the answer"))
+            value = values.encode(output, "the answer")
+            record = self.record(Act.RETURNED, delivery.call, value=value, notes=self.notes)
         except Suspended as suspended:
             record = self.record(Act.SUSPENDED, delivery.call, value=await self._unwind(suspended))
         except BaseException as error:
             record = self.record(Act.RETURNED, delivery.call, fault=self.fault(error))
-        self.send(wire.Return(delivery.run, record, self.notes))
+        self.send(wire.Return(delivery.run, record))
         self.drop()
 
     async def _unwind(self, suspended: Suspended) -> bytes:

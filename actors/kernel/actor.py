@@ -5,10 +5,11 @@ import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from elenco.actors.errors import DefinitionError, require_count
+from elenco.actors.kernel.sketch import Sketch
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.context import Context
@@ -72,6 +73,17 @@ class Actor(ABC):
     def warm_up(self) -> None:  # noqa: B027
         """Do slow set-up, such as imports. Called on each of the actor's hosts before it takes work."""
 
+    def sketch(self) -> Sketch:
+        return Sketch(self.name, type(self).__name__, [member.sketch() for member in self.members])
+
+    def to_tree(self) -> str:
+        """This actor and all below it, drawn for a terminal."""
+        return self.sketch().tree()
+
+    def to_mermaid(self) -> str:
+        """This actor and all below it, as a Mermaid flowchart."""
+        return self.sketch().mermaid()
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
@@ -93,6 +105,17 @@ class FunctionActor(Actor):
 
     async def receive(self, ctx: "Context", message: Any) -> Any:
         return await self._function(ctx, message)
+
+    def sketch(self) -> Sketch:
+        return replace(super().sketch(), kind="actor")
+
+
+@dataclass(frozen=True)
+class Worker:
+    """What `ctx.spawn` returns: a child to `ctx.ask`, for as long as its parent's message lasts."""
+
+    path: str
+    definition: Actor
 
 
 @overload
@@ -136,7 +159,9 @@ def require_actors(place: str, members: Iterable[Actor]) -> tuple[Actor, ...]:
     for member in actors:
         if not isinstance(member, Actor):
             raise DefinitionError(
-                f"{member!r} is not an actor. Use an agent, a pattern or an @actor function.", place=place
+                f"{member!r:.80} is not an actor. Use an agent, a pattern or an @actor function, "
+                "or put it in a Workflow.",
+                place=place,
             )
     require_unique(place, "members", (member.name for member in actors))
     return actors

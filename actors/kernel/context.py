@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from elenco.actors.errors import ActorError, BadValue, DefinitionError, TimedOut
 from elenco.actors.kernel import threads
-from elenco.actors.kernel.actor import Actor, require_name
+from elenco.actors.kernel.actor import Actor, Worker, require_actors, require_name
+from elenco.actors.kernel.directory import Directory
+from elenco.actors.kernel.history import Turn
 from elenco.actors.kernel.replay import Strand, Suspended, current_strand
 from elenco.actors.kernel.state import State
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.kernel.threads import from_any_thread
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import ROOT, Act, Record
+from elenco.actors.protocol.records import Act, Record
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.activation import Activation
@@ -25,15 +27,6 @@ MAX_PARALLEL = 1_000
 
 T = TypeVar("T")
 OnCrash = Literal["retry", "pause"]
-
-
-@dataclass(frozen=True)
-class Turn:
-    """One completed run of a session. `notes` is what its root actor chose to remember."""
-
-    input: Any
-    output: Any
-    notes: Any = None
 
 
 @values.stored_as("decision")
@@ -53,13 +46,13 @@ class Context:
         self.run_id = activation.delivery.run
         self.session_id = activation.delivery.session
         self.path = activation.delivery.path
+        self.call = activation.delivery.call
         self.state = State(activation)
 
     @cached_property
     def history(self) -> list[Turn]:
-        """The session's earlier turns, oldest first: for the root, or a child asked with `history=True`."""
-        turns = map(values.decode, self._activation.delivery.history)
-        return [Turn(*map(values.decode, turn)) for turn in turns]
+        """Earlier turns, oldest first: the session's in the root, and elsewhere what `converse` passed."""
+        return [Turn.decode(turn) for turn in self._activation.delivery.history or ()]
 
     @property
     def idempotency_key(self) -> str:
@@ -67,26 +60,37 @@ class Context:
         return hashlib.sha256(f"{self.run_id}/{current_strand.get().position}".encode()).hexdigest()[:32]
 
     def remember(self, notes: Any) -> None:
-        """Keep `notes` with this turn of the session. It has an effect in the root actor only."""
-        if self._activation.delivery.call == ROOT:
+        """Keep `notes` with this turn: for the session in the root, or for a parent that used `converse`."""
+        if self._activation.delivery.history is not None:
             self._activation.notes = values.encode(notes, "this turn's history")
 
     @from_any_thread
-    async def ask(self, actor: Actor | str, message: Any, *, history: bool = False) -> Any:
-        """Send a message to an actor, or to a member by name, and return its answer or raise its error."""
-        activation = self._activation
-        path, outsider = self._address(actor)
-        position = activation.strand().next()
-        activation.replay.expect(Act.CALLED, position, "", path)
-        reply = activation.replay.find(Act.RETURNED, position)
-        if reply is None:
-            value = values.encode(message, f"the message to {path}")
-            definition = activation.host.courier.pack(outsider) if outsider else None
-            record = activation.record(Act.CALLED, position, name=path, value=value)
-            reply = await activation.ask(wire.Ask(self.run_id, record, definition, history))
-        if reply.act == Act.SUSPENDED:
-            raise Suspended(reply.outcome())
-        return reply.outcome()
+    async def ask(self, actor: Actor | Worker | str, message: Any, *, quiet: bool = False) -> Any:
+        """Send a message to an actor, or to a member by name, and return its answer or raise its error.
+
+        With `quiet`, listeners get no events from it or from anything below it, except pauses.
+        """
+        return (await self._ask(actor, message, None, quiet)).outcome()
+
+    @from_any_thread
+    async def converse(
+        self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn], *, quiet: bool = False
+    ) -> Turn:
+        """Like `ask`, but the actor sees `history`, and its notes come back with its answer.
+
+        The history is not stored, since a replay passes it again.
+        """
+        reply = await self._ask(actor, message, history, quiet)
+        return Turn(message, reply.outcome(), values.decode(reply.notes))
+
+    @from_any_thread
+    async def spawn(self, definition: Actor, *, name: str | None = None) -> Worker:
+        """Make a child that runs on whichever warm host is least busy, and ends with this message."""
+        (definition,) = require_actors(self.path, [definition])
+        Directory(definition).check()
+        worker = Worker(f"{self.path}/{require_name(name or definition.name)}", definition)
+        await self.emit("spawn", worker.path)
+        return worker
 
     @from_any_thread
     async def step(
@@ -139,16 +143,16 @@ class Context:
         self._activation.replay.expect_branches(position)
         places = asyncio.Semaphore(limit)
 
-        async def run(number: int, branch: Awaitable[T]) -> T:
+        async def run(number: int, branch: Awaitable[T]) -> tuple[T]:
             token = current_strand.set(Strand(f"{position}.{number}", parent.usage))
             try:
                 async with places:
-                    return await branch
+                    return (await branch,)  # boxed, since a result can itself be an exception
             finally:
                 current_strand.reset(token)
 
         if len(branches) == 1:
-            return [await run(1, branches[0])]
+            return list(await run(1, branches[0]))
         ends = await asyncio.gather(*map(run, range(1, len(branches) + 1), branches), return_exceptions=True)
         return _results(ends)
 
@@ -182,18 +186,23 @@ class Context:
         """A connection or client, opened once on this host, shared by its runs and closed with it."""
         return await self._activation.host.resource(key, opener)
 
-    def _address(self, actor: Actor | str) -> tuple[str, Actor | None]:
-        """The path of `actor`, and its definition if that has to travel with the message."""
-        if isinstance(actor, Actor | str) and (
-            path := self._activation.host.directory.find(self.path, actor)
-        ):
-            return path, None
-        members = {member.name: member for member in self._activation.actor.members}
-        outsider = members.get(actor) if isinstance(actor, str) else actor
-        if not isinstance(outsider, Actor):
-            known = f"Its members are {', '.join(members)}." if members else "It has no members."
-            raise DefinitionError(f"cannot ask {actor!r}: no such actor. {known}", place=self.path)
-        return f"{self.path}/{outsider.name}", outsider
+    async def _ask(
+        self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn] | None, quiet: bool
+    ) -> Record:
+        activation = self._activation
+        path, outsider = activation.host.directory.address(self.path, activation.actor, actor)
+        position = activation.strand().next()
+        activation.replay.expect(Act.CALLED, position, "", path)
+        reply = activation.replay.find(Act.RETURNED, position)
+        if reply is None:
+            value = values.encode(message, f"the message to {path}")
+            record = activation.record(Act.CALLED, position, name=path, value=value, quiet=quiet)
+            definition = activation.host.courier.pack(outsider) if outsider else None
+            turns = None if history is None else [turn.encode() for turn in history]
+            reply = await activation.ask(wire.Ask(self.run_id, record, definition, turns))
+        if reply.act == Act.SUSPENDED:
+            raise Suspended(reply.outcome())
+        return reply
 
     async def _perform(
         self, began: Record, timeout: float | None, function: Callable[..., Any], args: tuple[Any, ...]
@@ -227,10 +236,10 @@ class Context:
         raise Suspended([position])
 
 
-def _results(ends: list[T | BaseException]) -> list[T]:
+def _results(ends: list[tuple[T] | BaseException]) -> list[T]:
     errors = [end for end in ends if isinstance(end, BaseException) and not isinstance(end, Suspended)]
     if errors:
         raise next((error for error in errors if getattr(error, "fatal", False)), errors[0])
     if pauses := [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]:
         raise Suspended(pauses)
-    return [end for end in ends if not isinstance(end, BaseException)]
+    return [end[0] for end in ends if isinstance(end, tuple)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from elenco.actors.errors import DefinitionError
-from elenco.actors.kernel.actor import Actor
+from elenco.actors.kernel.actor import Actor, Worker
 
 MAX_ACTORS = 100_000
 
@@ -39,15 +39,25 @@ class Directory:
         """Every actor's seed for a new session. Where two set one key, the outer one wins."""
         return {key: value for a in reversed(self.actors.values()) for key, value in a.initial_state.items()}
 
-    def find(self, asker: str, target: Actor | str) -> str | None:
-        """The path that `asker` means by `target`, or None for an actor outside the topology."""
+    def address(self, path: str, asker: Actor, target: Actor | Worker | str) -> tuple[str, Actor | None]:
+        """The path that `asker` means by `target`, and its definition if that is not in the topology."""
+        if isinstance(target, Worker):
+            return target.path, target.definition
+        # Members go by name, because a module imported on a host holds copies of the actors sent to it.
+        name = target.name if isinstance(target, Actor) else target
+        if self.actors.get(path) is asker and (member := f"{path}/{name}") in self.actors:
+            return member, None
         if isinstance(target, Actor):
-            # By name first: a module imported on a host holds copies of the actors that were sent to it.
-            member = f"{asker}/{target.name}"
-            return member if member in self.actors else self._paths.get(id(target))
-        scope = asker
+            sibling = f"{path.rpartition('/')[0]}/{name}"
+            found = sibling if self.actors.get(sibling) is target else self._paths.get(id(target))
+            return (found, None) if found else (f"{path}/{name}", target)
+        members = {member.name: member for member in asker.members}
+        if isinstance(name, str) and name in members:
+            return f"{path}/{name}", members[name]
+        scope = path
         while scope:
-            if (path := f"{scope}/{target}") in self.actors:
-                return path
             scope = scope.rpartition("/")[0]
-        return target if target in self.actors else None
+            if (found := f"{scope}/{name}".removeprefix("/")) in self.actors:
+                return found, None
+        known = f"Its members are {', '.join(members)}." if members else "It has no members."
+        raise DefinitionError(f"cannot ask {target!r:.80}: no such actor. {known}", place=path)

@@ -1,5 +1,6 @@
 """Chat messages, and what a model is. Nothing here belongs to one provider."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ class Message:
     content: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     call_id: str = ""  # of the call that a tool message answers
+    author: str = ""  # the path of the actor that wrote it, which no model is shown
+    name: str = ""  # the author as models are told it
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +45,7 @@ class Prompt:
 
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
+    path: str = ""  # of the agent that asks
 
     @property
     def user(self) -> str:
@@ -49,15 +53,15 @@ class Prompt:
         return next((message.content for message in reversed(self.messages) if message.role == "user"), "")
 
     @property
+    def own(self) -> list[Message]:
+        """This agent's replies and tool results since then."""
+        since = itertools.takewhile(lambda message: message.role != "user", reversed(self.messages))
+        return [message for message in since if message.author == self.path][::-1]
+
+    @property
     def results(self) -> list[str]:
-        """The tool results since then."""
-        results: list[str] = []
-        for message in self.messages:
-            if message.role == "user":
-                results = []
-            elif message.role == "tool":
-                results.append(message.content)
-        return results
+        """The results of those tool calls."""
+        return [message.content for message in self.own if message.role == "tool"]
 
     @property
     def text(self) -> str:
@@ -87,3 +91,8 @@ def as_text(value: Any) -> str:
         return to_json(value, fallback=str).decode()
     except ValueError:  # such as bytes that are not text
         return repr(value)
+
+
+def call_tool(name: str, /, **arguments: Any) -> ToolCall:
+    """A tool call, for a script or a router to return."""
+    return ToolCall(name, as_text(arguments))

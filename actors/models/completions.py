@@ -31,6 +31,8 @@ def request_body(model: str, prompt: Prompt, settings: Mapping[str, Any], *, str
 def _outgoing(message: Message) -> dict[str, Any]:
     content = message.content.encode(errors="replace").decode()  # a lone surrogate cannot be sent
     outgoing: dict[str, Any] = {"role": message.role, "content": content}
+    if message.name:
+        outgoing["name"] = message.name
     if message.role == "tool":
         outgoing["tool_call_id"] = message.call_id
     elif message.tool_calls:

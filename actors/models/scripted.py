@@ -8,15 +8,10 @@ from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.text import TextStream
-from elenco.actors.models.chat import Message, Model, Prompt, ToolCall, as_text
+from elenco.actors.models.chat import Message, Model, Prompt, ToolCall
 
 Reply = str | ToolCall | Sequence[ToolCall]
 Script = Callable[[Prompt], Reply | Awaitable[Reply]]
-
-
-def call_tool(name: str, /, **arguments: Any) -> ToolCall:
-    """A scripted reply that calls a tool. Put several in a list to call them together."""
-    return ToolCall(name, as_text(arguments))
 
 
 class ScriptedModel(Model):
@@ -37,8 +32,7 @@ class ScriptedModel(Model):
         self._replies = replies
 
     async def reply(self, ctx: Context, prompt: Prompt, stream: TextStream | None) -> Message:
-        roles = [message.role for message in reversed(prompt.messages)]
-        turn = roles[: roles.index("user") if "user" in roles else None].count("assistant")
+        turn = sum(message.role == "assistant" for message in prompt.own)
         script = self._replies[min(turn, len(self._replies) - 1)]
         message = _message(await threads.call(script, prompt) if callable(script) else script)
         words = re.findall(r"\s*\S+\s*|\s+", message.content)

@@ -80,6 +80,8 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     value: bytes = values.NOTHING
     fault: Fault | None = None
     usage: dict[str, int] | None = None
+    notes: bytes = values.NOTHING  # of a call that returned
+    quiet: bool = False  # of a call whose events are kept from listeners
 
     def outcome(self) -> Any:
         """The value, or the error raised. Live runs read their own records too, so replay is no different."""
@@ -122,6 +124,7 @@ class Order(Struct, frozen=True, array_like=True):
     limits: Limits
     stream: bool
     format: int = FORMAT
+    history: bytes | None = None  # a turn to put before this one
 
 
 def require_id(what: str, text: object) -> str:

@@ -46,7 +46,7 @@ class Write(_Message):
 
 class Ask(Write):
     definition: bytes | None = None
-    history: bool = False
+    history: list[bytes] | None = None
 
 
 class Abandon(Write):
@@ -54,7 +54,7 @@ class Abandon(Write):
 
 
 class Return(Write):
-    notes: bytes | None = None
+    """The call returned or suspended."""
 
 
 class Change(Write):
@@ -144,7 +144,7 @@ class Deliver(_Message):
     path: str
     message: bytes
     journal: list[Record]
-    history: list[bytes]
+    history: list[bytes] | None  # None where no one keeps the call's notes
     definition: bytes | None
     stream: bool
     budgeted: bool

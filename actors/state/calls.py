@@ -67,8 +67,10 @@ class Calls:
         if returned.record.act == Act.RETURNED:
             self._runs.abort_descendants(call)
         self._runs.dispatcher.release(call)
-        self._runs.append(call.ledger, returned.record)
-        self._runs.report(call, returned.notes)
+        # The root's notes are stored once, with the session's history.
+        record = returned.record if call.parent else replace(returned.record, notes=values.NOTHING)
+        self._runs.append(call.ledger, record)
+        self._runs.report(call, returned.record.notes)
 
     def _change(self, call: Call, change: wire.Change) -> wire.Response:
         record, session = change.record, call.ledger.order.session

@@ -19,6 +19,7 @@ class Call:
     message: bytes
     depth: int
     since: float  # when it was last handed out
+    quiet: bool = False
     attempt: int = 1
     crashes: int = 0
     #: What a new attempt needs for replay, by act, position and attempt.
@@ -26,7 +27,7 @@ class Call:
     children: dict[str, "Call"] = field(default_factory=dict)  # the open ones
     outcome: Record | None = None
     suspension: Record | None = None
-    #: The definition, if any, is never stored. After a restart the parent sends its ask again.
+    #: Its definition and history are never stored. After a restart the parent sends its ask again.
     ask: wire.Ask | None = None
 
     def recorded(self, record: Record) -> Record | None:
@@ -63,6 +64,7 @@ class Ledger:
             child = Call(self, record.position, call, record.name, record.value, depth, record.at)
             self.calls[record.position] = child
             if call:
+                child.quiet = record.quiet or call.quiet
                 call.children[child.position] = child
                 call.note(record)
         elif call:

@@ -94,7 +94,7 @@ class Runs:
         for child in list(call.children.values()):
             self.abort(child, CANCELLED)
 
-    def report(self, call: Call, notes: bytes | None = None) -> None:
+    def report(self, call: Call, notes: bytes = values.NOTHING) -> None:
         """Pass a call's outcome or suspension up: to its parent, or from the root to the run."""
         ledger, order, record = call.ledger, call.ledger.order, call.outcome or call.suspension
         assert record is not None
@@ -103,8 +103,10 @@ class Runs:
         elif record.fault:
             self.finish(ledger, record.status(), record.fault)
         elif call.outcome:
-            turn = values.encode_parts(order.message, record.value, notes or values.NOTHING)
-            self._store.add_turn(order.session, ledger.number, turn)
+            turn = values.encode_parts(order.message, record.value, notes)
+            if order.history:
+                self._store.add_turn(order.session, order.history)
+            self._store.add_turn(order.session, turn)
             self.finish(ledger, "completed")
         elif ledger.still_waits(call):
             self.announce(ledger, "paused", value=record.value)
@@ -133,7 +135,6 @@ class Runs:
 
     def _delivery(self, call: Call) -> wire.Deliver:
         order, ask = call.ledger.order, call.ask
-        wants_history = call.ledger.number > 1 and (ask is None or ask.history)
         return wire.Deliver(
             run=order.run,
             session=order.session,
@@ -142,9 +143,14 @@ class Runs:
             path=call.path,
             message=call.message,
             journal=[record for record in call.journal.values() if record.act != Act.STREAMED],
-            history=self._store.turns(order.session, self._settings.history_turns) if wants_history else [],
+            history=ask.history if ask else self._history(call.ledger),
             definition=ask.definition if ask else None,
-            stream=order.stream,
+            stream=order.stream and not call.quiet,
             budgeted=order.limits.model_calls is not None or order.limits.tokens is not None,
             at=call.since,
         )
+
+    def _history(self, ledger: Ledger) -> list[bytes]:
+        order = ledger.order
+        turns = self._store.turns(order.session, self._settings.history_turns) if ledger.number > 1 else []
+        return [*turns, order.history] if order.history else turns

@@ -170,8 +170,11 @@ class Store:
         )
         return [_record(data) for (data,) in rows]
 
-    def add_turn(self, session: str, number: int, turn: bytes) -> None:
-        self._execute("INSERT INTO turns VALUES (?, ?, ?)", session, number, turn)
+    def add_turn(self, session: str, turn: bytes) -> None:
+        self._execute(
+            "INSERT INTO turns SELECT ?, coalesce(max(number), 0) + 1, ? FROM turns WHERE session = ?",
+            *(session, turn, session),
+        )
 
     def turns(self, session: str, most: int) -> list[bytes]:
         rows = self._execute(
