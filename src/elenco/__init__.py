@@ -3,7 +3,7 @@
 from elenco.actors.agents.agent import Agent
 from elenco.actors.agents.tools import tool
 from elenco.actors.client.events import Event
-from elenco.actors.client.result import Node, Pause, Result, Usage
+from elenco.actors.client.result import Node, Pause, Result, StepOutput, Usage
 from elenco.actors.client.run import Run
 from elenco.actors.errors import (
     ActorError,
@@ -23,13 +23,21 @@ from elenco.actors.errors import (
 )
 from elenco.actors.kernel.actor import Actor, actor
 from elenco.actors.kernel.context import Context
-from elenco.actors.models.chat import Message, Prompt
+from elenco.actors.models.chat import Message, Prompt, call_tool
 from elenco.actors.models.openai import OpenAIModel
-from elenco.actors.models.scripted import ScriptedModel, call_tool
+from elenco.actors.models.scripted import ScriptedModel
 from elenco.actors.protocol.records import Limits
 from elenco.cluster.blocking import run_sync
 from elenco.cluster.runtime import Runtime
-from elenco.topology.team import Team
+from elenco.topology.graph import Graph
+from elenco.topology.planner import Planner, PlanStep
+from elenco.topology.supervisor import Supervisor
+from elenco.topology.swarm import Handoff, Swarm
+from elenco.topology.teams.team import Team
+from elenco.topology.workflows.containers import Condition, Loop, Parallel, Router, Steps
+from elenco.topology.workflows.inputs import StepInput
+from elenco.topology.workflows.step import Step
+from elenco.topology.workflows.workflow import Workflow
 
 __all__ = [
     "Actor",
@@ -38,30 +46,45 @@ __all__ = [
     "BadValue",
     "Cancelled",
     "ClusterError",
+    "Condition",
     "Context",
     "DefinitionError",
     "ElencoError",
     "Event",
+    "Graph",
+    "Handoff",
     "HostLost",
     "LimitReached",
     "Limits",
+    "Loop",
     "Message",
     "ModelError",
     "Node",
     "OpenAIModel",
     "Overloaded",
+    "Parallel",
     "Pause",
+    "PlanStep",
+    "Planner",
     "Prompt",
     "ReplayError",
     "RequestError",
     "Result",
+    "Router",
     "Run",
     "Runtime",
     "ScriptedModel",
+    "Step",
+    "StepInput",
+    "StepOutput",
+    "Steps",
     "StoreError",
+    "Supervisor",
+    "Swarm",
     "Team",
     "TimedOut",
     "Usage",
+    "Workflow",
     "actor",
     "call_tool",
     "run_sync",

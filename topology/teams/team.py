@@ -1,6 +1,8 @@
 """A team: a leader that delegates tasks to its members."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Literal, Unpack
 
 from elenco.actors import (
@@ -8,25 +10,46 @@ from elenco.actors import (
     Agent,
     AgentOptions,
     Context,
-    DefinitionError,
-    ElencoError,
+    Dialogue,
+    Message,
     Model,
+    Occasion,
+    Sketch,
     Tool,
+    Turn,
     as_text,
     require_choice,
+    require_count,
 )
+from elenco.topology.common import labelled, or_error, require_members, roster, with_results
+from elenco.topology.teams.tasks import TaskTools
 
-Mode = Literal["coordinate", "route", "broadcast"]
+Mode = Literal["coordinate", "route", "broadcast", "tasks"]
 
 _BRIEFS = {
     "coordinate": "Delegate tasks to them as often as you need, then answer from their results.",
     "route": "Pass the request to the one member best suited to it. That member's answer goes to the user.",
     "broadcast": "Give the task to all of them at once, then answer from their results.",
+    "tasks": "Break the request into tasks for them, execute the tasks, then call mark_all_complete.",
 }
+_DELEGATIONS = (
+    "delegate_task_to_member",
+    "delegate_task_to_members",
+    "execute_task",
+    "execute_tasks_parallel",
+)
 
 
 class Team(Agent):
-    """An agent with members. A member sees only the task that it is given, and its id is its name."""
+    """An agent with members. A member's id is its name, and by default it sees only its task.
+
+    Args:
+        max_iterations: In tasks mode, how often the leader may stop while tasks are open.
+        determine_input_for_members: False sends the user's input in place of the leader's task.
+        share_member_interactions: Show earlier members' results to later ones.
+        add_team_history_to_members: Show members the session's earlier turns.
+        stream_member_events: False leaves the members' events out of the stream.
+    """
 
     def __init__(
         self,
@@ -35,39 +58,86 @@ class Team(Agent):
         model: Model | str,
         members: Iterable[Actor],
         mode: Mode = "coordinate",
+        max_iterations: int = 10,
+        determine_input_for_members: bool = True,
+        share_member_interactions: bool = False,
+        add_team_history_to_members: bool = False,
+        stream_member_events: bool = True,
         **options: Unpack[AgentOptions],
     ) -> None:
         super().__init__(name, model=model, members=members, **options)
         require_choice(name, "mode", mode, tuple(_BRIEFS))
-        if not self.members:
-            raise DefinitionError("a team needs at least one member. Without any, use Agent.", place=name)
+        require_members(name, self.roster)
+        require_count(name, "max_iterations", max_iterations)
         self.mode = mode
-        if mode == "broadcast":
+        self.max_iterations = max_iterations
+        self.determine_input_for_members = determine_input_for_members
+        self.share_member_interactions = share_member_interactions
+        self.add_team_history_to_members = add_team_history_to_members
+        self.stream_member_events = stream_member_events
+        ids = [member.name for member in self.roster]
+        if mode == "tasks":
+            self._tasks = TaskTools(name, ids, self._delegate)
+            self.equip(*self._tasks.tools())
+        elif mode == "broadcast":
             self.equip(Tool(self.delegate_task_to_members, effect=False))
         else:
-            routes, ids = mode == "route", {"member_id": [member.name for member in self.members]}
+            routes, choices = mode == "route", {"member_id": ids}
             self.equip(
-                Tool(self.delegate_task_to_member, effect=False, final=routes, raises=routes, choices=ids)
+                Tool(self.delegate_task_to_member, effect=False, final=routes, raises=routes, choices=choices)
             )
 
-    async def system_prompt(self, ctx: Context) -> str:
-        roster = "\n".join(f"- {m.name}: {m.description}".removesuffix(": ") for m in self.members)
-        brief = f"You lead a team. {_BRIEFS[self.mode]}\nMembers:\n{roster}"
-        return f"{await super().system_prompt(ctx)}\n\n{brief}".lstrip()
+    def briefing(self) -> str:
+        return f"You lead a team. {_BRIEFS[self.mode]}\nMembers:\n{roster(self.roster)}"
 
-    async def delegate_task_to_member(self, ctx: Context, member_id: str, task: str) -> Any:
-        """Give a task to one member and get its answer. The member sees nothing but the task."""
-        return await ctx.ask(member_id, task)
+    async def work(self, dialogue: Dialogue) -> Any:
+        return await (
+            self._tasks.work(dialogue, self.max_iterations) if self.mode == "tasks" else dialogue.run()
+        )
 
-    async def delegate_task_to_members(self, ctx: Context, task: str) -> str:
-        """Give one task to every member and get all their answers. They see nothing but the task."""
-        return "\n\n".join(await ctx.gather(*(_report(ctx, member, task) for member in self.members)))
+    async def delegate_task_to_member(
+        self, ctx: Context, occasion: Occasion, member_id: str, task: str
+    ) -> Any:
+        """Give a task to one member and get its answer. Put all that it needs to know in the task."""
+        return await self._delegate(ctx, occasion, member_id, task, {})
+
+    async def delegate_task_to_members(self, ctx: Context, occasion: Occasion, task: str) -> str:
+        """Give one task to every member and get all their answers. Put all that they need to know in it."""
+        ids = [member.name for member in self.roster]
+        outcomes = await ctx.gather(*(or_error(self._delegate(ctx, occasion, id, task, {})) for id in ids))
+        return "\n\n".join(map(labelled, ids, outcomes))
+
+    async def _delegate(
+        self, ctx: Context, occasion: Occasion, member: str, task: str, needs: dict[str, Any]
+    ) -> Any:
+        message = task if self.determine_input_for_members else occasion.input
+        if needs:
+            message = with_results(as_text(message), "Results of the tasks that this one depends on:", needs)
+        if self.share_member_interactions and (earlier := list(_interactions(occasion.messages, ctx.path))):
+            message = with_results(as_text(message), "What the team has done so far:", earlier)
+        quiet = not self.stream_member_events
+        if not self.add_team_history_to_members:
+            return await ctx.ask(member, message, quiet=quiet)
+        return (await ctx.converse(member, message, list(map(_outline, ctx.history)), quiet=quiet)).output
+
+    def sketch(self) -> Sketch:
+        return replace(super().sketch(), kind=f"Team, {self.mode}")
 
 
-async def _report(ctx: Context, member: Actor, task: str) -> str:
-    try:
-        return f"{member.name}: {as_text(await ctx.ask(member, task))}"
-    except ElencoError as error:
-        if error.fatal:
-            raise
-        return f"{member.name} failed: {error.message}"
+def _interactions(messages: Sequence[Message], leader: str) -> Iterator[tuple[str, str]]:
+    """Each delegation so far, with its result."""
+    asked: dict[str, str] = {}
+    for message in (each for each in messages if each.author == leader):
+        if message.role == "assistant":
+            asked = {call.id: call.arguments for call in message.tool_calls if call.name in _DELEGATIONS}
+        elif message.call_id in asked and not message.content.startswith("Error: "):
+            yield ", ".join(map(as_text, json.loads(asked[message.call_id]).values())), message.content
+
+
+def _outline(turn: Turn) -> Turn:
+    """A turn without the leader's tool calls. A history that the caller gave has only notes."""
+    return (
+        Turn(turn.input, turn.output)
+        if turn.finished and turn.input is not None
+        else replace(turn, finished=True)
+    )

@@ -1,0 +1,153 @@
+"""A planner: the model writes a plan, members carry it out, and the model plans again or answers."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Unpack
+
+from elenco.actors import (
+    Actor,
+    ActorError,
+    ActorOptions,
+    Agent,
+    BadValue,
+    Context,
+    DefinitionError,
+    Dialogue,
+    ElencoError,
+    Instructions,
+    LimitReached,
+    Model,
+    Tool,
+    as_text,
+    call,
+    require_count,
+    stored_as,
+)
+from elenco.topology.common import labelled, listed, or_error, require_members, roster, with_results
+from elenco.topology.dependencies import cycle_in, run_when_ready
+
+MAX_STEPS = 100
+
+_PROMPT = """\
+You plan work for these members:
+{members}
+
+Answer directly if you can. Otherwise call run_plan. Steps that do not depend on each other run at once, \
+and a member sees only its input and the results that it depends on. Then plan again, or answer."""
+
+
+@stored_as("plan_step")
+@dataclass(frozen=True)
+class PlanStep:
+    """One member's part in a plan. `depends_on` lists the ids of the steps whose results it needs."""
+
+    id: str
+    member: str
+    input: str
+    depends_on: list[str] = field(default_factory=list)
+
+
+Parser = Callable[[str], Sequence[PlanStep] | Awaitable[Sequence[PlanStep] | None] | None]
+
+
+class Planner(Agent):
+    """Plan and execute.
+
+    Args:
+        max_rounds: The most plans for one message, invalid ones included.
+        prompt: Replaces the planning prompt. `{members}` in it stands for the roster.
+        parser: Reads a plan from the text of a reply, in place of the `run_plan` tool. It returns None for
+            a reply that is the answer, and raises for one that the model should correct.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        members: Iterable[Actor],
+        max_rounds: int = 5,
+        prompt: str | None = None,
+        parser: Parser | None = None,
+        instructions: Instructions = "",
+        **options: Unpack[ActorOptions],
+    ) -> None:
+        require_count(name, "max_rounds", max_rounds)
+        super().__init__(
+            name, model=model, members=members, instructions=instructions, max_turns=max_rounds + 1, **options
+        )
+        require_members(name, self.roster)
+        if parser and not (callable(parser) and prompt):
+            raise DefinitionError(
+                "parser= is a function, and needs a prompt= that asks for its format.", place=name
+            )
+        self.max_rounds = max_rounds
+        self.prompt = prompt or _PROMPT
+        self.parser = parser
+        if parser is None:
+            self.equip(Tool(self.run_plan, effect=False))
+
+    def briefing(self) -> str:
+        return self.prompt.replace("{members}", roster(self.roster))
+
+    def out_of_turns(self) -> LimitReached:
+        return LimitReached(f"no answer after {self.max_rounds} plans. Raise max_rounds= if it needs more.")
+
+    async def work(self, dialogue: Dialogue) -> Any:
+        ctx = dialogue.ctx
+        while True:
+            reply = await dialogue.run()
+            if self.parser is None:
+                return reply
+            plan = await or_error(
+                ctx.step("parse", self._parse, self.parser, reply, kind="parser", effect=False)
+            )
+            if plan is None:
+                return reply
+            if not dialogue.turns_left:
+                raise self.out_of_turns()
+            if not isinstance(plan, ElencoError):
+                plan = await or_error(
+                    ctx.step("run_plan", self.run_plan, ctx, plan, kind="plan", effect=False)
+                )
+            dialogue.tell(f"That plan is invalid. {plan.message}" if isinstance(plan, ElencoError) else plan)
+
+    async def run_plan(self, ctx: Context, steps: list[PlanStep]) -> str:
+        """Carry out a plan, and get the result of each step."""
+        self._validate(steps)
+        await ctx.emit("plan", steps)
+        by_id = {step.id: step for step in steps}
+
+        async def carry_out(id: str, inputs: dict[str, Any]) -> Any:
+            if failed := [name for name, result in inputs.items() if isinstance(result, ElencoError)]:
+                return ActorError(f"not run, because {listed(failed)} failed.")
+            task = with_results(by_id[id].input, "Results of earlier steps:", inputs)
+            return await or_error(ctx.ask(by_id[id].member, task))
+
+        results = await run_when_ready(ctx, {step.id: step.depends_on for step in steps}, carry_out)
+        report = [labelled(f"Step {id} ({by_id[id].member})", result) for id, result in results.items()]
+        if state := await ctx.state.peek():
+            report.append(f"The state is now: {as_text(state)}")
+        return "\n\n".join(report)
+
+    async def _parse(self, parser: Parser, reply: str) -> list[PlanStep] | None:
+        plan = await call(parser, reply)
+        if plan is not None and not (
+            isinstance(plan, Sequence) and all(isinstance(s, PlanStep) for s in plan)
+        ):
+            raise DefinitionError(f"its parser gave {plan!r:.80}. Return a list of PlanStep, or None.")
+        return None if plan is None else list(plan)
+
+    def _validate(self, steps: Sequence[PlanStep]) -> None:
+        ids, members = [step.id for step in steps], [member.name for member in self.roster]
+        if not 0 < len(steps) <= MAX_STEPS:
+            raise BadValue(f"A plan has 1 to {MAX_STEPS} steps, and this one has {len(steps)}.")
+        for step in steps:
+            if ids.count(step.id) > 1:
+                raise BadValue(f"Several steps have the id {step.id!r}. Give each its own.")
+            if step.member not in members:
+                raise BadValue(f"Step {step.id!r} is for {step.member!r}. The members are {listed(members)}.")
+            if unknown := [needed for needed in step.depends_on if needed not in ids]:
+                raise BadValue(f"Step {step.id!r} depends on {unknown[0]!r}. The steps are {listed(ids)}.")
+        if cycle := cycle_in({step.id: step.depends_on for step in steps}):
+            raise BadValue(f"These steps wait for each other: {cycle}.")

@@ -1,0 +1,148 @@
+"""A supervisor: it transfers the conversation to a member and gets it back, or spawns workers."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal, Unpack
+
+from elenco.actors import (
+    Actor,
+    Agent,
+    AgentOptions,
+    BadValue,
+    Context,
+    Dialogue,
+    Message,
+    Model,
+    Occasion,
+    Sketch,
+    Tool,
+    ToolResult,
+    Turn,
+    as_text,
+    messages_of,
+    require_actors,
+    require_choice,
+    require_count,
+    require_seconds,
+)
+from elenco.topology.common import require_members, roster
+
+
+class Supervisor(Agent):
+    """An agent with a `transfer_to_<name>(task)` tool for each member. A member sees the conversation.
+
+    Args:
+        output_mode: Add all of a member's messages to the history, or only its answer.
+        add_tree_structure: Show the model the hierarchy below it.
+        name_addition: Attribute messages to their authors.
+        add_handoff_back_messages: Note in each result that control has come back.
+        timeout: Seconds for one message, with all its transfers.
+        spawn: Definitions of which the model may start workers, `max_spawns` for one message.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: Model | str,
+        members: Iterable[Actor] = (),
+        output_mode: Literal["full_history", "last_message"] = "full_history",
+        add_tree_structure: bool = False,
+        name_addition: bool = True,
+        add_handoff_back_messages: bool = True,
+        timeout: float | None = None,
+        spawn: Iterable[Actor] = (),
+        max_spawns: int = 100,
+        **options: Unpack[AgentOptions],
+    ) -> None:
+        super().__init__(name, model=model, members=members, **options)
+        self.spawnable = {each.name: each for each in require_actors(name, spawn)}
+        require_members(name, [*self.members, *self.spawnable.values(), *self.tools.values()])
+        require_choice(name, "output_mode", output_mode, ("full_history", "last_message"))
+        require_seconds(name, "timeout", timeout)
+        require_count(name, "max_spawns", max_spawns)
+        self.output_mode = output_mode
+        self.add_tree_structure = add_tree_structure
+        self.name_addition = name_addition
+        self.add_handoff_back_messages = add_handoff_back_messages
+        self.timeout = timeout
+        self.max_spawns = max_spawns
+        self.equip(*map(self._transfer_tool, self.roster))
+        if self.spawnable:
+            self.equip(Tool(self.spawn_worker, effect=False, choices={"worker": list(self.spawnable)}))
+
+    def briefing(self) -> str:
+        parts = ["You are a supervisor. Get the work done through your tools, then answer."]
+        if self.spawnable:
+            parts.append(f"You can spawn up to {self.max_spawns} workers:\n{roster(self.spawnable.values())}")
+        if self.add_tree_structure:
+            parts.append(f"The hierarchy that you lead:\n{self.to_tree()}")
+        return "\n\n".join(parts)
+
+    async def work(self, dialogue: Dialogue) -> Any:
+        async def supervise() -> tuple[Any, list[Message]]:
+            return await dialogue.run(), dialogue.messages
+
+        if self.timeout is None:
+            output, _ = await supervise()
+        else:
+            timed = dialogue.ctx.step(self.name, supervise, timeout=self.timeout, kind="timed", effect=False)
+            output, dialogue.messages = await timed
+        return self._unattributed(output) if self.name_addition and isinstance(output, str) else output
+
+    async def spawn_worker(self, ctx: Context, occasion: Occasion, worker: str, task: str) -> Any:
+        """Start a new worker on one task and get its answer. Several calls in one reply work in parallel."""
+        calls = [call for each in occasion.messages if each.author == ctx.path for call in each.tool_calls]
+        spawns = [call for call in calls if call.name == occasion.call.name]
+        number = next(number for number, call in enumerate(spawns, 1) if call is occasion.call)
+        if number > self.max_spawns:
+            raise BadValue(
+                f"all {self.max_spawns} workers have been used. Finish with the results that you have."
+            )
+        return await ctx.ask(await ctx.spawn(self.spawnable[worker], name=f"{worker[:56]}-{number}"), task)
+
+    def _transfer_tool(self, member: Actor) -> Tool:
+        async def transfer(ctx: Context, occasion: Occasion, task: str) -> ToolResult:
+            so_far = Turn(notes=[self._attributed(each) for each in occasion.messages[:-1]])
+            turn = await ctx.converse(member, task, [*ctx.history, so_far] if so_far.notes else ctx.history)
+            return self._returned(member, turn)
+
+        name = f"transfer_to_{member.name}"
+        if len(name) > 64:
+            name = name[:56] + hashlib.sha256(name.encode()).hexdigest()[:8]
+        description = f"Transfer the conversation to {member.name}, with a task. {member.description}".strip()
+        return Tool(transfer, name=name, description=description, effect=False)
+
+    def _returned(self, member: Actor, turn: Turn) -> ToolResult:
+        text = as_text(turn.output)
+        if self.name_addition:
+            text = f"<from {member.name}> {text}"
+        if self.add_handoff_back_messages:
+            text += f"\n\n<from {member.name}> " if self.name_addition else "\n\n"
+            text += f"(Control is back with {self.name}.)"
+        said = [each for each in messages_of(turn) if each.role != "user"]
+        if said and said[-1].role == "assistant":
+            said.pop()  # its answer is the tool's result
+        work = [self._attributed(each) for each in said] if self.output_mode == "full_history" else []
+        return ToolResult(text, work=work)
+
+    def _attributed(self, message: Message) -> Message:
+        named = self.name_addition and message.role == "assistant"
+        return replace(message, name=message.author.rpartition("/")[2] if named else "")
+
+    def _unattributed(self, output: str) -> str:
+        """Models copy the marks that they have been reading."""
+        return re.sub(r"<from [\w-]{1,64}> ?", "", output)
+
+    def check(self) -> None:
+        super().check()
+        for definition in self.spawnable.values():
+            definition.check()
+
+    def sketch(self) -> Sketch:
+        own = super().sketch()
+        spawned = [each.sketch() for each in self.spawnable.values()]
+        workers = [replace(each, name=f"{each.name}-*", kind=f"spawned {each.kind}") for each in spawned]
+        return replace(own, parts=[*own.parts, *workers])

@@ -1,0 +1,1 @@
+"""A team, and the task list of its `tasks` mode."""

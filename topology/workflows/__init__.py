@@ -1,0 +1,1 @@
+"""A workflow, its steps and the containers that hold them."""

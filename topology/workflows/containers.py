@@ -1,0 +1,237 @@
+"""Containers: steps in sequence, in parallel, on a condition, in a loop or by choice."""
+
+import copy
+import hashlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from elenco.actors import (
+    Actor,
+    Arrow,
+    DefinitionError,
+    Sketch,
+    StepOutput,
+    require_count,
+    require_name,
+    require_unique,
+)
+from elenco.topology.common import listed
+from elenco.topology.workflows.inputs import Callback, StepInput
+from elenco.topology.workflows.step import Flow, Part, Step
+
+Steplike = Part | Actor | Callable[..., Any] | Sequence["Steplike"]
+
+
+class Container(Part):
+    def __init__(self, name: str | None, steps: Iterable[Steplike]) -> None:
+        self.named = name is not None
+        self.name = require_name(type(self).__name__.lower() if name is None else name)
+        self.parts = as_parts(self.name, steps)
+
+    def actors(self) -> Iterator[Actor]:
+        for part in self.parts:
+            yield from part.actors()
+
+    def sketch(self) -> Sketch:
+        return Sketch(self.name, type(self).__name__, [part.sketch() for part in self.parts], self.arrows())
+
+    def arrows(self) -> list[Arrow] | None:
+        return in_line(self.parts)
+
+    async def decide(self, flow: Flow, function: Callable[..., Any], *arguments: Any) -> Any:
+        """A decision is recorded, so a replay takes the same path."""
+        return await flow.ctx.step(self.name, function, *arguments, kind="decision", effect=False)
+
+
+class Steps(Container):
+    """A named sequence."""
+
+    def __init__(self, *steps: Steplike, name: str | None = None) -> None:
+        super().__init__(name, steps)
+
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
+        return await in_sequence(self.parts, flow, given)
+
+
+class Parallel(Container):
+    """Its content is a dict by branch name, in the declared order. A skipped branch has None."""
+
+    def __init__(self, *steps: Steplike, name: str | None = None) -> None:
+        super().__init__(name, steps)
+        self.parts = [p.elsewhere(self._actor_name(p)) if isinstance(p, Step) else p for p in self.parts]
+
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
+        outputs = await flow.ctx.gather(*(part.run(flow, given) for part in self.parts))
+        if stopped := next((output for output in outputs if output.stop), None):
+            return StepOutput(stopped.content, stop=True, steps=outputs)
+        return StepOutput({output.name: output.content for output in outputs}, steps=outputs)
+
+    def arrows(self) -> list[Arrow]:
+        return []
+
+    def _actor_name(self, step: Step) -> str:
+        name = f"{self.name}-{step.name}"
+        return name if len(name) <= 64 else name[:56] + hashlib.sha256(name.encode()).hexdigest()[:8]
+
+
+class Condition(Container):
+    """Runs `steps` if `evaluator(step_input)` is true, and `else_steps` if not."""
+
+    def __init__(
+        self,
+        evaluator: Callable[..., Any] | bool,
+        steps: Iterable[Steplike],
+        *,
+        else_steps: Iterable[Steplike] = (),
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name, steps)
+        self._evaluator = evaluator if isinstance(evaluator, bool) else Callback(self.name, evaluator)
+        self._then = self.parts
+        self._otherwise = as_parts(self.name, else_steps) if else_steps else []
+        self.parts = [*self._then, *self._otherwise]
+
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
+        async def holds() -> bool:
+            return (
+                self._evaluator
+                if isinstance(self._evaluator, bool)
+                else bool(await self._evaluator(flow.ctx, given))
+            )
+
+        return await in_sequence(
+            self._then if await self.decide(flow, holds) else self._otherwise, flow, given
+        )
+
+    def sketch(self) -> Sketch:
+        sides = {"then": self._then, "else": self._otherwise}
+        boxes = [
+            Sketch(side, "Steps", [p.sketch() for p in parts], in_line(parts))
+            for side, parts in sides.items()
+            if parts
+        ]
+        return Sketch(self.name, "Condition", boxes)
+
+
+class Loop(Container):
+    """Repeats `steps` until `end_condition(outputs of that pass)` is true, or `max_iterations` times."""
+
+    def __init__(
+        self,
+        steps: Iterable[Steplike],
+        *,
+        end_condition: Callable[..., Any] | None = None,
+        max_iterations: int = 3,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name, steps)
+        require_count(self.name, "max_iterations", max_iterations)
+        self._end = (
+            None if end_condition is None else Callback(self.name, end_condition, "a list of StepOutput")
+        )
+        self.max_iterations = max_iterations
+
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
+        async def ends(end: Callback, outputs: list[StepOutput]) -> bool:
+            return bool(await end(flow.ctx, outputs))
+
+        outputs: list[StepOutput] = []
+        for _ in range(self.max_iterations):
+            last = await in_sequence(self.parts, flow, given)
+            outputs += last.steps
+            if last.stop or (self._end and await self.decide(flow, ends, self._end, last.steps)):
+                break
+            given = reduce(StepInput.after, last.steps, given)
+        return StepOutput(last.content, stop=last.stop, steps=outputs)
+
+    def arrows(self) -> list[Arrow]:
+        again = Arrow(self.parts[-1].name, self.parts[0].name, f"at most {self.max_iterations} passes")
+        return [*in_line(self.parts), again]
+
+
+class Router(Container):
+    """Runs, in order, those of `choices` that `selector(step_input)` returns, as steps or by name."""
+
+    def __init__(
+        self, selector: Callable[..., Any], choices: Iterable[Steplike], *, name: str | None = None
+    ) -> None:
+        self._choices = list(choices) if isinstance(choices, Iterable) else choices
+        super().__init__(name, self._choices)
+        self._selector = Callback(self.name, selector)
+
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
+        async def select() -> list[str]:
+            chosen = await self._selector(flow.ctx, given)
+            several = isinstance(chosen, list | tuple) and chosen not in self._choices
+            return list(map(self._name_of, chosen if several else [] if chosen is None else [chosen]))
+
+        by_name = {part.name: part for part in self.parts}
+        return await in_sequence([by_name[name] for name in await self.decide(flow, select)], flow, given)
+
+    def arrows(self) -> None:
+        return None
+
+    def _name_of(self, chosen: object) -> str:
+        for choice, part in zip(self._choices, self.parts, strict=True):
+            if chosen == choice:
+                return part.name
+        # On a host, a selector from an imported module returns that module's copy of a step.
+        name, names = (
+            chosen if isinstance(chosen, str) else _own_name(chosen),
+            [part.name for part in self.parts],
+        )
+        if name not in names:
+            raise DefinitionError(
+                f"router {self.name!r} chose {chosen!r:.80}. Its choices are {listed(names)}."
+            )
+        return name
+
+
+async def in_sequence(parts: Sequence[Part], flow: Flow, given: StepInput) -> StepOutput:
+    """With nothing to run, or only skipped steps, this passes its input on."""
+    outputs = []
+    for part in parts:
+        outputs.append(output := await part.run(flow, given))
+        given = given.after(output)
+        if output.stop:
+            break
+    return StepOutput(given.previous_step_content, stop=any(output.stop for output in outputs), steps=outputs)
+
+
+def in_line(parts: Sequence[Part]) -> list[Arrow]:
+    return [Arrow(first.name, second.name) for first, second in itertools.pairwise(parts)]
+
+
+def as_parts(place: str, steps: Iterable[Steplike]) -> list[Part]:
+    if isinstance(steps, str) or not isinstance(steps, Iterable):
+        raise DefinitionError(f"its steps must be a list. Write [{steps!r:.80}].", place=place)
+    parts = [_as_part(place, step) for step in steps]
+    if not parts:
+        raise DefinitionError("it needs at least one step.", place=place)
+    taken: set[str] = set()
+    for index, part in enumerate(parts):
+        if isinstance(part, Container) and not part.named and part.name in taken:
+            parts[index] = part = copy.copy(part)
+            part.name = f"{part.name}-{index + 1}"
+        taken.add(part.name)
+    require_unique(place, "steps", (part.name for part in parts))
+    return parts
+
+
+def _as_part(place: str, step: Steplike) -> Part:
+    if isinstance(step, Part):
+        return step
+    if isinstance(step, list | tuple):
+        return Steps(*step)
+    if not (isinstance(step, Actor) or callable(step)):
+        raise DefinitionError(f"{step!r:.80} is not a step. Use a function, an actor or a Step.", place=place)
+    if (name := _own_name(step)) == "<lambda>":
+        raise DefinitionError("a lambda has no name. Write Step('name', lambda step: ...).", place=place)
+    return Step(name, step)
+
+
+def _own_name(step: object) -> str:
+    step = step.func if isinstance(step, partial) else step
+    return str(getattr(step, "name", None) or getattr(step, "__name__", type(step).__name__))

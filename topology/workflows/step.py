@@ -1,0 +1,176 @@
+"""A step: a function or an actor, with retries, approval and a policy for failure."""
+
+import asyncio
+import copy
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from elenco.actors import (
+    Actor,
+    ActorError,
+    Context,
+    DefinitionError,
+    ElencoError,
+    Sketch,
+    StepOutput,
+    Turn,
+    require_choice,
+    require_count,
+    require_name,
+    require_seconds,
+)
+from elenco.topology.common import or_error
+from elenco.topology.workflows.inputs import Callback, StepInput
+
+OnError = Literal["fail", "skip", "pause"]
+ON_ERROR = ("fail", "skip", "pause")
+FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 30.0
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One message's passage through a workflow, and the workflow's defaults."""
+
+    ctx: Context
+    on_error: OnError
+    max_retries: int
+
+
+class Part(ABC):
+    """A step, or a container of steps. All of them run in their workflow's actor."""
+
+    name: str
+
+    async def run(self, flow: Flow, given: StepInput) -> StepOutput:
+        async def named() -> StepOutput:
+            return replace(await self.perform(flow, given), name=self.name)
+
+        output: StepOutput = await flow.ctx.step(self.name, named, effect=False)
+        return output
+
+    @abstractmethod
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput: ...
+
+    @abstractmethod
+    def actors(self) -> Iterator[Actor]: ...
+
+    @abstractmethod
+    def sketch(self) -> Sketch: ...
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+
+class Step(Part):
+    """`max_retries` and `on_error` default to the workflow's. `timeout` is for each attempt."""
+
+    def __init__(
+        self,
+        name: str,
+        target: Actor | Callable[..., Any],
+        *,
+        max_retries: int | None = None,
+        on_error: OnError | None = None,
+        approval: bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        self.name = require_name(name)
+        if isinstance(target, Part):
+            raise DefinitionError(f"a step cannot wrap {target!r}. Put that in a Workflow first.", place=name)
+        require_count(name, "max_retries", max_retries or 0, least=0)
+        require_choice(name, "on_error", on_error or "fail", ON_ERROR)
+        require_seconds(name, "timeout", timeout)
+        self.target = target
+        self.max_retries = max_retries
+        self.on_error = on_error
+        self.approval = approval
+        self.timeout = timeout
+        self._worker = target if isinstance(target, Actor) else Callback(name, target)
+
+    def elsewhere(self, name: str) -> "Step":
+        """This step, with its function in an actor of that name and so on another host."""
+        twin = copy.copy(self)
+        if isinstance(self._worker, Callback):
+            twin._worker = Branch(name, self._worker)
+        return twin
+
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
+        ctx, on_error = flow.ctx, self.on_error or flow.on_error
+        if self.approval:
+            decision = await ctx.pause(self.name, given.previous_step_content, kind="approval")
+            if not decision.approve:
+                declined = ActorError(f"a person declined step {self.name!r}. {decision.note}".strip())
+                return _failed(declined, "fail" if on_error == "fail" else "skip")
+        while isinstance(outcome := await self._with_retries(flow, given), ElencoError):
+            if on_error != "pause" or not (await ctx.pause(self.name, str(outcome), kind="error")).approve:
+                return _failed(outcome, on_error)
+        return outcome
+
+    async def _with_retries(self, flow: Flow, given: StepInput) -> StepOutput | ElencoError:
+        ctx, retries = flow.ctx, flow.max_retries if self.max_retries is None else self.max_retries
+        local = isinstance(self._worker, Callback)
+        for tried in itertools.count():
+            attempt = ctx.step(
+                *(self.name, self._attempt, ctx, given),
+                kind="attempt",
+                effect=local,
+                timeout=self.timeout,
+                on_crash="pause" if self.approval and local else "retry",
+            )
+            outcome: StepOutput | ElencoError = await or_error(attempt)
+            if isinstance(outcome, StepOutput) or tried >= retries:
+                break
+            delay = min(FIRST_BACKOFF * 2 ** min(tried, 10), LONGEST_BACKOFF)
+            await ctx.step(self.name, asyncio.sleep, delay, kind="backoff", details=delay, effect=False)
+        return outcome
+
+    async def _attempt(self, ctx: Context, given: StepInput) -> StepOutput:
+        worker, content = self._worker, given.previous_step_content
+        if isinstance(worker, Callback):
+            value = await worker(ctx, given)
+        elif isinstance(worker, Branch):
+            # A history is not stored, so the journal does not hold every earlier output once per branch.
+            value = (await ctx.converse(worker, content, [Turn(notes=(given, self.approval))])).output
+        else:
+            if getattr(worker, "takes_step_input", False) and (given.additional_data or given.media):
+                content = StepInput(content, additional_data=given.additional_data, media=given.media)
+            if given.history:
+                value = (await ctx.converse(worker, content, given.history)).output
+            else:
+                value = await ctx.ask(worker, content)
+        output = value if isinstance(value, StepOutput) else StepOutput(value)
+        if not output.success:
+            raise ActorError(f"step {self.name!r} failed: {output.error or output.content}")
+        return output
+
+    def actors(self) -> Iterator[Actor]:
+        if isinstance(self._worker, Actor):
+            yield self._worker
+
+    def sketch(self) -> Sketch:
+        if isinstance(self.target, Actor):
+            return replace(self.target.sketch(), name=self.name)
+        return Sketch(self.name, "function")
+
+
+class Branch(Actor):
+    """A function that is a branch of a `Parallel`."""
+
+    def __init__(self, name: str, callback: Callback) -> None:
+        super().__init__(name)
+        self.callback = callback
+
+    async def receive(self, ctx: Context, message: Any) -> Any:
+        given, guarded = ctx.history[0].notes
+        return await ctx.step(
+            self.name, self.callback, ctx, given, kind="function", on_crash="pause" if guarded else "retry"
+        )
+
+
+def _failed(error: ElencoError, on_error: OnError) -> StepOutput:
+    if on_error == "fail":
+        raise error
+    return StepOutput(success=False, error=str(error))

@@ -1,0 +1,54 @@
+"""A workflow: steps that run in a fixed order, each on the content of the one before."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Unpack
+
+from elenco.actors import Actor, ActorOptions, Context, Sketch, Turn, require_choice, require_count
+from elenco.topology.workflows.containers import Steplike, as_parts, in_line, in_sequence
+from elenco.topology.workflows.inputs import StepInput
+from elenco.topology.workflows.step import ON_ERROR, Branch, Flow, OnError
+
+
+class Workflow(Actor):
+    """The output is the last step's content. `on_error` and `max_retries` are the defaults for its steps."""
+
+    takes_step_input = True
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        steps: Iterable[Steplike],
+        on_error: OnError = "fail",
+        max_retries: int = 0,
+        add_workflow_history_to_steps: bool = False,
+        **options: Unpack[ActorOptions],
+    ) -> None:
+        require_choice(name, "on_error", on_error, ON_ERROR)
+        require_count(name, "max_retries", max_retries, least=0)
+        self.parts = as_parts(name, steps)
+        # One actor, or one function, can serve several steps.
+        used = (actor for part in self.parts for actor in part.actors())
+        distinct = {(a.name, id(a.callback.function if isinstance(a, Branch) else a)): a for a in used}
+        super().__init__(name, members=distinct.values(), **options)
+        self.on_error = on_error
+        self.max_retries = max_retries
+        self.add_workflow_history_to_steps = add_workflow_history_to_steps
+
+    async def receive(self, ctx: Context, message: Any) -> Any:
+        given = message if isinstance(message, StepInput) else StepInput(message)
+        given = replace(given, previous_step_content=given.input)
+        if self.add_workflow_history_to_steps:
+            given = replace(given, history=[_plain(turn) for turn in ctx.history])
+        return (await in_sequence(self.parts, Flow(ctx, self.on_error, self.max_retries), given)).content
+
+    def sketch(self) -> Sketch:
+        return Sketch(self.name, "Workflow", [part.sketch() for part in self.parts], in_line(self.parts))
+
+
+def _plain(turn: Turn) -> Turn:
+    """A step has a message of its own, so it never carries on a turn that a swarm began."""
+    return replace(
+        turn, input=turn.input.input if isinstance(turn.input, StepInput) else turn.input, finished=True
+    )
