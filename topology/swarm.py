@@ -104,7 +104,7 @@ def _contribution(turn: Turn, author: str) -> list[Message]:
     if turn.notes is messages:
         return list(messages)
     if isinstance(turn.output, Handoff):
-        return [Message("user", f"Handed off to {turn.output.to_agent}. {turn.output.reason}".strip())]
+        return [Message("user", f"Handed off to you: {turn.output.reason}")] if turn.output.reason else []
     return messages[1:]
 
 

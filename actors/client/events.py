@@ -53,7 +53,7 @@ class EventReader:
                 self._quiet.add(call)
         if (type := _type(record)) is None or (call in self._quiet and type not in ("pause", "answer")):
             return None
-        path, parent = self._calls.get(call, ("", None))
+        path, parent = self._calls.get(call, (record.kind, None))
         error = record.fault.error() if record.fault else None
         data = values.decode(record.value)
         position = record.position.rpartition(".s")[0] or record.position  # text belongs to its step

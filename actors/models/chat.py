@@ -1,12 +1,13 @@
 """Chat messages, and what a model is. Nothing here belongs to one provider."""
 
 import itertools
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.text import TextStream
@@ -95,4 +96,4 @@ def as_text(value: Any) -> str:
 
 def call_tool(name: str, /, **arguments: Any) -> ToolCall:
     """A tool call, for a script or a router to return."""
-    return ToolCall(name, as_text(arguments))
+    return ToolCall(name, json.dumps(arguments, default=to_jsonable_python))

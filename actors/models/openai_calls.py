@@ -40,7 +40,10 @@ async def complete(
         try:
             assembly = await _attempt(client, body, stream, model.timeout)
             ctx.spend(**assembly.usage)
-            return assembly.message()
+            message = assembly.message()
+            if not (message.content or message.tool_calls):
+                raise _Transient("gave an empty reply. Check that it supports tools, or try another.")
+            return message
         except ModelError as error:
             if stream:
                 stream.discard()
@@ -75,7 +78,7 @@ async def _attempt(
     except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
         reason = str(error.__cause__ or error)
         raise _Transient(
-            f"cannot be reached ({reason}). Check base_url= and that the server is up."
+            f"cannot be reached ({reason}). Check base_url=, the server and any proxy."
         ) from None
     except TimeoutError:
         raise _Transient(f"gave no reply within {seconds} s. Raise timeout= if it needs longer.") from None

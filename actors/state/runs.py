@@ -46,7 +46,7 @@ class Runs:
         self.append(call.ledger, Record(act, position, call.position, call.attempt, time.time(), **fields))
 
     def announce(self, ledger: Ledger, status: Status, **fields: Any) -> None:
-        self.append(ledger, Record(Act.STATUS, ROOT, "", 0, time.time(), name=status, **fields))
+        self.append(ledger, Record(Act.STATUS, ROOT, "", 0, time.time(), status, ledger.order.root, **fields))
 
     def activate(self, ledger: Ledger) -> None:
         """Set a run to work: here if it is of our topology, or else wherever that topology runs."""

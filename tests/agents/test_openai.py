@@ -87,6 +87,12 @@ async def test_a_broken_stream_is_retried_and_its_text_withdrawn(server, ask):
     assert result.output == "a\u2028b"
 
 
+async def test_an_empty_reply_is_asked_for_again_and_is_never_the_answer(server, ask):
+    assert (await ask(server.model(completion(""), completion("ok"))))[0].output == "ok"
+    result, _ = await ask(server.model(lambda _: completion(""), max_retries=0))
+    assert "empty reply" in str(result.error)
+
+
 async def test_a_busy_server_is_tried_again(server, ask):
     busy = [refusal(status, "busy", **{"retry-after-ms": "1"}) for status in (429, 503)]
     assert (await ask(server.model(*busy, completion("ok"))))[0].output == "ok"

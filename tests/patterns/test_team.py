@@ -1,25 +1,11 @@
 import pytest
-from support.scripts import broadcasting, calling, delegating_to, relay, saying
+from support.scripts import broadcasting, broken, calling, delegating_to, echoing, relay, saying
 
 import elenco as e
 
 
 def delegate(member, task="task"):
     return e.call_tool("delegate_task_to_member", member_id=member, task=task)
-
-
-@e.actor
-async def broken(ctx, message):
-    raise RuntimeError("out of order")
-
-
-@pytest.fixture
-def run(inline):
-    async def run(root, message="go"):
-        async with inline(root) as rt:
-            return await rt.run(message)
-
-    return run
 
 
 async def test_the_leader_sees_the_roster_and_a_member_only_its_task(run):
@@ -104,3 +90,49 @@ async def test_teams_nest_and_the_result_holds_the_whole_tree(run):
 def test_a_bad_team_is_refused_at_construction(options, message):
     with pytest.raises(e.DefinitionError, match=f"^t: .*{message}"):
         e.Team("t", model="openai:any", **options)
+
+
+async def test_members_can_get_the_users_input_in_place_of_the_task(run):
+    team = e.Team("t", model=calling(delegate("a")), members=[saying("a")], determine_input_for_members=False)
+    assert (await run(team, "as typed")).output == "a(as typed)"
+
+
+@pytest.mark.parametrize("shared", [True, False])
+async def test_later_members_can_see_earlier_results(replayed, shared):
+    model = e.ScriptedModel(delegate("a", "find"), delegate("b"), lambda prompt: prompt.results[-1])
+    team = e.Team(
+        "t", model=model, members=[saying("a", "FACT"), echoing("b")], share_member_interactions=shared
+    )
+    assert ("a, find: FACT" in (await replayed(team)).output) == shared
+
+
+@pytest.mark.parametrize("shown", [True, False])
+async def test_members_can_see_the_sessions_earlier_turns(inline, shown):
+    team = e.Team(
+        "t", model=calling(delegate("a")), members=[echoing("a")], add_team_history_to_members=shown
+    )
+    async with inline(team) as rt:
+        _, second = [await rt.run(message, session_id="s") for message in ("EARLIER", "now")]
+    assert ("EARLIER" in second.output) == shown
+
+
+async def test_member_events_can_be_left_out_but_their_pauses_and_results_are_not(inline):
+    pay = e.tool(name="pay", approval=True)(lambda: "paid")
+    inner = e.Team(
+        "in", model=delegating_to("a"), members=[e.Agent("a", model=calling(e.call_tool("pay")), tools=[pay])]
+    )
+    async with inline(
+        e.Team("t", model=delegating_to("in"), members=[inner], stream_member_events=False)
+    ) as rt:
+        run = await rt.start("go", stream=True)
+        await run.answer((await run.result()).pauses[0].id)
+        events = [event async for event in run.events()]
+        result = await run.result()
+    assert [event.type for event in events if event.path != "t"] == ["pause", "answer"]
+    assert "".join(event.text for event in events) == "paid" and result.usage.model_calls == 6
+
+
+async def test_an_actor_among_a_teams_tools_is_not_on_its_roster(run):
+    model = e.ScriptedModel([e.call_tool("helper", task="x"), delegate("helper")], relay)
+    result = await run(e.Team("t", model=model, members=[saying("a")], tools=[saying("helper")]))
+    assert result.output == "helper(x) | Error: there is no member_id 'helper'. Choose from a."

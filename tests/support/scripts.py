@@ -34,3 +34,19 @@ def desk(lookup, **options):
     model = e.ScriptedModel(lambda prompt: e.call_tool("lookup", order_id=prompt.user), relay)
     orders = e.Agent("orders", model=model, tools=[lookup], **options)
     return e.Team("desk", model=delegating_to("orders"), members=[orders])
+
+
+@e.actor
+async def broken(ctx, message):
+    raise RuntimeError("out of order")
+
+
+def echoing(name, **options):
+    """An agent that answers with everything that it was shown."""
+    return e.Agent(name, model=e.ScriptedModel(lambda prompt: f"{name} saw [{prompt.text}]"), **options)
+
+
+async def heard(rt, message, *types, **options):
+    """The data of a run's events of these types."""
+    run = await rt.start(message, **options)
+    return [event.data async for event in run.events() if event.type in types]

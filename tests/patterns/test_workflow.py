@@ -1,0 +1,186 @@
+import asyncio
+import os
+
+import pytest
+from support.scripts import broken, echoing, saying
+
+import elenco as e
+
+
+def adding(name, **options):
+    return e.Step(name, lambda step: f"{step.previous_step_content}>{name}", **options)
+
+
+def stop(step):
+    return e.StepOutput("stopped", stop=True)
+
+
+def fail(step):
+    raise ValueError("no good")
+
+
+def flow(*steps, **options):
+    return e.Workflow("w", steps=steps, **options)
+
+
+def outline(steps):
+    return [
+        (step.name, step.success, outline(step.steps)) if step.steps else (step.name, step.success)
+        for step in steps
+    ]
+
+
+async def test_containers_compose_and_the_result_holds_their_nested_steps(replayed):
+    async def merge(ctx: e.Context, step: e.StepInput):
+        await ctx.state.incr("merges")
+        assert step.get_step_content("b") == "go>a>b" and step.get_step_output("absent") is None
+        assert list(step.previous_step_outputs) == ["a", "both"]
+        return "+".join(step.previous_step_content.values())
+
+    result = await replayed(
+        flow(
+            adding("a"),
+            e.Parallel(e.Steps(adding("b"), name="left"), saying("c"), adding("d"), name="both"),
+            merge,
+            e.Condition(lambda step: False, [fail]),
+            e.Condition(False, [fail], else_steps=[adding("e")]),
+            e.Router(lambda step: ["g", "f"], [adding("f"), adding("g"), fail]),
+            e.Loop([adding("h")], end_condition=lambda outputs: outputs[0].content.endswith("h>h")),
+        )
+    )
+    assert result.output == "go>a>b+c(go>a)+go>a>d>e>g>f>h>h"
+    names = [step.name for step in result.steps]
+    assert names == ["a", "both", "merge", "condition", "condition-5", "router", "loop"]
+    assert outline(result.steps[1].steps) == [("left", True, [("b", True)]), ("c", True), ("d", True)]
+    assert result.steps[0].content == "go>a" and len(result.steps[-1].steps) == 2
+
+
+async def test_a_loop_ends_at_its_bound(run):
+    assert (await run(flow(e.Loop([adding("a")], max_iterations=2)))).output == "go>a>a"
+
+
+async def test_a_selector_returns_steps_or_names_and_nothing_else(run):
+    agent, chain = saying("agent"), [adding("x"), adding("y")]
+    picks = {"one": agent, "chain": chain, "none": None, "name": "agent", "bad": "typo"}
+    workflow = flow(e.Router(lambda step: picks[step.input], [agent, chain]))
+    outputs = [(await run(workflow, pick)).output for pick in ("one", "chain", "none", "name")]
+    assert outputs == ["agent(one)", "chain>x>y", "none", "agent(name)"]
+    assert "chose 'typo'. Its choices are agent and steps" in str((await run(workflow, "bad")).error)
+
+
+CONTAINERS = {
+    "steps": lambda step: e.Steps(step, name="box"),
+    "parallel": lambda step: e.Parallel(step, name="box"),
+    "condition": lambda step: e.Condition(True, [step], name="box"),
+    "loop": lambda step: e.Loop([step], max_iterations=1, name="box"),
+    "router": lambda step: e.Router(lambda _: step, [step], name="box"),
+}
+
+
+@pytest.mark.parametrize("outer", CONTAINERS.values(), ids=CONTAINERS)
+@pytest.mark.parametrize("inner", CONTAINERS.values(), ids=CONTAINERS)
+async def test_stop_failure_and_approval_work_alike_in_every_container(inline, tally, outer, inner):
+    def act(step):
+        tally.add(step.input)
+        return {"stop": stop, "fail": fail}[step.input](step)
+
+    async with inline(
+        flow(outer(inner(e.Step("act", act, approval=True))), e.Step("after", tally.add))
+    ) as rt:
+        runs = [await rt.start(message) for message in ("stop", "fail")]
+        pauses = [(await run.result()).pauses[0] for run in runs]
+        assert not tally.entries
+        for run, pause in zip(runs, pauses, strict=True):
+            await run.answer(pause.id)
+        stopped, failed = [await run.result() for run in runs]
+    assert stopped.output == "stopped" and sorted(tally.entries) == ["fail", "stop"]
+    assert "ValueError: no good" in str(failed.error)
+    assert outline(failed.steps) == [("box", False, [("box", False, [("act", False)])])]
+
+
+async def test_a_skipped_step_is_unsuccessful_and_the_last_good_content_goes_on(replayed):
+    refuses = e.Step("refuses", lambda step: e.StepOutput("bad", success=False, error="not today"))
+    result = await replayed(
+        flow(adding("a"), broken, refuses, e.Parallel(fail, adding("b")), on_error="skip")
+    )
+    assert result.output == {"fail": None, "b": "go>a>b"}
+    assert outline(result.steps)[:3] == [("a", True), ("broken", False), ("refuses", False)]
+    assert "not today" in result.steps[2].error
+
+
+async def test_retries_back_off_and_a_step_overrides_its_workflow(run, tally):
+    def flaky(step):
+        tally.add("try")
+        return "worked" if len(tally.entries) == 3 else fail(step)
+
+    result = await run(flow(flaky, e.Step("once", fail, max_retries=0, on_error="skip"), max_retries=2))
+    assert result.output == "worked" and outline(result.steps) == [("flaky", True), ("once", False)]
+    assert [node.input for node in result.tree.walk() if node.kind == "backoff"] == [0.1, 0.2]
+
+
+async def test_a_timeout_and_a_limit(run):
+    slow = e.Step("slow", lambda step: asyncio.Event().wait(), timeout=0.02)
+    assert isinstance((await run(flow(slow))).error, e.TimedOut)
+    looping = e.Agent("a", model=e.ScriptedModel(e.call_tool("none")), max_turns=1)
+    result = await run(flow(looping, on_error="skip", max_retries=3))
+    assert (result.status, result.usage.model_calls) == ("limit_reached", 1)
+
+
+async def test_a_person_picks_retry_or_skip(inline, tally):
+    async with inline(
+        flow(e.Step("a", lambda step: fail(tally.add("try")), on_error="pause"), adding("b"))
+    ) as rt:
+        run = await rt.start("go")
+        for retry in (True, False):
+            (pause,) = (await run.result()).pauses
+            assert pause.kind == "error" and "no good" in pause.details
+            await run.answer(pause.id, approve=retry)
+        assert (await run.result()).output == "go>b" and len(tally.entries) == 2
+
+
+async def test_additional_data_and_media_reach_nested_and_parallel_steps(run):
+    inner = e.Workflow(
+        "inner", steps=[e.Parallel(e.Step("read", lambda s: (s.input, s.additional_data, s.media)))]
+    )
+    result = await run(flow(adding("a"), inner), e.StepInput("go", additional_data={"k": 1}, media=[b"png"]))
+    assert result.output == {"read": ("go>a", {"k": 1}, [b"png"])}
+    assert outline(result.steps)[1] == ("inner", True, [("parallel", True, [("read", True)])])
+
+
+@pytest.mark.parametrize("shown", [True, False])
+async def test_steps_can_see_the_sessions_earlier_turns(run, shown):
+    count = e.Step("count", lambda step: f"{len(step.history)} before")
+    workflow = flow(count, echoing("a"), add_workflow_history_to_steps=shown)
+    _, second = [await run(workflow, message, session_id="s") for message in ("EARLIER", "now")]
+    assert ("EARLIER" in second.output, "1 before" in second.output) == (shown, shown)
+
+
+async def test_parallel_functions_run_on_other_nodes_and_share_state(on_ray):
+    def where(step, ctx):
+        ctx.state.incr("n")
+        return os.getpid()
+
+    async with on_ray(flow(e.Parallel(*(e.Step(name, where) for name in "abc")))) as rt:
+        pids = (await rt.run("go", session_id="s")).output.values()
+        nodes = {actor.node_id for actor in await rt.actors() if actor.pid in pids and actor.path != "w"}
+        assert (len(nodes), await rt.state("s")) == (3, {"n": 3})
+
+
+@pytest.mark.parametrize(
+    ("define", "message"),
+    [
+        (lambda: flow(), "w: it needs at least one step"),
+        (lambda: flow(stop, stop), "w: 2 steps are named 'stop'"),
+        (lambda: flow(lambda step: 1), "w: a lambda has no name"),
+        (lambda: flow("stop"), "w: 'stop' is not a step"),
+        (lambda: flow(stop, on_error="ignore"), "not one of fail, skip, pause"),
+        (lambda: e.Step("a", lambda x, y: 1), "a: its function must take a StepInput"),
+        (lambda: e.Loop(stop), "loop: its steps must be a list"),
+        (lambda: e.Loop([stop], max_iterations=0), "max_iterations=0"),
+        (lambda: e.Condition("x > 1", [stop]), "is not a function"),
+        (lambda: e.Team("t", model="openai:any", members=[e.Steps(stop)]), "put it in a Workflow"),
+    ],
+)
+def test_a_bad_workflow_is_refused_at_construction(define, message):
+    with pytest.raises(e.DefinitionError, match=message):
+        define()
