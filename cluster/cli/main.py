@@ -8,6 +8,7 @@ import typer
 
 from elenco.actors.errors import DefinitionError, ElencoError
 from elenco.cluster.cli.commands.demo import demo
+from elenco.cluster.cli.commands.graph import graph
 from elenco.cluster.cli.commands.run import run
 from elenco.cluster.cli.exits import Exit
 from elenco.cluster.cli.terminal.text import complain
@@ -15,6 +16,7 @@ from elenco.cluster.cli.terminal.text import complain
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(run)
+app.command()(graph)
 
 
 def _show_version(wanted: bool) -> None:
