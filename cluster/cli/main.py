@@ -1,5 +1,6 @@
 """The entry point: it lists the commands, and turns an error into one line and an exit code."""
 
+import io
 import sys
 from importlib import metadata
 from typing import Annotated
@@ -33,8 +34,10 @@ def _elenco(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
     try:
         app(prog_name="elenco")
-    except ElencoError as error:
+    except (ElencoError, OSError) as error:  # such as a full disk under stdout
         complain(error)
         sys.exit(Exit.USAGE if isinstance(error, DefinitionError) else Exit.FAILED)

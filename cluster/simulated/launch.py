@@ -1,10 +1,11 @@
 """Starts the simulated model in a process of its own, so that its work is not counted as the caller's."""
 
 import asyncio
+import os
 import sys
 from asyncio.subprocess import PIPE
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from elenco.actors.errors import DefinitionError, ModelError
 from elenco.actors.models.openai import OpenAIModel
@@ -26,7 +27,8 @@ async def simulated_server(*, latency: float = 0) -> AsyncIterator[str]:
     try:
         if not (url := (await process.stdout.readline()).decode().strip()):
             raise ModelError("the simulated model did not start. Its own error is printed above.")
-        yield url
+        with _bypassing_proxies():
+            yield url
     finally:
         process.stdin.close()
         await process.wait()
@@ -36,3 +38,18 @@ async def simulated_server(*, latency: float = 0) -> AsyncIterator[str]:
 async def simulated_model(*, latency: float = 0) -> AsyncIterator[OpenAIModel]:
     async with simulated_server(latency=latency) as url:
         yield OpenAIModel(MODEL, base_url=url, api_key="unused")  # or the user's real key would be sent
+
+
+@contextmanager
+def _bypassing_proxies() -> Iterator[None]:
+    """HTTP clients send even loopback calls to HTTP_PROXY. Hosts of an embedded Ray inherit this."""
+    before = os.environ.get("no_proxy")  # noqa: SIM112 (where both are set, the lower-case one wins)
+    exempt = before or os.environ.get("NO_PROXY")
+    os.environ.update(no_proxy=f"{exempt},127.0.0.1" if exempt else "127.0.0.1")
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop("no_proxy", None)
+        else:
+            os.environ.update(no_proxy=before)

@@ -1,6 +1,7 @@
 import asyncio
 import datetime
 import enum
+import os
 import subprocess
 import sys
 import uuid
@@ -106,6 +107,15 @@ async def test_another_client_can_use_it_and_a_bad_request_is_refused():
         assert (reply.model, reply.choices[0].message.content) == ("simulated", "[simulated] Noted: hello")
         with pytest.raises(openai.BadRequestError, match="takes a Chat Completions request"):
             await client.chat.completions.create(model="any", messages="hello")
+
+
+async def test_its_calls_do_not_go_to_the_users_proxy(inline, server, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url.removesuffix("/v1"))
+    monkeypatch.setenv("no_proxy", "example.com")
+    before = dict(os.environ)
+    async with simulated_model() as model, inline(e.Agent("echo", model=model)) as rt:
+        assert (await rt.run("hello")).output == "[simulated] Noted: hello"
+    assert os.environ == before
 
 
 async def test_latency_holds_a_reply_back_but_not_the_shutdown():

@@ -15,6 +15,7 @@ from elenco.cluster.demo.crowd import Visit
 from elenco.cluster.engines.engine import ActorInfo
 
 _INDENT = 13
+_ASCII = str.maketrans("├└│─", "|`|-")
 
 
 class DemoView:
@@ -40,6 +41,8 @@ class DemoView:
         self._rows({"Question": one_line(result.tree.input)})
         self._console.print()
         for line in tree_lines(result.tree, actors):
+            if self._console.options.ascii_only:
+                line.plain = line.plain.translate(_ASCII)
             self._console.print(Text("  ") + line, no_wrap=True, overflow="ellipsis")
         if result.status == "completed":
             self._console.print()

@@ -74,7 +74,7 @@ class EventView:
             case "tool_finished" if event.error:
                 return event.path, f"got an error from {event.name}: {one_line(event.error.message, _DETAIL)}"
             case "tool_refused":
-                return event.path, f"made a call that was refused: {one_line(event.data, _DETAIL)}"
+                return event.path, f"made a bad call: {one_line(event.data['reason'], _DETAIL)}"
         return None
 
     def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:
