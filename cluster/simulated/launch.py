@@ -43,7 +43,7 @@ async def simulated_model(*, latency: float = 0) -> AsyncIterator[OpenAIModel]:
 @contextmanager
 def _bypassing_proxies() -> Iterator[None]:
     """HTTP clients send even loopback calls to HTTP_PROXY. Hosts of an embedded Ray inherit this."""
-    before = os.environ.get("no_proxy")  # noqa: SIM112 (where both are set, the lower-case one wins)
+    before = os.environ.get("no_proxy")  # where both are set, the lower-case one wins
     exempt = before or os.environ.get("NO_PROXY")
     os.environ.update(no_proxy=f"{exempt},127.0.0.1" if exempt else "127.0.0.1")
     try:

@@ -46,7 +46,7 @@ class DemoView:
             self._console.print(Text("  ") + line, no_wrap=True, overflow="ellipsis")
         if result.status == "completed":
             self._console.print()
-            self._rows({"Answer": one_line(result.output)})
+            self._rows({"Answer": one_line(result.output) or "(the model gave an empty reply)"})
 
     def show_totals(
         self, visits: Sequence[Visit], seconds: float, actors: Sequence[ActorInfo], *, simulated: bool
