@@ -1,7 +1,6 @@
 """Starts and stops a topology's Ray actors."""
 
 import asyncio
-import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -15,17 +14,19 @@ from ray._private.state import available_resources_per_node
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from elenco.actors.errors import ClusterError
+from elenco.actors.errors import ClusterError, DefinitionError
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol.link import Transport
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.actors.state.settings import Settings
 from elenco.cluster.engines.engine import STATE, ActorInfo
 from elenco.cluster.ray import placement
+from elenco.cluster.ray.output import relay
+from elenco.cluster.ray.pickling import Pickling
 from elenco.cluster.ray.placement import HostPlan, Node
-from elenco.cluster.ray.processes import Bundle, HostProcess, RayTransport, StateProcess, outcome
+from elenco.cluster.ray.processes import Bundle, HostProcess, RayTransport, StateProcess, loading, outcome
 from elenco.cluster.ray.session import session
-from elenco.cluster.ray.shipping import Code, Pickling
+from elenco.cluster.ray.shipping import Code
 
 # Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
 _OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_concurrency": 10_000, "enable_task_events": False}
@@ -43,10 +44,19 @@ class RayEngine:
         self._cleanup = ExitStack()
 
     async def start(self) -> Transport:
+        if loading.is_set():
+            raise DefinitionError("a module opens a runtime when it is imported")
         self._launched = asyncio.ensure_future(asyncio.to_thread(self._launch))
         await asyncio.shield(self._launched)  # a thread cannot be cancelled, so `stop` waits for it
         seconds = 60 + 3 * len(self._plans)
-        started = await self._call("ready", self._processes, seconds, strict=True)
+        try:
+            started = await self._call("ready", self._processes, seconds, strict=True)
+        except ClusterError as error:
+            raise ClusterError(
+                "its process died while it started. Look for a module that crashes when it is imported, "
+                "or a node that lacks memory or Elenco.",
+                place=error.place,
+            ) from error
         if late := [name for name in self._processes if name not in started]:
             raise ClusterError(
                 f"Ray did not start its process within {seconds} s. See `ray status`.", place=late[0]
@@ -59,8 +69,11 @@ class RayEngine:
             if self._launched:
                 await asyncio.wait([self._launched])
             if self._ready:
-                await self._call("close", [plan.name for plan in self._plans], 5)
+                listener = self._settings.owner if relay.active else None
+                closed = await self._call("close", [plan.name for plan in self._plans], 5, listener)
                 await self._call("close", [STATE], 5)
+                if listener:
+                    await asyncio.to_thread(relay.drain, listener, len(closed))
         finally:
             await asyncio.to_thread(self._cleanup.close)
 
@@ -77,11 +90,13 @@ class RayEngine:
         ]
 
     async def _call(
-        self, method: str, names: Iterable[str], seconds: float, *, strict: bool = False
+        self, method: str, names: Iterable[str], seconds: float, *arguments: Any, strict: bool = False
     ) -> dict[str, Any]:
         """What each process answers in time. With `strict`, the first error is raised."""
         calls = {
-            name: asyncio.create_task(outcome(getattr(self._processes[name], method).remote(), name))
+            name: asyncio.create_task(
+                outcome(getattr(self._processes[name], method).remote(*arguments), name)
+            )
             for name in names
         }
         try:
@@ -94,21 +109,24 @@ class RayEngine:
         return {name: calls[name].result() for name, error in errors.items() if error is None}
 
     def _launch(self) -> None:
-        definition, environment = Pickling().pack(self._directory.root), dict(os.environ)
-        session.acquire(self._address)
+        definition = Pickling().pack(self._directory.root)
+        environment = session.acquire(self._address)
         self._cleanup.callback(session.release)
         self._plans = self._place()
 
-        here, embedded = ray.get_runtime_context().get_node_id(), session.embedded
-        bundle = Bundle(definition, Code.collect(copy=not embedded), here, environment if embedded else None)
-        key = f"elenco/{self._settings.owner}".encode()
-        internal_kv._internal_kv_put(key, cloudpickle.dumps(bundle))
-        self._cleanup.callback(internal_kv._internal_kv_del, key)
+        here = ray.get_runtime_context().get_node_id()
+        bundle = Bundle(definition, Code.collect(copy=environment is None), here, environment)
+        name = f"elenco/{self._settings.owner}"
+        internal_kv._internal_kv_put(name, cloudpickle.dumps(bundle))
+        self._cleanup.callback(internal_kv._internal_kv_del, name)
 
-        beside_the_file = {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}
-        state = self._spawn(STATE, StateProcess, beside_the_file, self._settings)
+        # Hosts find it by name. Given a handle as an argument, Ray prints a warning about restarts.
+        beside_the_file = NodeAffinitySchedulingStrategy(here, soft=False)
+        self._spawn(
+            STATE, StateProcess, {"name": name, "scheduling_strategy": beside_the_file}, self._settings
+        )
         for plan in self._plans:
-            self._spawn(plan.name, HostProcess, _scheduling(plan), plan, key, state)
+            self._spawn(plan.name, HostProcess, _scheduling(plan), plan, name)
 
     def _place(self) -> list[HostPlan]:
         # Resources that a runtime has just given back take a moment to show as free.
@@ -121,10 +139,13 @@ class RayEngine:
                     raise
             time.sleep(0.2)
 
-    def _spawn(self, name: str, kind: type, options: Mapping[str, Any], *arguments: Any) -> Any:
-        process = self._processes[name] = _remote(kind).options(**{**_OPTIONS, **options}).remote(*arguments)
+    def _spawn(self, name: str, kind: type, options: Mapping[str, Any], *arguments: Any) -> None:
+        try:
+            process = _remote(kind).options(**{**_OPTIONS, **options}).remote(*arguments)
+        except ValueError as error:
+            raise DefinitionError(f"Ray refuses its resources= or labels=: {error}", place=name) from None
+        self._processes[name] = process
         self._cleanup.callback(ray.kill, process)
-        return process
 
 
 @cache
@@ -151,11 +172,9 @@ def _scheduling(plan: HostPlan) -> dict[str, Any]:
     options: dict[str, Any] = {
         option: resources.pop(name) for name, option in built_in.items() if name in resources
     }
-    if plan.labels:  # Ray does not combine a preferred node with labels
-        preferred = {**plan.labels, "ray.io/node-id": plan.node}
-        options |= {"label_selector": preferred, "fallback_strategy": [{"label_selector": dict(plan.labels)}]}
-    else:
-        options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(
-            plan.node, soft=True, _spill_on_unavailable=True
-        )
-    return options | {"resources": resources}
+    # Labels, because Ray ignores a soft node affinity for an actor that reserves nothing.
+    return options | {
+        "resources": resources,
+        "label_selector": {**plan.labels, "ray.io/node-id": plan.node},
+        "fallback_strategy": [{"label_selector": dict(plan.labels)}],
+    }

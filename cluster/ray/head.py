@@ -1,6 +1,6 @@
-"""The process that owns an embedded Ray. It prints the address, and stops Ray when its input closes.
+"""The process that owns an embedded Ray. It prints the address, and stops Ray at a line of input or its end.
 
-Input closes however the parent ends, so Ray is stopped even after SIGKILL. This file is run as a
+Input ends however the parent does, so Ray is stopped even after SIGKILL. This file is run as a
 script, in the environment that `session.py` prepares.
 """
 
@@ -20,7 +20,7 @@ def main(folder: str) -> None:
             _temp_dir=folder,
         )
         print(f"address={ray.get_runtime_context().gcs_address}", flush=True)
-        sys.stdin.read()
+        sys.stdin.readline()
     finally:
         ray.shutdown(wait_for_processes=True)
         shutil.rmtree(folder, ignore_errors=True)

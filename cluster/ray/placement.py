@@ -1,6 +1,6 @@
 """Which hosts to start, with which mailboxes, and where. There is no I/O here."""
 
-import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -26,19 +26,25 @@ class HostPlan:
 
 
 def plan(actors: Mapping[str, Actor], nodes: Sequence[Node]) -> list[HostPlan]:
-    """One host for each replica, dealt out to the nodes in turn. `nodes` has their free resources."""
+    """One host for each replica. `nodes` has their free resources.
+
+    A host goes where there are fewest of its own replicas, then of its siblings, then of all hosts.
+    """
     nodes = [replace(node, resources=dict(node.resources)) for node in nodes]
-    turns = itertools.count()
+    placed: Counter[tuple[str, str]] = Counter()
     hosts = []
-    for path, actor in actors.items():
-        hosting = actor.hosting
+    # Those with the least choice go first, so that no other takes what only they need.
+    for path, actor in sorted(actors.items(), key=lambda item: len(_fitting(item[0], item[1], nodes))):
+        hosting, groups = actor.hosting, (path, f"{path.rpartition('/')[0]}/*", "*")
         for replica in range(hosting.replicas):
-            fitting = _fitting(path, actor, nodes)
-            node = fitting[next(turns) % len(fitting)]
+            node = min(_fitting(path, actor, nodes), key=lambda n: [placed[n.id, each] for each in groups])
+            placed.update((node.id, each) for each in groups)
             for resource, amount in hosting.resources.items():
                 node.resources[resource] = node.resources.get(resource, 0) - amount
             name = f"{path}#{replica + 1}" if hosting.replicas > 1 else path
             hosts.append(HostPlan(name, [path], node.id, hosting.resources, hosting.labels))
+    order = {path: number for number, path in enumerate(actors)}
+    hosts.sort(key=lambda host: order[host.mailboxes[0]])
     # Actors from outside the topology run on any host that was not set aside for special needs.
     general = [host for host in hosts if not (host.resources or host.labels)] or hosts
     return [
@@ -58,10 +64,9 @@ def _fitting(path: str, actor: Actor, nodes: Sequence[Node]) -> list[Node]:
         needs = " and ".join(
             f"{name}={dict(v)}" for name, v in (("resources", resources), ("labels", labels)) if v
         )
+        replicas = f" for each of its {actor.hosting.replicas} replicas" * (actor.hosting.replicas > 1)
         raise ClusterError(
-            f"no node has {needs} to spare for each of its {actor.hosting.replicas} replicas. "
-            "Add such a node, or ask for less.",
-            place=path,
+            f"no node has {needs} to spare{replicas}. Add such a node, or ask for less.", place=path
         )
     # A node declared without CPUs is a head that should run no agents.
     return [node for node in fitting if "CPU" in node.resources] or fitting

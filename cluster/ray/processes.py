@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import os
+import threading
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -23,9 +25,14 @@ from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
 from elenco.cluster.engines.engine import STATE
 from elenco.cluster.metrics.meter import Meter
+from elenco.cluster.ray import output
+from elenco.cluster.ray.pickling import Pickling
 from elenco.cluster.ray.placement import HostPlan
 from elenco.cluster.ray.session import last_line
-from elenco.cluster.ray.shipping import Code, Pickling
+from elenco.cluster.ray.shipping import Code
+
+#: Set while a host imports the user's modules. A runtime opened then would run once per host.
+loading = threading.Event()
 
 
 @dataclass(frozen=True)
@@ -43,11 +50,11 @@ class RayTransport:
         self._state = state
 
     async def push(self, batch: bytes) -> bytes:
-        responses: bytes = await outcome(self._state.push.remote(batch), "the state actor")
+        responses: bytes = await outcome(self._state.push.remote(batch), STATE)
         return responses
 
     async def pull(self, connection: str, cursor: int) -> bytes | None:
-        notices: bytes | None = await outcome(self._state.pull.remote(connection, cursor), "the state actor")
+        notices: bytes | None = await outcome(self._state.pull.remote(connection, cursor), STATE)
         return notices
 
 
@@ -57,7 +64,7 @@ async def outcome(call: Any, who: str) -> Any:
     except RayError as error:
         if isinstance(error, RayTaskError) and isinstance(error.cause, ElencoError):
             raise Fault.of(error.cause).error() from None
-        raise ClusterError(f"{who} is out of reach: {last_line(str(error))}") from None
+        raise ClusterError(f"it is out of reach: {last_line(str(error))}", place=who) from None
 
 
 class _Process:
@@ -108,20 +115,20 @@ class StateProcess(_Process):
 
 
 class HostProcess(_Process):
-    async def __init__(self, plan: HostPlan, bundle_key: bytes, state: Any) -> None:  # type: ignore[misc]
+    async def __init__(self, plan: HostPlan, runtime: str) -> None:  # type: ignore[misc]
         self._plan = plan
-        self._bundle_key = bundle_key
-        self._transport = RayTransport(state)
+        self._runtime = runtime  # the name of its bundle and of its state actor
         super().__init__(Meter(plan.name, counts_runs=False))
 
     async def _start(self) -> None:
         courier = Pickling()
+        loading.set()
         try:
             self._host = Host(
                 self._plan.name,
                 await asyncio.to_thread(self._load, courier),  # a user's module may run its own event loop
                 self._plan.mailboxes,
-                transport=self._transport,
+                transport=RayTransport(await asyncio.to_thread(ray.get_actor, self._runtime)),
                 courier=courier,
                 observer=self._meter,
                 restarted=self._restarted,
@@ -130,21 +137,27 @@ class HostProcess(_Process):
         except (Exception, SystemExit) as error:
             raise DefinitionError(
                 f"its host cannot load the topology: {type(error).__name__}: {error}. Every node needs the "
-                "packages that your code imports, and importing your modules must not start a runtime.",
+                "packages that your code imports, and a script's own work belongs under "
+                '`if __name__ == "__main__":`.',
                 place=self._plan.name,
             ) from None
+        finally:
+            loading.clear()
         await super()._start()
         await self._host.ready.wait()
 
     def _load(self, courier: Pickling) -> Directory:
-        bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(self._bundle_key))
+        bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(self._runtime))
         if bundle.environment is not None:
             # Tools see the user's environment, not the private one that the embedded Ray runs in.
             assigned = {k: v for k, v in os.environ.items() if "VISIBLE_" in k and self._plan.resources}
             os.environ.clear()
             os.environ.update(bundle.environment | assigned)
-        bundle.code.install(local=self._context.get_node_id() == bundle.origin)
+        scratch = Path(self._context.worker.node.get_session_dir_path())
+        bundle.code.install(local=self._context.get_node_id() == bundle.origin, scratch=scratch)
         return Directory(courier.unpack(bundle.definition))
 
-    async def close(self) -> None:
+    async def close(self, listener: str | None) -> None:
         await self._host.close()
+        if listener:
+            output.sign_off(listener)

@@ -7,21 +7,22 @@ import logging
 import os
 import secrets
 import site
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+from ray.exceptions import AuthenticationError
 
 from elenco.actors.errors import ClusterError
+from elenco.cluster.ray.address import require_joinable
+from elenco.cluster.ray.output import relay
 
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -37,13 +38,14 @@ class _Session:
     """Ray has one connection per process, so runtimes share it, and the last to leave closes it."""
 
     def __init__(self) -> None:
-        self.embedded = False
+        self._embedded = False
         self._address: str | None = None
         self._users = 0
         self._lock = threading.Lock()
         self._opened = ExitStack()
 
-    def acquire(self, address: str | None) -> None:
+    def acquire(self, address: str | None) -> dict[str, str] | None:
+        """Connect. For an embedded Ray, returns the user's environment, read while no thread alters it."""
         with self._lock:
             if not ray.is_initialized():
                 self._open(address or os.environ.get("RAY_ADDRESS"))
@@ -58,55 +60,30 @@ class _Session:
                     "Drop address=, or disconnect first."
                 )
             self._users += 1
+            return dict(os.environ) if self._embedded else None
 
     def release(self) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self.embedded, self._address = False, None
+                self._embedded, self._address = False, None
                 self._opened.close()
 
     def _open(self, address: str | None) -> None:
         embedded = address in (None, "local")
         with ExitStack() as stack:
-            stack.enter_context(_embedded() if embedded else _joined(str(address)))
+            stack.enter_context(_embedded() if embedded else _connected(require_joinable(str(address)), {}))
             self._opened = stack.pop_all()
-        self.embedded, self._address = embedded, address
+        self._embedded, self._address = embedded, address
 
 
 session = _Session()
 
 
 @contextmanager
-def _joined(address: str) -> Iterator[None]:
-    if address != "auto":
-        _require_listening(address)
-    with _connected(address, {}):
-        yield
-
-
-def _require_listening(address: str) -> None:
-    """Ray itself retries an address for minutes."""
-    remedy = "Give address= the host:port of a Ray head node, from a machine of that cluster."
-    try:
-        parts = urlsplit(f"//{address}")
-        if "://" in address or not parts.port:
-            raise ValueError("it is not host:port")
-        socket.create_connection((parts.hostname, parts.port), timeout=5).close()
-    except (OSError, ValueError) as error:
-        raise ClusterError(f"cannot reach a Ray cluster at {address}: {error}. {remedy}") from None
-
-
-@contextmanager
 def _embedded() -> Iterator[None]:
     private = _PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # given one, Ray writes none to ~/.ray
-    with _head(private) as address, ExitStack() as stack:
-        # Ray read this switch when it was imported, and it caches the token.
-        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-        ray_constants.ENABLE_RAY_CLUSTER = False
-        AuthenticationTokenLoader.instance().reset_cache()
-        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
-        stack.enter_context(_connected(address, private))
+    with _head(private) as address, _constant("ENABLE_RAY_CLUSTER", False), _connected(address, private):
         yield
 
 
@@ -134,32 +111,62 @@ def _head(private: Mapping[str, str]) -> Iterator[str]:
                 raise ClusterError(
                     f"the embedded Ray did not start: {last_line(log.read().decode(errors='replace'))}"
                 )
-            yield line.removeprefix("address=").strip()
+            try:
+                yield line.removeprefix("address=").strip()
+            finally:
+                with suppress(BrokenPipeError):
+                    head.communicate("\n")  # closing is not enough: a forked child may hold the pipe too
 
 
 @contextmanager
 def _connected(address: str, private: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(private, RAY_DISABLE_FAILURE_SIGNAL_HANDLER="1")
+    forget_token = AuthenticationTokenLoader.instance().reset_cache  # each cluster has its own
+    with relay.printing(), ExitStack() as stack:
+        forget_token()
+        stack.callback(forget_token)
+        stack.callback(ray.shutdown)
+        try:
+            with (
+                _environment({**private, "RAY_gcs_server_port_wait_time_s": "1"}),  # one attempt
+                _constant("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),  # or SIGTERM prints a stack
+            ):
+                # Under uv, the hook would rebuild the Python environment for each worker.
+                ray.init(address=address, logging_level=logging.ERROR, _skip_env_hook=True)
+        except AuthenticationError:
+            raise ClusterError(
+                f"the Ray cluster at {address} wants a token that this process lacks. "
+                "Set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to the cluster's token."
+            ) from None
+        except Exception as error:
+            reason = " ".join(str(error.__cause__ or error).split())
+            raise ClusterError(f"cannot join the Ray cluster at {address}: {reason}") from None
+        yield
+
+
+@contextmanager
+def _constant(name: str, value: object) -> Iterator[None]:
+    """Change a setting that Ray read from the environment when it was imported."""
+    before = getattr(ray_constants, name)
+    setattr(ray_constants, name, value)
     try:
-        ray.init(
-            address=address, logging_level=logging.ERROR, _skip_env_hook=True
-        )  # the hook rebuilds under uv
-    except Exception as error:
-        ray.shutdown()
-        raise ClusterError(
-            f"cannot join the Ray cluster at {address}: {' '.join(str(error).split())}"
-        ) from None
+        yield
+    finally:
+        setattr(ray_constants, name, before)
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set these for a while. Whatever Ray sets meanwhile is undone too."""
+    before = dict(os.environ)
+    os.environ.update(variables)
+    try:
+        yield
     finally:
         for name in [name for name in os.environ if name.startswith(("RAY_", "PYTHONBREAKPOINT"))]:
             if name in before:
                 os.environ[name] = before[name]
             else:
                 del os.environ[name]
-    try:
-        yield
-    finally:
-        ray.shutdown()
 
 
 def last_line(text: str) -> str:

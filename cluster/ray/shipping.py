@@ -1,26 +1,18 @@
-"""Getting definitions, and the user's own modules, to hosts on other nodes."""
+"""Getting the user's own modules to hosts on other nodes."""
 
-import atexit
+import hashlib
 import importlib
 import io
 import os
-import shutil
 import site
 import sys
 import sysconfig
 import tempfile
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from weakref import WeakKeyDictionary
-
-from ray import cloudpickle
-
-from elenco.actors.errors import DefinitionError
-from elenco.actors.kernel.actor import Actor
-from elenco.actors.kernel.directory import Directory
 
 MAX_BYTES = 64 * 2**20
 MAX_FILE_BYTES = 2**20
@@ -38,47 +30,8 @@ _SUFFIXES = {
     ".j2",
     ".jinja",
 }
-
-
-class Pickling:
-    """Definitions travel by Ray's serialiser. They are never stored."""
-
-    def __init__(self) -> None:
-        self._packed: WeakKeyDictionary[Actor, bytes] = WeakKeyDictionary()
-        self.unpack = lru_cache(256)(cloudpickle.loads)
-
-    def pack(self, actor: Actor) -> bytes:
-        if actor not in self._packed:
-            try:
-                self._packed[actor] = cloudpickle.dumps(actor)
-            except Exception as error:
-                raise _blame(actor, error) from None
-        return self._packed[actor]
-
-
-def _blame(root: Actor, error: Exception) -> DefinitionError:
-    """Name the innermost part that cannot be serialised."""
-    place, part = root.name, "it"
-    for path, actor in reversed(Directory(root).actors.items()):
-        if _fails(actor):
-            tools = getattr(actor, "tools", {})
-            # A leader's own tools are its methods, which fail whenever any other part of it does.
-            failing = (name for name, tool in tools.items() if _fails(tool) and not hasattr(actor, name))
-            place, part = path, next((f"its tool {name!r}" for name in failing), "it")
-            break
-    return DefinitionError(
-        f"{part} cannot be sent to another process: {error}. Create locks, connections and clients "
-        "inside the function, or at the top of a module that the function is imported from.",
-        place=place,
-    )
-
-
-def _fails(value: object) -> bool:
-    try:
-        cloudpickle.dumps(value)
-    except Exception:
-        return True
-    return False
+_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages())
+_OUR_FOLDER = Path(__file__).parents[3]
 
 
 @dataclass(frozen=True)
@@ -91,45 +44,58 @@ class Code:
     @classmethod
     def collect(cls, *, copy: bool) -> "Code":
         modules = _user_modules()
-        buffer, size = io.BytesIO(), 0
-        folders = list(dict.fromkeys(modules.values()))
-        nearby = {
-            file: folder for folder in folders if copy for file in _nearby(folder) if file not in modules
-        }
-        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
-            for file, folder in (modules | nearby).items() if copy else ():
-                size += (length := file.stat().st_size)
-                if file in modules or (
-                    length <= MAX_FILE_BYTES and size <= MAX_BYTES and os.access(file, os.R_OK)
-                ):
-                    archive.write(file, f"{folders.index(folder)}/{file.relative_to(folder)}")
-                else:
-                    size -= length
-        return cls([str(folder) for folder in folders], buffer.getvalue())
+        searched = [Path(entry).absolute() for entry in sys.path]
+        own = [
+            each for each in searched if os.access(each, os.R_OK) and _is_users(each) and each != _OUR_FOLDER
+        ]
+        folders = list(dict.fromkeys([*own, *modules.values()]))
+        return cls([str(folder) for folder in folders], _archive(folders, modules) if copy else b"")
 
-    def install(self, *, local: bool) -> None:
+    def install(self, *, local: bool, scratch: Path) -> None:
         folders = self.folders
         if not local:
-            copy = tempfile.mkdtemp(prefix="elenco-code-")
-            atexit.register(shutil.rmtree, copy, ignore_errors=True)
-            zipfile.ZipFile(io.BytesIO(self.archive)).extractall(copy)
+            copy = scratch / f"elenco-code-{hashlib.sha256(self.archive).hexdigest()[:24]}"
+            if not copy.exists():
+                with tempfile.TemporaryDirectory(dir=scratch) as draft:
+                    Path(draft, "code").mkdir()
+                    zipfile.ZipFile(io.BytesIO(self.archive)).extractall(Path(draft, "code"))
+                    with suppress(OSError):  # another host on this node was quicker
+                        Path(draft, "code").rename(copy)
             folders = [f"{copy}/{number}" for number in range(len(folders))]
         sys.path[:0] = folders
         importlib.invalidate_caches()
 
 
+def _archive(folders: list[Path], modules: dict[Path, Path]) -> bytes:
+    """Every loaded module, and as many of the files beside them as fit."""
+    files, room = dict.fromkeys(modules.items()), MAX_BYTES
+    for folder in folders:
+        for file in _nearby(folder):
+            if (size := file.stat().st_size) <= min(MAX_FILE_BYTES, room) and os.access(file, os.R_OK):
+                files[file, folder] = None
+                room -= size
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for file, folder in files:
+            archive.write(file, f"{folders.index(folder)}/{file.relative_to(folder)}")
+    return buffer.getvalue()
+
+
+def _is_users(path: Path) -> bool:
+    return not str(path).startswith(_INSTALLED) and "site-packages" not in path.parts
+
+
 def _user_modules() -> dict[Path, Path]:
     """The file of each loaded module that is not installed, and the folder that it was imported from."""
-    installed = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages())
     found = {}
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
-        if not isinstance(file, str) or file.startswith(installed) or name.partition(".")[0] == "elenco":
+        if not isinstance(file, str) or name.partition(".")[0] == "elenco":
             continue
         path = Path(file).absolute()
         spec = vars(module).get("__spec__")
         depth = (spec.name if spec else name).count(".") + (path.stem == "__init__")
-        if "site-packages" not in path.parts and path.is_file() and depth < len(path.parents):
+        if _is_users(path) and path.is_file() and depth < len(path.parents):
             found[path] = path.parents[depth]
     return found
 
@@ -137,7 +103,8 @@ def _user_modules() -> dict[Path, Path]:
 def _nearby(folder: Path) -> Iterator[Path]:
     """What a tool may import or read later: the source and text files of a folder and its packages."""
     for path in sorted(folder.glob("[!.]*")):
-        if os.path.isfile(path / "__init__.py"):  # noqa: PTH113 (Path.is_file raises in a folder we may not read)
-            yield from (file for file in path.rglob("[!.]*") if file.suffix in _SUFFIXES and file.is_file())
-        elif path.suffix in _SUFFIXES and path.is_file():
-            yield path
+        package = os.path.isfile(path / "__init__.py")  # noqa: PTH113 (Path.is_file raises where we may not read)
+        for file in sorted(path.rglob("*")) if package else [path]:
+            hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
+            if file.suffix in _SUFFIXES and not hidden and file.is_file():
+                yield file

@@ -1,0 +1,61 @@
+"""What hosts print reaches the user as it was written. What Ray has to say goes to the log."""
+
+import logging
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from ray._private import ray_constants, worker
+
+_END = ":elenco_end:"
+log = logging.getLogger("elenco.ray")
+
+
+def sign_off(runtime: str) -> None:
+    """On a host: mark the end of its output."""
+    for stream in (sys.__stdout__, sys.__stderr__):
+        print(f"{_END}{runtime}", file=stream, flush=True)
+
+
+class _Relay:
+    """Ray's own printer adds prefixes, drops lines that repeat, and reports crashes that we recover from."""
+
+    def __init__(self) -> None:
+        self.active = False
+        self._ends: Counter[str] = Counter()
+        self._arrived = threading.Condition()
+
+    @contextmanager
+    def printing(self) -> Iterator[None]:
+        original, worker.print_to_stdstream = worker.print_to_stdstream, self._print
+        self.active = ray_constants.RAY_LOG_TO_DRIVER
+        try:
+            yield
+        finally:
+            self.active = False
+            worker.print_to_stdstream = original
+
+    def drain(self, runtime: str, hosts: int) -> None:
+        """Wait for hosts to sign off. Ray polls their output, so the last lines are still on their way."""
+        with self._arrived:
+            self._arrived.wait_for(lambda: self._ends[runtime] >= 2 * hosts, timeout=2)
+            del self._ends[runtime]
+
+    def _print(self, data: Mapping[str, Any], ignore_prefix: bool) -> None:
+        if not str(data["pid"]).isdigit():  # "raylet", "autoscaler" and the like
+            log.info("%s: %s", data["pid"], "\n".join(data["lines"]))
+            return
+        for line in data["lines"]:
+            text, end, runtime = line.partition(_END)
+            if text or not end:
+                print(text, file=sys.stderr if data["is_err"] else sys.stdout, flush=True)
+            if end:
+                with self._arrived:
+                    self._ends[runtime] += 1
+                    self._arrived.notify_all()
+
+
+relay = _Relay()
