@@ -4,8 +4,10 @@ Input ends however the parent does, so Ray is stopped even after SIGKILL. This f
 script, in the environment that `session.py` prepares.
 """
 
+import os
 import shutil
 import sys
+from contextlib import suppress
 
 import ray
 
@@ -23,7 +25,21 @@ def main(folder: str) -> None:
         sys.stdin.readline()
     finally:
         ray.shutdown(wait_for_processes=True)
+        _end_session()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_session() -> None:
+    """Kill the rest of the session that we lead. A worker that was starting as Ray stopped would linger."""
+    import psutil  # type: ignore[import-untyped]  # Ray brings it along
+
+    killed = []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if process.pid != os.getpid() == os.getsid(process.pid):
+                process.kill()
+                killed.append(process)
+    psutil.wait_procs(killed, timeout=2)
 
 
 if __name__ == "__main__":

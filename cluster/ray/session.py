@@ -103,7 +103,7 @@ def _head(private: Mapping[str, str]) -> Iterator[str]:
             stdout=subprocess.PIPE,
             stderr=log,
             text=True,
-            process_group=0,
+            start_new_session=True,  # out of Ctrl-C's reach, so that the runtime closes first
         ) as head:
             line = next((line for line in head.stdout or () if line.startswith("address=")), None)
             if line is None:

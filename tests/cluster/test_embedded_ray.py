@@ -84,7 +84,10 @@ async def test_a_failed_open_stops_the_embedded_ray(caller):
 
 
 WAITING = """
+    import subprocess
+
     def wait() -> str:
+        subprocess.Popen(["sleep", "600"], process_group=0)  # Ray does not look for this one
         Path("waiting").touch()
         time.sleep(600)
 
