@@ -1,11 +1,13 @@
-"""The process that owns an embedded Ray. It prints the address, and stops Ray when its input closes.
+"""The process that owns an embedded Ray. It prints the address, and stops Ray at a line of input or its end.
 
-Input closes however the parent ends, so Ray is stopped even after SIGKILL. This file is run as a
+Input ends however the parent does, so Ray is stopped even after SIGKILL. This file is run as a
 script, in the environment that `session.py` prepares.
 """
 
+import os
 import shutil
 import sys
+from contextlib import suppress
 
 import ray
 
@@ -20,10 +22,24 @@ def main(folder: str) -> None:
             _temp_dir=folder,
         )
         print(f"address={ray.get_runtime_context().gcs_address}", flush=True)
-        sys.stdin.read()
+        sys.stdin.readline()
     finally:
         ray.shutdown(wait_for_processes=True)
+        _end_session()
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _end_session() -> None:
+    """Kill the rest of the session that we lead. A worker that was starting as Ray stopped would linger."""
+    import psutil  # type: ignore[import-untyped]  # Ray brings it along
+
+    killed = []
+    for process in psutil.process_iter():
+        with suppress(OSError, psutil.Error):
+            if process.pid != os.getpid() == os.getsid(process.pid):
+                process.kill()
+                killed.append(process)
+    psutil.wait_procs(killed, timeout=2)
 
 
 if __name__ == "__main__":
