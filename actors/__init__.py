@@ -17,6 +17,7 @@ from elenco.actors.errors import (
 )
 from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_name, require_unique
 from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.history import Turn
 from elenco.actors.kernel.sketch import Arrow, Sketch
 from elenco.actors.kernel.threads import call
@@ -34,6 +35,7 @@ __all__ = [
     "Context",
     "DefinitionError",
     "Dialogue",
+    "Directory",
     "ElencoError",
     "Instructions",
     "LimitReached",

@@ -4,6 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from elenco.actors.agents.transcript import ChatHistory
 from elenco.actors.client.result import Result
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.protocol.records import Limits
@@ -17,6 +18,7 @@ def run_sync(
     session_id: str | None = None,
     run_id: str | None = None,
     limits: Limits | None = None,
+    history: ChatHistory | None = None,
     **runtime_options: Any,
 ) -> Result:
     """Open a runtime, make one run and close it. Other options go to `Runtime`."""
@@ -24,7 +26,9 @@ def run_sync(
 
     async def once() -> Result:
         async with runtime:
-            return await runtime.run(message, session_id=session_id, run_id=run_id, limits=limits)
+            return await runtime.run(
+                message, session_id=session_id, run_id=run_id, limits=limits, history=history
+            )
 
     # A notebook's thread already runs an event loop, so ours gets another thread.
     with ThreadPoolExecutor(1) as thread:

@@ -104,6 +104,8 @@ class Planner(Agent):
             )
             if plan is None:
                 return reply
+            if isinstance(plan, DefinitionError):
+                raise plan
             if not dialogue.turns_left:
                 raise self.out_of_turns()
             if not isinstance(plan, ElencoError):

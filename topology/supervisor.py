@@ -13,6 +13,7 @@ from elenco.actors import (
     BadValue,
     Context,
     Dialogue,
+    Directory,
     Message,
     Model,
     Occasion,
@@ -28,6 +29,9 @@ from elenco.actors import (
     require_seconds,
 )
 from elenco.topology.common import require_members, roster
+
+# Models copy the marks that they have been reading, and the user should not see them.
+_MARKS = re.compile(r"<from [\w-]+> ?|\n{0,2}\(Control is back with [\w-]+\.\)")
 
 
 class Supervisor(Agent):
@@ -57,8 +61,9 @@ class Supervisor(Agent):
         max_spawns: int = 100,
         **options: Unpack[AgentOptions],
     ) -> None:
-        super().__init__(name, model=model, members=members, **options)
         self.spawnable = {each.name: each for each in require_actors(name, spawn)}
+        options.setdefault("spawns", bool(self.spawnable))
+        super().__init__(name, model=model, members=members, **options)
         require_members(name, [*self.members, *self.spawnable.values(), *self.tools.values()])
         require_choice(name, "output_mode", output_mode, ("full_history", "last_message"))
         require_seconds(name, "timeout", timeout)
@@ -90,7 +95,7 @@ class Supervisor(Agent):
         else:
             timed = dialogue.ctx.step(self.name, supervise, timeout=self.timeout, kind="timed", effect=False)
             output, dialogue.messages = await timed
-        return self._unattributed(output) if self.name_addition and isinstance(output, str) else output
+        return _MARKS.sub("", output) if isinstance(output, str) else output
 
     async def spawn_worker(self, ctx: Context, occasion: Occasion, worker: str, task: str) -> Any:
         """Start a new worker on one task and get its answer. Several calls in one reply work in parallel."""
@@ -120,8 +125,7 @@ class Supervisor(Agent):
         if self.name_addition:
             text = f"<from {member.name}> {text}"
         if self.add_handoff_back_messages:
-            text += f"\n\n<from {member.name}> " if self.name_addition else "\n\n"
-            text += f"(Control is back with {self.name}.)"
+            text += f"\n\n(Control is back with {self.name}.)"
         said = [each for each in messages_of(turn) if each.role != "user"]
         if said and said[-1].role == "assistant":
             said.pop()  # its answer is the tool's result
@@ -132,14 +136,10 @@ class Supervisor(Agent):
         named = self.name_addition and message.role == "assistant"
         return replace(message, name=message.author.rpartition("/")[2] if named else "")
 
-    def _unattributed(self, output: str) -> str:
-        """Models copy the marks that they have been reading."""
-        return re.sub(r"<from [\w-]{1,64}> ?", "", output)
-
     def check(self) -> None:
         super().check()
         for definition in self.spawnable.values():
-            definition.check()
+            Directory(definition).check()
 
     def sketch(self) -> Sketch:
         own = super().sketch()

@@ -21,7 +21,7 @@ Receive = Callable[["Context", Any], Awaitable[Any]]
 
 
 class ActorOptions(TypedDict, total=False):
-    """The options of every actor. See `Hosting` for the last five."""
+    """The options of every actor. See `Hosting` for those from `replicas` on."""
 
     description: str
     initial_state: Mapping[str, Any]
@@ -30,6 +30,7 @@ class ActorOptions(TypedDict, total=False):
     labels: Mapping[str, str]
     concurrency: int
     mailbox_size: int
+    spawns: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,8 @@ class Hosting:
     labels: Mapping[str, str] = field(default_factory=dict)
     concurrency: int = 10_000
     mailbox_size: int = 1_000
+    #: It may spawn children, so every node keeps a host warm for them.
+    spawns: bool = False
 
 
 class Actor(ABC):
@@ -93,6 +96,7 @@ class FunctionActor(Actor):
         self, name: str, function: Receive, *, members: Iterable[Actor], **options: Unpack[ActorOptions]
     ) -> None:
         options.setdefault("description", inspect.getdoc(function) or "")
+        options.setdefault("spawns", True)
         super().__init__(name, members=members, **options)
         try:
             inspect.signature(function).bind("ctx", "message")

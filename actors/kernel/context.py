@@ -87,7 +87,10 @@ class Context:
     async def spawn(self, definition: Actor, *, name: str | None = None) -> Worker:
         """Make a child that runs on whichever warm host is least busy, and ends with this message."""
         (definition,) = require_actors(self.path, [definition])
-        Directory(definition).check()
+        directory = Directory(definition)
+        directory.check()
+        for key, seed in directory.initial_state().items():
+            await self.state.update(key, lambda value: value, seed)
         worker = Worker(f"{self.path}/{require_name(name or definition.name)}", definition)
         await self.emit("spawn", worker.path)
         return worker

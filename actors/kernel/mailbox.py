@@ -28,6 +28,7 @@ class Mailbox:
         self._waiting: dict[Activation, None] = {}
         self._working: set[Activation] = set()
         self._received = self._announced = 0
+        observer.mailbox_changed(name, 0)
 
     def reconnect(self) -> int:
         """Start counting for a new connection, and return how many messages fit."""

@@ -17,7 +17,6 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from elenco.actors.errors import ClusterError, DefinitionError
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol.link import Transport
-from elenco.actors.protocol.wire import SPAWNED
 from elenco.actors.state.settings import Settings
 from elenco.cluster.engines.engine import STATE, ActorInfo
 from elenco.cluster.ray import placement
@@ -80,7 +79,7 @@ class RayEngine:
     async def actors(self) -> list[ActorInfo]:
         """The processes that are up. One that is restarting is left out."""
         up = await self._call("ready", self._processes, 10)
-        mailboxes = [(plan.name, path) for plan in self._plans for path in plan.mailboxes if path != SPAWNED]
+        mailboxes = [(plan.name, plan.mailboxes[0]) for plan in self._plans]
         actors = [ActorInfo(path, "actor", *up[name]) for name, path in mailboxes if name in up]
         return [*actors, ActorInfo(STATE, "state", *up[STATE])] if STATE in up else actors
 

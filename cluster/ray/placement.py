@@ -8,6 +8,8 @@ from elenco.actors.errors import ClusterError
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.protocol.wire import SPAWNED
 
+WARM_HOSTS_PER_NODE = 4
+
 
 @dataclass(frozen=True)
 class Node:
@@ -45,11 +47,21 @@ def plan(actors: Mapping[str, Actor], nodes: Sequence[Node]) -> list[HostPlan]:
             hosts.append(HostPlan(name, [path], node.id, hosting.resources, hosting.labels))
     order = {path: number for number, path in enumerate(actors)}
     hosts.sort(key=lambda host: order[host.mailboxes[0]])
+    if any(actor.hosting.spawns for actor in actors.values()):
+        hosts += _spares(hosts, nodes)
     # Actors from outside the topology run on any host that was not set aside for special needs.
     general = [host for host in hosts if not (host.resources or host.labels)] or hosts
     return [
         replace(host, mailboxes=[*host.mailboxes, SPAWNED]) if host in general else host for host in hosts
     ]
+
+
+def _spares(hosts: Sequence[HostPlan], nodes: Sequence[Node]) -> list[HostPlan]:
+    """Warm hosts for spawned children, on the nodes that have too few."""
+    present = Counter(host.node for host in hosts if not (host.resources or host.labels))
+    wanted = {node.id: min(int(node.resources.get("CPU", 0)), WARM_HOSTS_PER_NODE) for node in nodes}
+    places = [node for node, count in wanted.items() for _ in range(count - present[node])]
+    return [HostPlan(f"(spare)#{number}", [], node) for number, node in enumerate(places, 1)]
 
 
 def _fitting(path: str, actor: Actor, nodes: Sequence[Node]) -> list[Node]:

@@ -23,6 +23,7 @@ from elenco.actors.errors import (
 )
 from elenco.actors.kernel.actor import Actor, actor
 from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.history import Turn
 from elenco.actors.models.chat import Message, Prompt, call_tool
 from elenco.actors.models.openai import OpenAIModel
 from elenco.actors.models.scripted import ScriptedModel
@@ -83,6 +84,7 @@ __all__ = [
     "Swarm",
     "Team",
     "TimedOut",
+    "Turn",
     "Usage",
     "Workflow",
     "actor",

@@ -84,3 +84,8 @@ async def test_rounds_are_bounded(run, options):
     result = await run(planner("a work" if options else plan(("1", "a")), max_rounds=2, **options))
     assert result.status == "limit_reached" and "max_rounds" in str(result.error)
     assert sum(node.name == "a" for node in result.tree.walk()) == 2
+
+
+async def test_a_faulty_parser_is_not_blamed_on_the_model(run):
+    result = await run(planner("text", prompt="Plan.", parser=str.upper))
+    assert isinstance(result.error, e.DefinitionError) and result.usage.model_calls == 1

@@ -62,9 +62,7 @@ async def test_attribution_the_handoff_back_note_and_the_tree(shown, on):
 
 
 async def test_attribution_never_reaches_the_output(run):
-    boss = e.Supervisor(
-        "boss", model=calling(transfer("expert")), members=[expert()], add_handoff_back_messages=False
-    )
+    boss = e.Supervisor("boss", model=calling(transfer("expert")), members=[expert()])
     assert (await run(boss)).output == "SUMMARY"
 
 
@@ -171,3 +169,11 @@ async def test_a_spawned_child_ends_with_its_parent(runtime, tally):
 def test_long_names_still_make_legal_distinct_tools():
     boss = e.Supervisor("boss", model="openai:any", members=[saying("x" * 63 + end) for end in "ab"])
     assert [len(name) for name in boss.tools] == [64, 64]
+
+
+async def test_a_spawned_worker_seeds_the_state_that_is_missing(run):
+    worker = echoing(
+        "w", initial_state={"a": 1, "b": 1}, instructions=lambda state: f"{state['a']}{state['b']}"
+    )
+    boss = e.Supervisor("boss", model=calling(*spawning("x")), spawn=[worker], initial_state={"b": 2})
+    assert (await run(boss)).output == "w saw [12\nx]"

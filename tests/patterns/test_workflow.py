@@ -184,3 +184,11 @@ async def test_parallel_functions_run_on_other_nodes_and_share_state(on_ray):
 def test_a_bad_workflow_is_refused_at_construction(define, message):
     with pytest.raises(e.DefinitionError, match=message):
         define()
+
+
+async def test_branches_of_one_name_stay_apart_and_a_container_of_skipped_steps_is_skipped(run):
+    other = e.Step("x", lambda step: f"other {step.previous_step_content}")
+    steps = e.Parallel(adding("x")), e.Parallel(other, e.Steps(fail, name="box")), e.Loop([fail])
+    result = await run(flow(*steps, on_error="skip"))
+    assert result.output == {"x": "other {'x': 'go>x'}", "box": None}
+    assert [step.success for step in result.steps] == [True, True, False]

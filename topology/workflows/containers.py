@@ -1,7 +1,6 @@
 """Containers: steps in sequence, in parallel, on a condition, in a loop or by choice."""
 
 import copy
-import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
@@ -30,6 +29,11 @@ class Container(Part):
         self.name = require_name(type(self).__name__.lower() if name is None else name)
         self.parts = as_parts(self.name, steps)
 
+    def spread(self, claim: Callable[[str], str]) -> "Container":
+        twin = copy.copy(self)
+        twin.parts = [part.spread(claim) for part in self.parts]
+        return twin
+
     def actors(self) -> Iterator[Actor]:
         for part in self.parts:
             yield from part.actors()
@@ -37,7 +41,7 @@ class Container(Part):
     def sketch(self) -> Sketch:
         return Sketch(self.name, type(self).__name__, [part.sketch() for part in self.parts], self.arrows())
 
-    def arrows(self) -> list[Arrow] | None:
+    def arrows(self) -> list[Arrow]:
         return in_line(self.parts)
 
     async def decide(self, flow: Flow, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -60,7 +64,11 @@ class Parallel(Container):
 
     def __init__(self, *steps: Steplike, name: str | None = None) -> None:
         super().__init__(name, steps)
-        self.parts = [p.elsewhere(self._actor_name(p)) if isinstance(p, Step) else p for p in self.parts]
+
+    def spread(self, claim: Callable[[str], str]) -> Container:
+        twin = super().spread(claim)
+        twin.parts = [part.as_branch(claim) if isinstance(part, Step) else part for part in twin.parts]
+        return twin
 
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
         outputs = await flow.ctx.gather(*(part.run(flow, given) for part in self.parts))
@@ -70,10 +78,6 @@ class Parallel(Container):
 
     def arrows(self) -> list[Arrow]:
         return []
-
-    def _actor_name(self, step: Step) -> str:
-        name = f"{self.name}-{step.name}"
-        return name if len(name) <= 64 else name[:56] + hashlib.sha256(name.encode()).hexdigest()[:8]
 
 
 class Condition(Container):
@@ -89,30 +93,25 @@ class Condition(Container):
     ) -> None:
         super().__init__(name, steps)
         self._evaluator = evaluator if isinstance(evaluator, bool) else Callback(self.name, evaluator)
-        self._then = self.parts
-        self._otherwise = as_parts(self.name, else_steps) if else_steps else []
-        self.parts = [*self._then, *self._otherwise]
+        self._else_from = len(self.parts)
+        self.parts += as_parts(self.name, else_steps) if else_steps else []
 
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
         async def holds() -> bool:
-            return (
-                self._evaluator
-                if isinstance(self._evaluator, bool)
-                else bool(await self._evaluator(flow.ctx, given))
-            )
+            evaluator = self._evaluator
+            return evaluator if isinstance(evaluator, bool) else bool(await evaluator(flow.ctx, given))
 
-        return await in_sequence(
-            self._then if await self.decide(flow, holds) else self._otherwise, flow, given
-        )
+        return await in_sequence(self._side(await self.decide(flow, holds)), flow, given)
 
     def sketch(self) -> Sketch:
-        sides = {"then": self._then, "else": self._otherwise}
+        sides = {"then": self._side(True), "else": self._side(False)}
         boxes = [
-            Sketch(side, "Steps", [p.sketch() for p in parts], in_line(parts))
-            for side, parts in sides.items()
-            if parts
+            Sketch(side, "Steps", [p.sketch() for p in ps], in_line(ps)) for side, ps in sides.items() if ps
         ]
-        return Sketch(self.name, "Condition", boxes)
+        return Sketch(self.name, "Condition", boxes, [])
+
+    def _side(self, holds: bool) -> list[Part]:
+        return self.parts[: self._else_from] if holds else self.parts[self._else_from :]
 
 
 class Loop(Container):
@@ -170,8 +169,8 @@ class Router(Container):
         by_name = {part.name: part for part in self.parts}
         return await in_sequence([by_name[name] for name in await self.decide(flow, select)], flow, given)
 
-    def arrows(self) -> None:
-        return None
+    def arrows(self) -> list[Arrow]:
+        return []
 
     def _name_of(self, chosen: object) -> str:
         for choice, part in zip(self._choices, self.parts, strict=True):

@@ -46,13 +46,20 @@ class Part(ABC):
 
     async def run(self, flow: Flow, given: StepInput) -> StepOutput:
         async def named() -> StepOutput:
-            return replace(await self.perform(flow, given), name=self.name)
+            output = replace(await self.perform(flow, given), name=self.name)
+            if output.steps and not any(step.success for step in output.steps):
+                return replace(output, content=None, success=False, error=output.steps[-1].error)
+            return output
 
         output: StepOutput = await flow.ctx.step(self.name, named, effect=False)
         return output
 
     @abstractmethod
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput: ...
+
+    def spread(self, claim: Callable[[str], str]) -> "Part":
+        """A twin whose parallel functions are actors, and so on other hosts. `claim` names each."""
+        return self
 
     @abstractmethod
     def actors(self) -> Iterator[Actor]: ...
@@ -90,11 +97,10 @@ class Step(Part):
         self.timeout = timeout
         self._worker = target if isinstance(target, Actor) else Callback(name, target)
 
-    def elsewhere(self, name: str) -> "Step":
-        """This step, with its function in an actor of that name and so on another host."""
+    def as_branch(self, claim: Callable[[str], str]) -> "Step":
         twin = copy.copy(self)
         if isinstance(self._worker, Callback):
-            twin._worker = Branch(name, self._worker)
+            twin._worker = Branch(claim(self.name), self._worker)
         return twin
 
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput:

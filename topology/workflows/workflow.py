@@ -1,13 +1,15 @@
 """A workflow: steps that run in a fixed order, each on the content of the one before."""
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 from elenco.actors import Actor, ActorOptions, Context, Sketch, Turn, require_choice, require_count
 from elenco.topology.workflows.containers import Steplike, as_parts, in_line, in_sequence
 from elenco.topology.workflows.inputs import StepInput
-from elenco.topology.workflows.step import ON_ERROR, Branch, Flow, OnError
+from elenco.topology.workflows.step import ON_ERROR, Flow, OnError
 
 
 class Workflow(Actor):
@@ -27,10 +29,10 @@ class Workflow(Actor):
     ) -> None:
         require_choice(name, "on_error", on_error, ON_ERROR)
         require_count(name, "max_retries", max_retries, least=0)
-        self.parts = as_parts(name, steps)
-        # One actor, or one function, can serve several steps.
-        used = (actor for part in self.parts for actor in part.actors())
-        distinct = {(a.name, id(a.callback.function if isinstance(a, Branch) else a)): a for a in used}
+        parts = as_parts(name, steps)
+        taken = {actor.name for part in parts for actor in part.actors()}
+        self.parts = [part.spread(partial(_claim, taken)) for part in parts]
+        distinct = {id(actor): actor for part in self.parts for actor in part.actors()}  # one may serve twice
         super().__init__(name, members=distinct.values(), **options)
         self.on_error = on_error
         self.max_retries = max_retries
@@ -45,6 +47,12 @@ class Workflow(Actor):
 
     def sketch(self) -> Sketch:
         return Sketch(self.name, "Workflow", [part.sketch() for part in self.parts], in_line(self.parts))
+
+
+def _claim(taken: set[str], name: str) -> str:
+    numbered = (f"{name[:56]}-{number}" for number in itertools.count(2))
+    taken.add(free := next(each for each in itertools.chain([name], numbered) if each not in taken))
+    return free
 
 
 def _plain(turn: Turn) -> Turn:
