@@ -1,6 +1,6 @@
 """Every error that Elenco raises. Each gives the place, the fact and the remedy."""
 
-from typing import ClassVar
+from typing import ClassVar, cast
 
 
 class ElencoError(Exception):
@@ -9,10 +9,12 @@ class ElencoError(Exception):
     #: A fatal error ends the run: no model is asked to work around it, and no step retries it.
     fatal: ClassVar[bool] = False
 
+    message = place = ""
+
     def __init__(self, message: str, *, place: str = "") -> None:
         super().__init__(message)
-        self.message = message
-        self.place = place
+        self.message = str(message)
+        self.place = str(place)
 
     def __str__(self) -> str:
         return f"{self.place}: {self.message}" if self.place else self.message
@@ -80,7 +82,7 @@ def require_count(place: str, option: str, value: object, *, least: int = 1) -> 
 
 
 def require_seconds(place: str, option: str, value: object) -> None:
-    if value is not None and not (isinstance(value, int | float) and value > 0):
+    if value is not None and not (type(value) in (int, float) and cast(float, value) > 0):
         raise DefinitionError(f"{option}={value!r} must be a number of seconds above 0.", place=place)
 
 

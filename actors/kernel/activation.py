@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.mailbox import Mailbox
-from elenco.actors.kernel.replay import Replay, Strand, Suspended, current_strand
+from elenco.actors.kernel.replay import Replay
+from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Act, Fault, Record
 
@@ -46,10 +47,10 @@ class Activation:
 
     async def _run(self) -> None:
         delivery = self.delivery
-        current_strand.set(Strand(delivery.call))
         try:
             self.actor = await self.host.actor_for(delivery)
-            output = await self.actor.receive(Context(self), values.decode(delivery.message))
+            with Strand(delivery.call):
+                output = await self.actor.receive(Context(self), values.decode(delivery.message))
             value = values.encode(output, "the answer")
             record = self.record(Act.RETURNED, delivery.call, value=value, notes=self.notes)
         except Suspended as suspended:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from elenco.actors.errors import DefinitionError, require_count
 from elenco.actors.kernel.sketch import Sketch
+from elenco.actors.kernel.strand import current_strand
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.context import Context
@@ -54,6 +55,7 @@ class Actor(ABC):
     ) -> None:
         self.name = require_name(name)
         self.members = require_actors(name, members)
+        self.made_in_a_run = current_strand.get(None) is not None
         if unknown := sorted(options.keys() - ActorOptions.__annotations__.keys()):
             raise DefinitionError(f"{type(self).__name__} has no option {unknown[0]!r}.", place=name)
         given: dict[str, Any] = dict(options)

@@ -8,13 +8,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from elenco.actors.errors import ActorError, BadValue, DefinitionError, TimedOut
+from elenco.actors.errors import (
+    ActorError,
+    BadValue,
+    DefinitionError,
+    TimedOut,
+    require_count,
+    require_seconds,
+)
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor, Worker, require_actors, require_name
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.history import Turn
-from elenco.actors.kernel.replay import Strand, Suspended, current_strand
 from elenco.actors.kernel.state import State
+from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.kernel.threads import from_any_thread
 from elenco.actors.protocol import values, wire
@@ -114,8 +121,10 @@ class Context:
         A step with an `effect` on the world starts only once everything that led to it is in the store.
         `kind` and `details` describe it in events, and `cost` is charged to the run's limits first.
         """
-        activation, position = self._activation, self._activation.strand().next()
-        earlier = activation.replay.expect(Act.BEGAN, position, kind, require_name(name))
+        activation, strand = self._activation, self._activation.strand()
+        require_seconds(self.path, "timeout", timeout)
+        position = strand.next()
+        earlier = activation.replay.expect(Act.BEGAN, position, require_name(kind), require_name(name))
         if ended := activation.replay.find(Act.ENDED, position):
             return ended.outcome()
         if earlier and on_crash == "pause" and activation.replay.crashed_in(earlier):
@@ -126,12 +135,17 @@ class Context:
                 )
 
         value = values.encode(details, f"the input of {name!r}")
-        began = activation.record(Act.BEGAN, position, name=name, kind=kind, value=value, usage=cost)
+        began = activation.record(
+            Act.BEGAN, position, name=name, kind=kind, value=value, usage=cost and _counts(cost)
+        )
         if effect or (cost and activation.delivery.budgeted):
             await activation.request(wire.Write(self.run_id, began))
         else:
             activation.write(began)
-        ended = await self._perform(began, timeout, function, args)
+        try:
+            ended = await self._perform(began, timeout, function, args)
+        except Suspended as suspended:
+            raise strand.suspend(suspended.pauses) from None
         activation.write(ended, urgent=effect)
         activation.host.observer.step_ended(activation.mailbox.name, ended, ended.at - began.at)
         return ended.outcome()
@@ -141,23 +155,27 @@ class Context:
 
         Every branch runs to its end or its pause. Then the first error, if any, is raised.
         """
+        require_count(self.path, "limit", limit)
         parent = self._activation.strand()
         position = parent.next()
         self._activation.replay.expect_branches(position)
         places = asyncio.Semaphore(limit)
 
-        async def run(number: int, branch: Awaitable[T]) -> tuple[T]:
-            token = current_strand.set(Strand(f"{position}.{number}", parent.usage))
+        async def run(number: int, branch: Awaitable[T]) -> tuple[T] | Exception | Suspended:
             try:
                 async with places:
-                    return (await branch,)  # boxed, since a result can itself be an exception
-            finally:
-                current_strand.reset(token)
+                    with Strand(f"{position}.{number}", parent.usage):
+                        return (await branch,)  # boxed, since a result can itself be an exception
+            except (Exception, Suspended) as error:
+                return error
 
-        if len(branches) == 1:
-            return list(await run(1, branches[0]))
-        ends = await asyncio.gather(*map(run, range(1, len(branches) + 1), branches), return_exceptions=True)
-        return _results(ends)
+        runs = [run(number, branch) for number, branch in enumerate(branches, 1)]
+        ends = [await runs[0]] if len(runs) == 1 else await asyncio.gather(*runs)
+        if errors := [end for end in ends if isinstance(end, Exception)]:
+            raise next((error for error in errors if getattr(error, "fatal", False)), errors[0])
+        if pauses := [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]:
+            raise parent.suspend(pauses)
+        return [end[0] for end in ends if isinstance(end, tuple)]
 
     @from_any_thread
     async def pause(self, name: str, details: Any = None, *, kind: str = "question") -> Decision:
@@ -180,9 +198,7 @@ class Context:
         """Add to the usage of the current step: `input_tokens`, `output_tokens` and so on."""
         if (spent := current_strand.get().usage) is None:
             raise DefinitionError("ctx.spend() works only inside a tool or a ctx.step().")
-        for counter, amount in usage.items():
-            if type(amount) is not int or not 0 <= amount < 2**53:
-                raise BadValue(f"ctx.spend() takes whole numbers of 0 or more, not {counter}={amount!r}.")
+        for counter, amount in _counts(usage).items():
             spent[counter] = spent.get(counter, 0) + amount
 
     async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
@@ -199,50 +215,46 @@ class Context:
         reply = activation.replay.find(Act.RETURNED, position)
         if reply is None:
             value = values.encode(message, f"the message to {path}")
-            record = activation.record(Act.CALLED, position, name=path, value=value, quiet=quiet)
+            record = activation.record(Act.CALLED, position, name=path, value=value, quiet=bool(quiet))
             definition = activation.host.courier.pack(outsider) if outsider else None
             turns = None if history is None else [turn.encode() for turn in history]
             reply = await activation.ask(wire.Ask(self.run_id, record, definition, turns))
         if reply.act == Act.SUSPENDED:
-            raise Suspended(reply.outcome())
+            raise activation.strand().suspend(reply.outcome())
         return reply
 
     async def _perform(
         self, began: Record, timeout: float | None, function: Callable[..., Any], args: tuple[Any, ...]
     ) -> Record:
         usage: dict[str, int] = {}
-        token = current_strand.set(Strand(began.position, usage))
         value, fault, deadline = values.NOTHING, None, asyncio.timeout(timeout)
         try:
             async with deadline:
-                result = await threads.call(function, *args)
+                with Strand(began.position, usage):
+                    result = await threads.call(function, *args)
             value = values.encode(result, f"the result of {began.name!r}")
         except BaseException as error:
             late = deadline.expired() and isinstance(error, TimeoutError)
             fault = self._activation.fault(
                 TimedOut(f"{began.name!r} took over {timeout} s.") if late else error
             )
-        finally:
-            current_strand.reset(token)
         return self._activation.record(
             Act.ENDED, began.position, name=began.name, kind=began.kind, value=value, fault=fault, usage=usage
         )
 
     def _pause(self, position: str, kind: str, name: str, details: Any) -> Decision:
         activation = self._activation
-        if not activation.replay.expect(Act.PAUSED, position, kind, require_name(name)):
+        if not activation.replay.expect(Act.PAUSED, position, require_name(kind), require_name(name)):
             value = values.encode(details, f"the details of the pause {name!r}")
             activation.write(activation.record(Act.PAUSED, position, name=name, kind=kind, value=value))
         elif answer := activation.replay.find(Act.ANSWERED, position):
             decision: Decision = answer.outcome()
             return decision
-        raise Suspended([position])
+        raise activation.strand().suspend([position])
 
 
-def _results(ends: list[tuple[T] | BaseException]) -> list[T]:
-    errors = [end for end in ends if isinstance(end, BaseException) and not isinstance(end, Suspended)]
-    if errors:
-        raise next((error for error in errors if getattr(error, "fatal", False)), errors[0])
-    if pauses := [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]:
-        raise Suspended(pauses)
-    return [end[0] for end in ends if isinstance(end, tuple)]
+def _counts(usage: Mapping[str, int]) -> dict[str, int]:
+    for counter, amount in usage.items():
+        if type(amount) is not int or not 0 <= amount < 2**53:
+            raise BadValue(f"usage is counted in whole numbers of 0 or more, not {counter}={amount!r}.")
+    return {require_name(counter): amount for counter, amount in usage.items()}

@@ -45,7 +45,8 @@ class Directory:
             return target.path, target.definition
         # Members go by name, because a module imported on a host holds copies of the actors sent to it.
         name = target.name if isinstance(target, Actor) else target
-        if self.actors.get(path) is asker and (member := f"{path}/{name}") in self.actors:
+        by_name = not (isinstance(target, Actor) and target.made_in_a_run)
+        if by_name and self.actors.get(path) is asker and (member := f"{path}/{name}") in self.actors:
             return member, None
         if isinstance(target, Actor):
             sibling = f"{path.rpartition('/')[0]}/{name}"

@@ -1,6 +1,7 @@
 """A host owns mailboxes and runs one task for each message that they accept."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, Protocol, TypeVar
@@ -50,7 +51,7 @@ class Host:
         }
         self._activations: dict[tuple[str, str], Activation] = {}
         self._resources: dict[Hashable, Any] = {}
-        self._opening = asyncio.Lock()
+        self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._closing = AsyncExitStack()
 
     async def open(self) -> None:
@@ -76,7 +77,7 @@ class Host:
 
     async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         if key not in self._resources:
-            async with self._opening:
+            async with self._opening[key]:
                 if key not in self._resources:
                     self._resources[key] = await self._closing.enter_async_context(opener())
         resource: T = self._resources[key]

@@ -1,8 +1,4 @@
-"""Positions in the call tree, and what the journal already knows about each."""
-
-import asyncio
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+"""What the journal already knows about each position of a call."""
 
 from elenco.actors.errors import ReplayError
 from elenco.actors.protocol.records import Act, Record
@@ -14,41 +10,6 @@ _OPENING = {
     Act.EMITTED: "the event",
     Act.PAUSED: "a pause for",
 }
-
-
-class Suspended(BaseException):
-    """Unwinds a call that waits for a person. Like cancellation, `except Exception` lets it pass."""
-
-    def __init__(self, pauses: list[str]) -> None:
-        self.pauses = pauses
-
-
-@dataclass(slots=True)
-class Strand:
-    """A sequence of acts, numbered under one position: a call's body, a step's, or a parallel branch."""
-
-    position: str
-    usage: dict[str, int] | None = None  # of the enclosing step
-    task: "asyncio.Task[object] | None" = field(default_factory=asyncio.current_task)
-    acts: int = 0
-    tasks: int = 0
-    streams: int = 0
-
-    def next(self) -> str:
-        self.acts += 1
-        return f"{self.position}.{self.acts}"
-
-    def for_new_task(self) -> "Strand":
-        """Tasks made with plain asyncio are numbered apart, so they cannot race their parent for a number."""
-        self.tasks += 1
-        return Strand(f"{self.position}.t{self.tasks}", self.usage)
-
-    def for_new_stream(self) -> str:
-        self.streams += 1
-        return f"{self.position}.s{self.streams}"
-
-
-current_strand: ContextVar[Strand] = ContextVar("elenco_strand")
 
 
 class Replay:

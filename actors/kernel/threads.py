@@ -5,16 +5,23 @@ import contextvars
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from elenco.actors.kernel.replay import current_strand
+from elenco.actors.errors import DefinitionError
+from elenco.actors.kernel.strand import current_strand
 
 MAX_THREADS = 512
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_threads = ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="elenco-tool")
+_waiting_threads = contextvars.ContextVar("elenco_waiting_threads", default=0)
+
+
+@cache
+def _pool(depth: int, waiting_threads: int) -> ThreadPoolExecutor:
+    """A thread waits only for work that lies deeper, so with a pool for each depth none can starve."""
+    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="elenco-tool")
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -22,7 +29,9 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     work = partial(contextvars.copy_context().run, _in_thread, partial(function, *args, **kwargs))
-    result = await asyncio.get_running_loop().run_in_executor(_threads, work)
+    strand = current_strand.get(None)
+    pool = _pool(strand.position.count(".") if strand else -1, _waiting_threads.get())
+    result = await asyncio.get_running_loop().run_in_executor(pool, work)
     return await result if inspect.isawaitable(result) else result
 
 
@@ -47,6 +56,10 @@ def from_any_thread(
 
     @wraps(method)
     def bridge(self: S, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        if current_strand.get(None) is None:
+            raise DefinitionError(
+                "ctx was used on a thread of your own. Use it in the tool, or in asyncio.to_thread."
+            )
         work = method(self, *args, **kwargs)
         loop = asyncio._get_running_loop()
         if loop is self._loop:
@@ -58,6 +71,7 @@ def from_any_thread(
 
 
 async def _in_callers_strand(work: Awaitable[T]) -> T:
+    _waiting_threads.set(_waiting_threads.get() + 1)
     strand = current_strand.get()
     owner, strand.task = strand.task, asyncio.current_task()
     try:

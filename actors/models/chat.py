@@ -88,6 +88,8 @@ def as_text(value: Any) -> str:
     """How a model is shown a value: text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
     try:
         return to_json(value, fallback=str).decode()
     except ValueError:  # such as bytes that are not text

@@ -18,17 +18,12 @@ OPENAI_URL = "https://api.openai.com/v1"
 
 @dataclass(frozen=True)
 class Endpoint:
-    url: str = field(repr=False)
+    url: str
     key: str = field(repr=False)
 
     def conceal(self, text: str) -> str:
-        """Servers quote the key that they refuse, and some take one in the query."""
-        for secret in (self.key, urlsplit(self.url).query):
-            text = text.replace(secret, "***") if len(secret) > 3 else text
-        return text
-
-    def __str__(self) -> str:
-        return self.url.partition("?")[0]
+        """Servers quote the key that they refuse."""
+        return text.replace(self.key, "***") if len(self.key) > 3 else text
 
 
 class OpenAIModel(Model):
@@ -66,7 +61,7 @@ class OpenAIModel(Model):
                 parts.scheme in ("http", "https")
                 and parts.hostname
                 and parts.port != 0
-                and not parts.username
+                and not (parts.username or parts.query)
             )
         except ValueError:
             valid = False

@@ -49,7 +49,7 @@ async def complete(
                 stream.discard()
             if not isinstance(error, _Transient) or retries >= model.max_retries:
                 raise ModelError(
-                    f"model {model.name!r} at {endpoint} {endpoint.conceal(error.message)}"
+                    f"model {model.name!r} at {endpoint.url} {endpoint.conceal(error.message)}"
                 ) from None
             await asyncio.sleep(min(MAX_WAIT, (error.wait or 0.25 * 2**retries) * random.uniform(1, 1.5)))
     raise AssertionError

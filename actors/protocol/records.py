@@ -5,6 +5,7 @@ removed or reordered.
 """
 
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Literal, Self
@@ -15,6 +16,7 @@ from elenco.actors import errors
 from elenco.actors.protocol import values
 
 FORMAT = 1
+MAX_DEPTH = 128  # a run's tree is walked by recursion
 
 #: Positions are dotted paths in the call tree. A call is named by the position of its `ask`.
 ROOT = "0"
@@ -49,11 +51,13 @@ class Fault(Struct, frozen=True, array_like=True):
 
     @classmethod
     def of(cls, error: BaseException, place: str = "") -> Self:
-        if isinstance(error, errors.ElencoError):
+        if isinstance(error, errors.ElencoError) and error.message:
             kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
-            trace = "".join(getattr(error, "__notes__", ()))
-            return cls(kind.__name__, _storable(error.message), error.place or place, _storable(trace))
-        message = f"{type(error).__name__}: {error}".removesuffix(": ")
+            texts = error.message, error.place or place, "".join(getattr(error, "__notes__", ()))
+            return cls(kind.__name__, *map(_storable, texts))
+        message = type(error).__name__
+        with suppress(Exception):  # a user's __str__ can raise
+            message = f"{message}: {error}".removesuffix(": ")
         trace = "".join(traceback.format_tb(error.__traceback__, limit=-5))
         return cls(errors.ActorError.__name__, _storable(message), place, _storable(trace))
 
@@ -66,7 +70,7 @@ class Fault(Struct, frozen=True, array_like=True):
 
 
 def _storable(text: str) -> str:
-    return text[:4000].encode(errors="backslashreplace").decode()
+    return str(text)[:4000].encode(errors="backslashreplace").decode()
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
@@ -109,6 +113,8 @@ class Limits:
     def __post_init__(self) -> None:
         errors.require_seconds("Limits", "seconds", self.seconds)
         errors.require_count("Limits", "depth", self.depth)
+        if self.depth > MAX_DEPTH:
+            raise errors.DefinitionError(f"depth={self.depth} is past the most, {MAX_DEPTH}.", place="Limits")
         for option in ("model_calls", "tokens"):
             if getattr(self, option) is not None:
                 errors.require_count("Limits", option, getattr(self, option), least=0)

@@ -1,8 +1,8 @@
 """What a value may be, decided once: messages, results and state all pass through here.
 
 A value is msgpack, with extension types for what msgpack lacks. It is never a pickle, so reading
-a store imports nothing: an instance comes back as its class only where that class is already loaded,
-and as plain data elsewhere.
+a store imports nothing: an instance comes back as its class only where that class is already
+loaded and still fits, and as plain data elsewhere.
 """
 
 import dataclasses
@@ -134,6 +134,8 @@ def _fields(value: Any) -> Any:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=False, round_trip=True)
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        return value._asdict()
     return value.value if isinstance(value, Enum) else NotImplemented
 
 
@@ -144,10 +146,8 @@ def _rebuild(code: int, data: bytes) -> Any:
     cls = _classes.get(name) or _loaded_class(name)
     try:
         return _instance(cls, fields) if cls else fields
-    except (KeyError, ValueError) as error:
-        raise BadValue(
-            f"a stored {name} no longer fits its class: {error}. Give new fields a default."
-        ) from None
+    except (KeyError, TypeError, ValueError):  # the class has changed, or cannot be made from what it shows
+        return fields
 
 
 def _instance(cls: type, fields: Any) -> Any:
@@ -155,6 +155,8 @@ def _instance(cls: type, fields: Any) -> Any:
         return cls(fields)
     if issubclass(cls, BaseModel):
         return cls.model_validate_json(json.dumps(fields), by_alias=False, by_name=True)
+    if issubclass(cls, tuple):
+        return cls(**fields)
     if not dataclasses.is_dataclass(cls):
         return fields
     instance = object.__new__(cls)  # __post_init__ ran when the value was made

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Act, Order, Record
+from elenco.actors.protocol.records import ROOT, Act, Order, Record
 
 MAX_RECORDS = 1_000_000
 
@@ -51,6 +51,8 @@ class Ledger:
         self._since: float | None = None
 
     def apply(self, record: Record) -> None:
+        if (record.act, record.call, record.name) == (Act.RESUMED, ROOT, "recovery"):  # downtime is not work
+            self._worked, self._since = self.seconds_at_work(self.records[-1].at), record.at
         self.records.append(record)
         if record.usage:
             self.usage.update(record.usage)

@@ -17,6 +17,7 @@ from elenco.actors.stores.store import Store
 
 #: How long after a restart hosts have to claim the calls that they are still working on.
 GRACE = 2.0
+STALL = 0.5
 
 
 class Scheduler:
@@ -29,6 +30,7 @@ class Scheduler:
         self._calls = Calls(self.runs, store, self._revive)
         self._control = Control(self.runs, store, settings)
         self._clock = asyncio.get_running_loop().time
+        self._ticked = self._clock()
         self._unclaimed: dict[Call, None] = {}
         for run in store.owned_runs():
             ledger = self.runs.running[run] = self.runs.load(run)[0]
@@ -67,8 +69,11 @@ class Scheduler:
     def tick(self) -> None:
         """Do what is driven by time, or by other runtimes on the same store."""
         now = self._clock()
+        stalled, self._ticked = now - self._ticked > STALL, now
         for connection in list(self.connections.values()):
-            if now - connection.seen > self._settings.host_timeout:
+            if stalled:  # the silence was our own, at a breakpoint or a slow disk
+                connection.seen = now
+            elif now - connection.seen > self._settings.host_timeout:
                 self._disconnect(connection)
         if now > self._grace_ends:
             while self._unclaimed:

@@ -19,6 +19,7 @@ TICK = 0.2
 HEARTBEAT = 5.0
 NOTICES_PER_PULL = 2000
 
+_ONE_VERSION = "Install one version of Elenco on every node."
 _batch = msgspec.msgpack.Decoder(tuple[int, list[wire.Request]])
 
 
@@ -33,16 +34,18 @@ class StateActor:
         self._pending: list[tuple[list[wire.Request], asyncio.Future[bytes]]] = []
         self._scheduler: Scheduler | None = None
         self._closed = False
+        self._last_bug = ""
         with self._store.transaction():
             self._store.register(replace=True)
         self._timer = self._loop.call_later(0, self._tick)
 
     async def push(self, batch: bytes) -> bytes:
-        version, requests = _batch.decode(batch)
+        try:
+            version, requests = _batch.decode(batch)
+        except msgspec.ValidationError as error:
+            raise ClusterError(f"the state actor cannot read a message ({error}). {_ONE_VERSION}") from None
         if version != wire.VERSION:
-            raise ClusterError(
-                f"a peer speaks protocol {version}. Install one version of Elenco on every node."
-            )
+            raise ClusterError(f"a peer speaks protocol {version}. {_ONE_VERSION}")
         if not self._pending:
             self._loop.call_soon(self._apply_pending)
         self._pending.append((requests, answer := self._loop.create_future()))
@@ -111,7 +114,9 @@ class StateActor:
                     self._store.renew()
         except Exception as error:
             # Memory is now ahead of the store. Start again from the store, as after a crash.
-            link.log.debug("a transaction failed", exc_info=True)
+            if not isinstance(error, StoreError) and repr(error) != self._last_bug:
+                link.log.exception("the state actor failed, and starts again from the store")
+                self._last_bug = repr(error)
             self._forget()
             return (
                 error if isinstance(error, StoreError) else StoreError(f"the state actor failed: {error!r}")

@@ -107,6 +107,8 @@ async def test_a_tool_can_ask_another_actor(inline):
         (lambda: e.actor(relay), r"async def relay\(ctx, message\)"),
         (lambda: e.Runtime(relay), "is not an actor"),
         (lambda: e.Runtime(saying("a"), engine="local"), "not one of ray, inline"),
+        (lambda: e.Limits(seconds=True), "above 0"),
+        (lambda: e.Limits(depth=500), "past the most"),
         (lambda: e.Limits(seconds=-1), "above 0"),
     ],
 )

@@ -142,6 +142,7 @@ async def test_cancelling_closes_the_models_connection(server, inline):
     ("options", "message"),
     [
         ({}, "has no key. Set OPENAI_API_KEY"),
+        ({"base_url": "http://localhost/v1?key=secret"}, "A key goes in api_key="),
         ({"base_url": "localhost:8000"}, "must look like http://"),
         ({"base_url": "http://me:secret@localhost/v1"}, "A key goes in api_key="),
     ],

@@ -5,6 +5,8 @@ import pytest
 from support.scripts import broadcasting, calling, desk, saying
 
 import elenco as e
+from elenco.actors.protocol.records import ROOT, Act, Order, Record
+from elenco.actors.state.ledger import Ledger
 
 
 def waiting(tally, gate, **options):
@@ -157,3 +159,14 @@ async def test_an_unusable_id_is_refused(inline, session_id):
     async with inline(saying("a")) as rt:
         with pytest.raises(e.BadValue, match="session_id must be"):
             await rt.run("go", session_id=session_id)
+
+
+def test_downtime_does_not_count_against_a_runs_seconds():
+    ledger = Ledger(Order("job", "s", "root", b"", e.Limits(), False), 1)
+    for act, call, at, name in [
+        (Act.STATUS, "", 0, "running"),
+        (Act.CALLED, "", 2, "root"),
+        (Act.RESUMED, ROOT, 500, "recovery"),
+    ]:
+        ledger.apply(Record(act, ROOT, call, 2, at, name))
+    assert ledger.seconds_at_work(501) == 3

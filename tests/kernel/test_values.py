@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, SecretStr
 
 import elenco as e
+from elenco.actors.models.chat import as_text
 from elenco.actors.protocol import values
 from elenco.actors.protocol.records import Fault
 
@@ -105,8 +106,7 @@ def test_an_instance_survives_a_new_field_and_is_plain_data_where_its_class_is_m
     grown = define("kilos", ("tags", list, field(default_factory=list)))
     assert values.decode(stored) == grown(2, [])
     define("kilos", "owner")
-    with pytest.raises(e.BadValue, match="Parcel no longer fits"):
-        values.decode(stored)
+    assert values.decode(stored) == {"kilos": 2}
     assert values.decode(stored.replace(b"Parcel", b"Absent")) == {"kilos": 2}
 
 
@@ -114,3 +114,13 @@ def test_an_error_of_any_text_can_be_stored():
     error = Fault.of(ValueError("\udcff" + "x" * 10**6), "a/b").error()
     assert isinstance(error, e.ActorError) and str(error).startswith("a/b: ValueError: \\udcff")
     assert len(str(error).encode()) < 5000
+
+
+def test_a_named_tuple_keeps_its_names_and_a_model_with_a_hidden_field_stays_readable():
+    class User(BaseModel):
+        name: str
+        password: str = Field(exclude=True)
+
+    point = collections.namedtuple("Point", "x y")(1, 2)
+    assert as_text(values.decode(values.encode(point))) == '{"x":1,"y":2}'
+    assert values.decode(values.encode(User(name="a", password="b"))) == {"name": "a"}
