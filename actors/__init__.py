@@ -2,12 +2,14 @@
 
 from elenco.actors.agents.agent import Agent, AgentOptions, Instructions
 from elenco.actors.agents.dialogue import Dialogue
+from elenco.actors.agents.signature import wants
 from elenco.actors.agents.tools import Occasion, Tool, ToolResult, delegation
 from elenco.actors.agents.transcript import messages_of, opening
 from elenco.actors.client.result import StepOutput
 from elenco.actors.errors import (
     ActorError,
     BadValue,
+    Declined,
     DefinitionError,
     ElencoError,
     LimitReached,
@@ -33,6 +35,7 @@ __all__ = [
     "Arrow",
     "BadValue",
     "Context",
+    "Declined",
     "DefinitionError",
     "Dialogue",
     "Directory",
@@ -59,4 +62,5 @@ __all__ = [
     "require_seconds",
     "require_unique",
     "stored_as",
+    "wants",
 ]

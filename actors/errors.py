@@ -40,6 +40,10 @@ class TimedOut(ElencoError):
     """A step or a tool ran past its timeout."""
 
 
+class Declined(ElencoError):
+    """A person refused a step, or refused to repeat one that a crash cut short."""
+
+
 class HostLost(ElencoError):
     """A message was at work on a host that died, more often than the restart budget allows."""
 

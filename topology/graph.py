@@ -110,5 +110,10 @@ def _delegating(
             twins[name] = node.copy()
     members = {**nodes, **twins}
     for name, twin in twins.items():
+        for own in twin.members:
+            if own.name in after[name] and own is not members[own.name]:
+                raise DefinitionError(
+                    f"{name!r} has a member and an edge both named {own.name!r}. Rename one.", place=place
+                )
         twin.equip(*(delegation(members[target]) for target in after[name]))
     return members

@@ -73,6 +73,8 @@ class Planner(Agent):
         **options: Unpack[ActorOptions],
     ) -> None:
         require_count(name, "max_rounds", max_rounds)
+        if "max_turns" in set(options):
+            raise DefinitionError("a planner is bounded by max_rounds=, not max_turns=.", place=name)
         super().__init__(
             name, model=model, members=members, instructions=instructions, max_turns=max_rounds + 1, **options
         )
@@ -97,7 +99,7 @@ class Planner(Agent):
         ctx = dialogue.ctx
         while True:
             reply = await dialogue.run()
-            if self.parser is None:
+            if self.parser is None or dialogue.concluded:
                 return reply
             plan = await or_error(
                 ctx.step("parse", self._parse, self.parser, reply, kind="parser", effect=False)

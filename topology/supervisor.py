@@ -30,9 +30,6 @@ from elenco.actors import (
 )
 from elenco.topology.common import require_members, roster
 
-# Models copy the marks that they have been reading, and the user should not see them.
-_MARKS = re.compile(r"<from [\w-]+> ?|\n{0,2}\(Control is back with [\w-]+\.\)")
-
 
 class Supervisor(Agent):
     """An agent with a `transfer_to_<name>(task)` tool for each member. A member sees the conversation.
@@ -74,6 +71,9 @@ class Supervisor(Agent):
         self.add_handoff_back_messages = add_handoff_back_messages
         self.timeout = timeout
         self.max_spawns = max_spawns
+        # Models copy the marks that they have been reading, and the user should not see them.
+        names = "|".join({actor.name for actor in Directory(self).actors.values()})
+        self._marks = re.compile(rf"<from (?:{names})> ?|\n{{0,2}}\(Control is back with (?:{names})\.\)")
         self.equip(*map(self._transfer_tool, self.roster))
         if self.spawnable:
             self.equip(Tool(self.spawn_worker, effect=False, choices={"worker": list(self.spawnable)}))
@@ -95,7 +95,7 @@ class Supervisor(Agent):
         else:
             timed = dialogue.ctx.step(self.name, supervise, timeout=self.timeout, kind="timed", effect=False)
             output, dialogue.messages = await timed
-        return _MARKS.sub("", output) if isinstance(output, str) else output
+        return self._marks.sub("", output) if isinstance(output, str) else output
 
     async def spawn_worker(self, ctx: Context, occasion: Occasion, worker: str, task: str) -> Any:
         """Start a new worker on one task and get its answer. Several calls in one reply work in parallel."""
@@ -110,8 +110,10 @@ class Supervisor(Agent):
 
     def _transfer_tool(self, member: Actor) -> Tool:
         async def transfer(ctx: Context, occasion: Occasion, task: str) -> ToolResult:
-            so_far = Turn(notes=[self._attributed(each) for each in occasion.messages[:-1]])
-            turn = await ctx.converse(member, task, [*ctx.history, so_far] if so_far.notes else ctx.history)
+            history = [replace(turn, finished=True) for turn in ctx.history]  # the member has a new task
+            if so_far := [self._attributed(each) for each in occasion.messages[:-1]]:
+                history.append(Turn(notes=so_far))
+            turn = await ctx.converse(member, task, history)
             return self._returned(member, turn)
 
         name = f"transfer_to_{member.name}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any, Unpack
 
 from elenco.actors import (
@@ -100,12 +101,10 @@ class Swarm(Actor):
 
 def _contribution(turn: Turn, author: str) -> list[Message]:
     """What a member adds to the conversation. One that keeps no messages adds its answer."""
-    messages = messages_of(turn, author)
-    if turn.notes is messages:
-        return list(messages)
-    if isinstance(turn.output, Handoff):
+    if isinstance(turn.output, Handoff) and turn.notes is None:
         return [Message("user", f"Handed off to you: {turn.output.reason}")] if turn.output.reason else []
-    return messages[1:]
+    # The conversation already has the question.
+    return list(dropwhile(lambda message: message.role == "user", messages_of(turn, author)))
 
 
 def _equipped(member: Actor, targets: Sequence[Actor]) -> Actor:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from elenco.actors.agents import routing, transcript
@@ -32,6 +33,8 @@ class Dialogue:
         #: This turn's messages. Those of earlier turns come from `ctx.history`.
         self.messages = transcript.opening(ctx.history, message)
         self.turns_left = agent.max_turns
+        #: A final tool has ended the work, so the output is not the model's text.
+        self.concluded = False
         self._earlier = [each for turn in ctx.history for each in transcript.messages_of(turn)]
         self._tools = agent.tools  # those that the current reply may call
 
@@ -105,6 +108,7 @@ class Dialogue:
         return final
 
     def _conclude(self, value: Any) -> Any:
+        self.concluded = True
         if isinstance(value, ToolResult):
             return value.value
         self.messages.append(Message("assistant", as_text(value), author=self.ctx.path))
@@ -135,7 +139,8 @@ class Dialogue:
                 return _Outcome(f"Not run: a person declined this call. {decision.note}".strip())
         provided = {Context: self.ctx, Occasion: Occasion(self.input, self.messages, call)}
         value = await self.ctx.step(
-            *(tool.name, tool.invoke, provided, arguments),
+            tool.name,
+            partial(tool.invoke, provided, arguments),
             kind="tool",
             details=shown,
             effect=tool.effect,

@@ -1,6 +1,7 @@
 """A function's arguments as a JSON schema for models, and as a validator for what they send."""
 
 import inspect
+import re
 import typing
 from collections.abc import Callable, Collection
 from functools import cached_property, partial
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.json_schema import GenerateJsonSchema
 
 from elenco.actors.errors import BadValue, DefinitionError
+from elenco.actors.kernel.context import Context
 
 _EMPTY = inspect.Parameter.empty
 
@@ -30,7 +32,7 @@ class Signature:
         for parameter in self._parameters(function):
             if parameter.kind == parameter.POSITIONAL_ONLY:
                 self.positional.append(parameter.name)
-            if kind := _provided_type(parameter, provided):
+            if kind := next((kind for kind in provided if wants(parameter, kind)), None):
                 self.provided[parameter.name] = kind
             else:
                 annotation = Any if parameter.annotation is _EMPTY else parameter.annotation
@@ -87,11 +89,14 @@ class Signature:
         return {name: value for name, value in vars(self).items() if name != "_model"}
 
 
-def _provided_type(parameter: inspect.Parameter, provided: Collection[type]) -> type | None:
-    if parameter.name == "ctx" and parameter.annotation is _EMPTY:
-        return next(iter(provided))
-    mentioned = (parameter.annotation, *typing.get_args(parameter.annotation))
-    return next((kind for kind in provided if kind in mentioned), None)
+def wants(parameter: inspect.Parameter, kind: type) -> bool:
+    """Whether the runtime should fill this parameter with a `kind`. A bare `ctx` is the context."""
+    annotation = parameter.annotation
+    if annotation is _EMPTY:
+        return kind is Context and parameter.name == "ctx"
+    if isinstance(annotation, str):
+        return kind.__name__ in re.findall(r"\w+", annotation)
+    return kind in (annotation, *typing.get_args(annotation))
 
 
 class _Untitled(GenerateJsonSchema):

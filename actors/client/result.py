@@ -25,7 +25,7 @@ class Usage:
 @dataclass(frozen=True)
 class Pause:
     id: str
-    kind: str  # "approval", "question" or "unknown_outcome"
+    kind: str  # "approval", "question", "error" or "unknown_outcome"
     path: str
     name: str  # of the tool, step or question
     details: Any  # for a tool, its arguments

@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from elenco.actors.errors import (
-    ActorError,
     BadValue,
+    Declined,
     DefinitionError,
     TimedOut,
     require_count,
@@ -130,7 +130,7 @@ class Context:
         if earlier and on_crash == "pause" and activation.replay.crashed_in(earlier):
             decision = self._pause(f"{position}.crash{earlier.attempt}", "unknown_outcome", name, details)
             if not decision.approve:
-                raise ActorError(
+                raise Declined(
                     f"{name!r} was cut short by a crash, and may have acted. {decision.note}".strip()
                 )
 

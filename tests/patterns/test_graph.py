@@ -90,6 +90,7 @@ async def test_an_edge_may_be_called_many_times_or_never(run):
         ({"edges": [(a, b)], "roots": ["z"]}, "root 'z' is not one of a and b"),
         ({"edges": [(a, b)], "roots": [b]}, "has an edge in"),
         ({"edges": [(a, c), (b, c)], "roots": [a]}, "no root leads to b"),
+        ({"edges": [(saying("t", tools=[saying("a")]), a)], "mode": "delegate"}, "a member and an edge"),
         ({"edges": [(broken, a)], "mode": "delegate"}, "no model to delegate with"),
     ],
 )

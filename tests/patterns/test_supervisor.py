@@ -177,3 +177,8 @@ async def test_a_spawned_worker_seeds_the_state_that_is_missing(run):
     )
     boss = e.Supervisor("boss", model=calling(*spawning("x")), spawn=[worker], initial_state={"b": 2})
     assert (await run(boss)).output == "w saw [12\nx]"
+
+
+async def test_text_that_only_looks_like_a_mark_is_kept(run):
+    boss = e.Supervisor("boss", model=e.ScriptedModel("mail <from address>"), members=[saying("a")])
+    assert (await run(boss)).output == "mail <from address>"

@@ -86,3 +86,15 @@ async def test_a_swarm_inside_a_swarm_carries_the_conversation_on(run):
 def test_a_bad_swarm_is_refused_at_construction(options, message):
     with pytest.raises(e.DefinitionError, match=f"^s: .*{message}"):
         e.Swarm("s", **{"members": [saying("a"), saying("b")], **options})
+
+
+async def test_any_kind_of_agent_can_hand_off_and_a_supervisor_still_passes_its_task(run):
+    task = e.call_tool("create_task", title="t", description="d", assignee="x")
+    crew = e.Team("crew", model=e.ScriptedModel(task, to("plan")), members=[saying("x")], mode="tasks")
+    plan = e.Planner(
+        "plan", model=e.ScriptedModel(to("boss")), members=[saying("x")], prompt="Plan.", parser=str.split
+    )
+    boss = e.Supervisor(
+        "boss", model=e.ScriptedModel(e.call_tool("transfer_to_x", task="TASK"), relay), members=[saying("x")]
+    )
+    assert (await run(e.Swarm("s", members=[crew, plan, boss]))).output == "x(TASK)"

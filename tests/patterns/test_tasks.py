@@ -106,3 +106,10 @@ def test_a_task_can_start_exactly_when_all_that_it_needs_is_completed(changes):
             needed = [board.find(tasks, id)["status"] for id in task["depends_on"]]
             assert (task["status"] == "pending") == all(status == "completed" for status in needed)
             assert (task["status"] == "failed") == ("failed" in needed)
+
+
+async def test_a_task_never_gets_an_earlier_messages_result(run):
+    await run(crew(create("a"), execute("t1"), FINISH), session_id="s")
+    skip = e.call_tool("update_task_status", task_id="t1", status="completed")
+    result = await run(crew([create("a"), create("b", "t1")], skip, execute("t2"), relay), session_id="s")
+    assert "t2" in result.output and "FACT" not in result.output

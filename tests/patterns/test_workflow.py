@@ -192,3 +192,59 @@ async def test_branches_of_one_name_stay_apart_and_a_container_of_skipped_steps_
     result = await run(flow(*steps, on_error="skip"))
     assert result.output == {"x": "other {'x': 'go>x'}", "box": None}
     assert [step.success for step in result.steps] == [True, True, False]
+
+
+async def test_a_selector_may_return_a_copy_of_its_choice_as_it_does_on_a_host(run):
+    def choices():
+        return [
+            e.Steps(adding("yes")),
+            e.Steps(adding("no")),
+            [adding("x"), adding("y")],
+            e.Step("end", stop),
+        ]
+
+    workflow = flow(e.Router(lambda step: [*choices(), stop][int(step.input)], choices()))
+    outputs = [(await run(workflow, number)).output for number in "01234"]
+    assert outputs == ["0>yes", "1>no", "2>x>y", "stopped", "stopped"]
+    with pytest.raises(e.DefinitionError, match="look the same"):
+        e.Router(stop, [e.Steps(adding("a")), e.Steps(adding("a"))])
+
+
+async def test_a_refusal_to_repeat_a_step_is_not_retried(inline, tally, gate):
+    async def pay(step):
+        tally.add("paid")
+        await gate.wait()
+
+    workflow = flow(e.Step("pay", pay, approval=True, max_retries=3))
+    async with inline(workflow) as rt:
+        run = await rt.start("go", run_id="job")
+        await run.answer((await run.result()).pauses[0].id)
+        await tally.reaches(1)
+    gate.open()
+    async with inline(workflow) as rt:
+        run = await rt.attach("job")
+        await run.answer((await run.result()).pauses[0].id, approve=False)
+        assert isinstance((await run.result()).error, e.Declined) and tally.entries == ["paid"]
+
+
+async def test_no_failure_passes_for_an_answer_under_skip(run):
+    gate = e.Step("gate", lambda step: e.StepOutput("unsafe", success=False, stop=True))
+    assert "unsafe" in str((await run(flow(gate, adding("deploy"), on_error="skip"))).error)
+    assert (await run(flow(fail, on_error="skip"))).output is None
+
+
+async def test_a_change_in_place_is_not_seen_by_later_steps(replayed):
+    def spoil(step, ctx: e.Context | None = None):
+        step.input.append(ctx.path)
+
+    assert (await replayed(flow(spoil, e.Step("read", lambda step: step.input)), [1])).output == [1]
+
+
+async def test_a_long_loop_does_not_add_up_its_passes(run):
+    result = await run(flow(e.Loop([e.Step("big", lambda step: "x" * 2**20)], max_iterations=17)))
+    assert (len(result.output), len(result.steps[0].steps)) == (2**20, 17)
+
+
+def test_a_tool_cannot_lose_its_approval_by_becoming_a_step():
+    with pytest.raises(e.DefinitionError, match="ignores @tool"):
+        flow(e.tool(approval=True)(stop))

@@ -37,7 +37,7 @@ class TaskTools:
         await dialogue.ctx.state.set(self._key(dialogue.ctx), [])
         for _ in range(max_iterations):
             answer = await dialogue.run()
-            if not board.still_open(tasks := await self._read(dialogue.ctx)):
+            if dialogue.concluded or not board.still_open(tasks := await self._read(dialogue.ctx)):
                 return answer
             dialogue.tell(
                 f"Tasks are still open. Finish them, then call mark_all_complete.\n{board.describe(tasks)}"
@@ -55,6 +55,7 @@ class TaskTools:
             depends_on: The ids of earlier tasks whose results this one needs.
         """
         tasks = await self._change(ctx, None, board.add, title, description, assignee, depends_on or [])
+        await ctx.state.delete(self._key(ctx, tasks[-1]["id"]))  # an earlier message's result
         return f"Created {board.describe(tasks[-1:])}"
 
     async def execute_task(self, ctx: Context, occasion: Occasion, task_id: str) -> Any:

@@ -136,14 +136,14 @@ class Loop(Container):
         async def ends(end: Callback, outputs: list[StepOutput]) -> bool:
             return bool(await end(flow.ctx, outputs))
 
-        outputs: list[StepOutput] = []
+        latest: dict[str, StepOutput] = {}  # later steps look up by name, so earlier passes need not be kept
         for _ in range(self.max_iterations):
             last = await in_sequence(self.parts, flow, given)
-            outputs += last.steps
+            latest |= {each.name: each for each in last.steps if each.success or each.name not in latest}
             if last.stop or (self._end and await self.decide(flow, ends, self._end, last.steps)):
                 break
             given = reduce(StepInput.after, last.steps, given)
-        return StepOutput(last.content, stop=last.stop, steps=outputs)
+        return StepOutput(last.content, stop=last.stop, steps=list(latest.values()))
 
     def arrows(self) -> list[Arrow]:
         again = Arrow(self.parts[-1].name, self.parts[0].name, f"at most {self.max_iterations} passes")
@@ -156,15 +156,19 @@ class Router(Container):
     def __init__(
         self, selector: Callable[..., Any], choices: Iterable[Steplike], *, name: str | None = None
     ) -> None:
-        self._choices = list(choices) if isinstance(choices, Iterable) else choices
-        super().__init__(name, self._choices)
+        choices = list(choices) if isinstance(choices, Iterator) else choices
+        super().__init__(name, choices)
         self._selector = Callback(self.name, selector)
+        # A choice is known by its shape: on a host, a selector from an imported module returns a copy.
+        self._shapes = {
+            self._shape(choice): part.name for choice, part in zip(choices, self.parts, strict=True)
+        }
+        if len(self._shapes) < len(self.parts):
+            raise DefinitionError("two of its choices look the same. Give each a name=.", place=self.name)
 
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
         async def select() -> list[str]:
-            chosen = await self._selector(flow.ctx, given)
-            several = isinstance(chosen, list | tuple) and chosen not in self._choices
-            return list(map(self._name_of, chosen if several else [] if chosen is None else [chosen]))
+            return self._names(await self._selector(flow.ctx, given))
 
         by_name = {part.name: part for part in self.parts}
         return await in_sequence([by_name[name] for name in await self.decide(flow, select)], flow, given)
@@ -172,20 +176,24 @@ class Router(Container):
     def arrows(self) -> list[Arrow]:
         return []
 
-    def _name_of(self, chosen: object) -> str:
-        for choice, part in zip(self._choices, self.parts, strict=True):
-            if chosen == choice:
-                return part.name
-        # On a host, a selector from an imported module returns that module's copy of a step.
-        name, names = (
-            chosen if isinstance(chosen, str) else _own_name(chosen),
-            [part.name for part in self.parts],
-        )
-        if name not in names:
-            raise DefinitionError(
-                f"router {self.name!r} chose {chosen!r:.80}. Its choices are {listed(names)}."
-            )
-        return name
+    def _names(self, chosen: Any) -> list[str]:
+        names = [part.name for part in self.parts]
+        wrapping = [part.name for part in self.parts if isinstance(part, Step) and part.target is chosen]
+        if name := (
+            chosen if isinstance(chosen, str) and chosen in names else self._shapes.get(self._shape(chosen))
+        ):
+            return [name]
+        if chosen is None or isinstance(chosen, list | tuple):
+            return [name for each in chosen or () for name in self._names(each)]
+        if len(wrapping) == 1:
+            return wrapping
+        raise DefinitionError(f"router {self.name!r} chose {chosen!r:.80}. Its choices are {listed(names)}.")
+
+    def _shape(self, step: Any) -> str | None:
+        try:
+            return _as_part(self.name, step).sketch().tree()
+        except DefinitionError:
+            return None
 
 
 async def in_sequence(parts: Sequence[Part], flow: Flow, given: StepInput) -> StepOutput:

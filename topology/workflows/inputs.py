@@ -1,11 +1,12 @@
 """What a step is given, and how a user's function is called with it."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
-from elenco.actors import Context, DefinitionError, StepOutput, Turn, call, stored_as
+from elenco.actors import Context, DefinitionError, StepOutput, Turn, call, stored_as, wants
 
 
 @stored_as("step_input")
@@ -60,7 +61,7 @@ class Callback:
         except ValueError:
             parameters = []
         self.function = function
-        self._context = next((parameter for parameter in parameters if _is_context(parameter)), None)
+        self._context = next((parameter for parameter in parameters if wants(parameter, Context)), None)
         self._context_first = bool(parameters) and parameters[0] is self._context
         try:
             args, kwargs = self._arguments(None, None)
@@ -71,7 +72,8 @@ class Callback:
             ) from None
 
     async def __call__(self, ctx: Context, value: Any) -> Any:
-        args, kwargs = self._arguments(ctx, value)
+        # A copy, because a change made in place would be seen by later steps, but not after a replay.
+        args, kwargs = self._arguments(ctx, copy.deepcopy(value))
         return await call(self.function, *args, **kwargs)
 
     def _arguments(self, ctx: Context | None, value: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -81,12 +83,3 @@ class Callback:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Callback, ("", self.function)
-
-
-def _is_context(parameter: inspect.Parameter) -> bool:
-    annotation = parameter.annotation
-    if annotation is parameter.empty:
-        return parameter.name == "ctx"
-    return annotation is Context or (
-        isinstance(annotation, str) and annotation.rpartition(".")[2] == "Context"
-    )

@@ -6,16 +6,19 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 from elenco.actors import (
     Actor,
     ActorError,
     Context,
+    Declined,
     DefinitionError,
     ElencoError,
     Sketch,
     StepOutput,
+    Tool,
     Turn,
     require_choice,
     require_count,
@@ -85,6 +88,10 @@ class Step(Part):
         timeout: float | None = None,
     ) -> None:
         self.name = require_name(name)
+        if isinstance(target, Tool):
+            raise DefinitionError(
+                "a step ignores @tool's options. Use the plain function, and Step's own.", place=name
+            )
         if isinstance(target, Part):
             raise DefinitionError(f"a step cannot wrap {target!r}. Put that in a Workflow first.", place=name)
         require_count(name, "max_retries", max_retries or 0, least=0)
@@ -108,11 +115,15 @@ class Step(Part):
         if self.approval:
             decision = await ctx.pause(self.name, given.previous_step_content, kind="approval")
             if not decision.approve:
-                declined = ActorError(f"a person declined step {self.name!r}. {decision.note}".strip())
-                return _failed(declined, "fail" if on_error == "fail" else "skip")
+                return _failed(
+                    Declined(f"a person declined step {self.name!r}. {decision.note}".strip()), on_error
+                )
         while isinstance(outcome := await self._with_retries(flow, given), ElencoError):
-            if on_error != "pause" or not (await ctx.pause(self.name, str(outcome), kind="error")).approve:
+            asks = on_error == "pause" and not isinstance(outcome, Declined)
+            if not (asks and (await ctx.pause(self.name, str(outcome), kind="error")).approve):
                 return _failed(outcome, on_error)
+        if not outcome.success:  # it stops the workflow as well, so it is neither retried nor skipped
+            raise self._failure(outcome)
         return outcome
 
     async def _with_retries(self, flow: Flow, given: StepInput) -> StepOutput | ElencoError:
@@ -120,14 +131,15 @@ class Step(Part):
         local = isinstance(self._worker, Callback)
         for tried in itertools.count():
             attempt = ctx.step(
-                *(self.name, self._attempt, ctx, given),
+                self.name,
+                partial(self._attempt, ctx, given),
                 kind="attempt",
                 effect=local,
                 timeout=self.timeout,
                 on_crash="pause" if self.approval and local else "retry",
             )
             outcome: StepOutput | ElencoError = await or_error(attempt)
-            if isinstance(outcome, StepOutput) or tried >= retries:
+            if isinstance(outcome, StepOutput | Declined) or tried >= retries:
                 break
             delay = min(FIRST_BACKOFF * 2 ** min(tried, 10), LONGEST_BACKOFF)
             await ctx.step(self.name, asyncio.sleep, delay, kind="backoff", details=delay, effect=False)
@@ -148,9 +160,12 @@ class Step(Part):
             else:
                 value = await ctx.ask(worker, content)
         output = value if isinstance(value, StepOutput) else StepOutput(value)
-        if not output.success:
-            raise ActorError(f"step {self.name!r} failed: {output.error or output.content}")
+        if not (output.success or output.stop):
+            raise self._failure(output)
         return output
+
+    def _failure(self, output: StepOutput) -> ActorError:
+        return ActorError(f"step {self.name!r} failed: {output.error or output.content}")
 
     def actors(self) -> Iterator[Actor]:
         if isinstance(self._worker, Actor):

@@ -43,7 +43,8 @@ class Workflow(Actor):
         given = replace(given, previous_step_content=given.input)
         if self.add_workflow_history_to_steps:
             given = replace(given, history=[_plain(turn) for turn in ctx.history])
-        return (await in_sequence(self.parts, Flow(ctx, self.on_error, self.max_retries), given)).content
+        done = await in_sequence(self.parts, Flow(ctx, self.on_error, self.max_retries), given)
+        return done.content if any(step.success for step in done.steps) else None  # the input is no answer
 
     def sketch(self) -> Sketch:
         return Sketch(self.name, "Workflow", [part.sketch() for part in self.parts], in_line(self.parts))
