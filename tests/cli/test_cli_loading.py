@@ -69,7 +69,7 @@ def test_a_package_beside_the_file_is_not_loaded_in_its_place(shell):
         ("import json\njson.loads('')", "app.py, line 3", "JSONDecodeError: Expecting value"),
         ("import helper", "helper.py, line 2", "ZeroDivisionError"),
         ("raise SystemExit(0)", "app.py, line 2", "It exits with 0"),
-        ("e.Team('desk', model='openai:x', members=[])", "app.py, line 2", "desk: a team needs at least one"),
+        ("e.Team('desk', model='openai:x', members=[])", "app.py, line 2", "desk: it needs at least one"),
     ],
 )
 def test_an_app_that_does_not_import_names_the_line_and_the_cause(shell, source, place, cause):
