@@ -16,8 +16,12 @@ CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT N
 CREATE TABLE sessions (id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL) WITHOUT ROWID;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL, root TEXT NOT NULL,
-    status TEXT NOT NULL, owner TEXT, created REAL NOT NULL, updated REAL NOT NULL, "order" BLOB NOT NULL
+    status TEXT NOT NULL, owner TEXT, created REAL NOT NULL, updated REAL NOT NULL, "order" BLOB NOT NULL,
+    due REAL
 );
+CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
+CREATE INDEX runs_by_age ON runs (created, id);
+CREATE INDEX sessions_by_age ON sessions (updated);
 CREATE INDEX runs_of_session ON runs (session, number);
 CREATE INDEX runs_at_work ON runs (owner) WHERE status = 'running';
 CREATE TABLE journal (

@@ -10,6 +10,7 @@ import msgspec
 
 from elenco.actors.errors import StoreError
 from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
+from elenco.actors.stores.catalog import Catalog
 
 #: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
 LEASE = 8.0
@@ -43,6 +44,7 @@ class Store:
     def __init__(self, database: Database, owner: str) -> None:
         self.owner = owner
         self.appended = 0
+        self.catalog = Catalog(database, self._flush)
         self._database = database
         self._execute = database.execute
         self._epoch = uuid.uuid4().hex
@@ -101,6 +103,9 @@ class Store:
         )
         return [run for (run,) in rows]
 
+    def due_runs(self) -> list[str]:
+        return [run for (run,) in self._execute("SELECT id FROM runs WHERE due < ? LIMIT 500", time.time())]
+
     def post(self, run: str, request: bytes) -> None:
         """Leave a request for the owner of a run."""
         self._execute("INSERT INTO inbox VALUES (?, ?) ON CONFLICT DO NOTHING", run, request)
@@ -132,15 +137,16 @@ class Store:
         )
         owner = self.owner if status == "running" else None
         self._execute(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
             *(order.run, order.session, number, order.root, status, owner, now, now, _encode(order)),
         )
         return int(number)
 
-    def set_status(self, run: str, status: Status, *, owned: bool = False) -> None:
+    def set_status(self, run: str, status: Status, *, owned: bool = False, due: float | None = None) -> None:
+        """`due` is when the first of a paused run's pauses expires."""
         self._execute(
-            "UPDATE runs SET status = ?, owner = ?, updated = ? WHERE id = ?",
-            *(status, self.owner if owned else None, time.time(), run),
+            "UPDATE runs SET status = ?, owner = ?, updated = ?, due = ? WHERE id = ?",
+            *(status, self.owner if owned else None, time.time(), due, run),
         )
 
     def unfinished_runs(self, session: str) -> list[tuple[str, Status]]:
@@ -151,13 +157,13 @@ class Store:
         )
 
     def progress(self, run: str) -> tuple[int, bool]:
-        """How many records a run has, and whether it is paused or over."""
+        """How many records a run has, and whether it is paused, over or deleted."""
         self._flush()
-        [(count, status)] = self._execute(
+        rows = self._execute(
             "SELECT (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status FROM runs WHERE id = ?",
             run,
         )
-        return count, status not in UNSETTLED
+        return next(((count, status not in UNSETTLED) for count, status in rows), (0, True))
 
     def append(self, run: str, number: int, record: Record) -> None:
         self._records.append((run, number, _encode(record)))
