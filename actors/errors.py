@@ -72,6 +72,10 @@ class Overloaded(ElencoError):
     """The runtime refused a new run because it has too many. Nothing was stored."""
 
 
+class SessionBusy(ElencoError):
+    """A run with `on_busy="reject"` found another unfinished in its session. Nothing was stored."""
+
+
 class StoreError(ElencoError):
     """The store cannot be opened, read or written."""
 

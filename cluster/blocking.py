@@ -8,6 +8,7 @@ from elenco.actors.agents.transcript import ChatHistory
 from elenco.actors.client.result import Result
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.protocol.records import Limits
+from elenco.actors.protocol.wire import OnBusy
 from elenco.cluster.runtime import Runtime
 
 
@@ -19,6 +20,7 @@ def run_sync(
     run_id: str | None = None,
     limits: Limits | None = None,
     history: ChatHistory | None = None,
+    on_busy: OnBusy = "queue",
     **runtime_options: Any,
 ) -> Result:
     """Open a runtime, make one run and close it. Other options go to `Runtime`."""
@@ -27,7 +29,7 @@ def run_sync(
     async def once() -> Result:
         async with runtime:
             return await runtime.run(
-                message, session_id=session_id, run_id=run_id, limits=limits, history=history
+                message, session_id=session_id, run_id=run_id, limits=limits, history=history, on_busy=on_busy
             )
 
     # A notebook's thread already runs an event loop, so ours gets another thread.

@@ -3,9 +3,10 @@
 import time
 import uuid
 from contextlib import AsyncExitStack
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from elenco.actors.agents.transcript import ChatHistory, given_turn
+from elenco.actors.client.catalog import Catalog
 from elenco.actors.client.client import Client, accepted
 from elenco.actors.client.result import Result
 from elenco.actors.client.run import Run
@@ -23,7 +24,7 @@ from elenco.cluster.metrics import endpoint
 _NO_LIMITS = Limits()
 
 
-class Runtime:
+class Runtime(Catalog):
     """Runs one topology. Open it with `async with`, which also resumes the store's unfinished runs.
 
     Args:
@@ -35,6 +36,8 @@ class Runtime:
         max_restarts: How often one message is tried again after its host dies.
         history_turns: How many of a session's earlier turns its root is given.
         host_timeout: The seconds of silence after which a host's work is given to others.
+        pause_timeout: The seconds after which a pause is declined, unless it has a timeout of its own.
+        retention: The seconds for which runs are kept after they end.
     """
 
     def __init__(
@@ -50,6 +53,8 @@ class Runtime:
         max_restarts: int = 5,
         history_turns: int = 50,
         host_timeout: float = 60,
+        pause_timeout: float | None = None,
+        retention: float | None = None,
     ) -> None:
         require_choice("Runtime", "engine", engine, ("ray", "inline"))
         if address and engine == "inline":
@@ -64,6 +69,8 @@ class Runtime:
             max_restarts=max_restarts,
             history_turns=history_turns,
             host_timeout=host_timeout,
+            pause_timeout=pause_timeout,
+            retention=retention,
         )
         self._initial_state = {
             require_id("a key of initial_state", key): values.encode(value, f"initial_state[{key!r}]")
@@ -104,12 +111,14 @@ class Runtime:
         stream: bool = False,
         limits: Limits | None = None,
         history: ChatHistory | None = None,
+        on_busy: wire.OnBusy = "queue",
     ) -> Run:
         """Start a run, and return once it is in the store. A `run_id` that exists gives that run.
 
-        `history` is a chat to start from, after the session's own turns.
+        `history` is a chat to start from, after the session's own turns. `on_busy` says what to do
+        if the session has an unfinished run.
         """
-        start = self._order(message, session_id, run_id, stream, limits, history)
+        start = self._order(message, session_id, run_id, stream, limits, history, on_busy)
         return self._run(start.order.run, await self._client.request(start))
 
     async def run(
@@ -120,9 +129,10 @@ class Runtime:
         run_id: str | None = None,
         limits: Limits | None = None,
         history: ChatHistory | None = None,
+        on_busy: wire.OnBusy = "queue",
     ) -> Result:
         """Start a run, and wait until it ends or pauses."""
-        start = self._order(message, session_id, run_id, False, limits, history)
+        start = self._order(message, session_id, run_id, False, limits, history, on_busy)
         started = self._client.send(start)
         with self._client.follow(start.order.run, live=False) as following:  # goes in the same batch
             return await self._run(start.order.run, accepted(await started)).result_from(following)
@@ -167,7 +177,9 @@ class Runtime:
         stream: bool,
         limits: Limits | None,
         history: ChatHistory | None,
+        on_busy: wire.OnBusy,
     ) -> wire.Start:
+        require_choice("a run", "on_busy", on_busy, get_args(wire.OnBusy))
         if not isinstance(limits, Limits | None):
             raise RequestError(f"limits={limits!r} must be a Limits, such as Limits(model_calls=50).")
         order = Order(
@@ -179,7 +191,7 @@ class Runtime:
             stream=bool(stream),
             history=given_turn(history).encode() if history else None,
         )
-        return wire.Start(order, self._initial_state)
+        return wire.Start(order, self._initial_state, on_busy)
 
     def _run(self, run_id: str, found: wire.Response) -> Run:
         assert isinstance(found, wire.Found)

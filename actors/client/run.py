@@ -7,9 +7,8 @@ from elenco.actors.client.client import Client, Following
 from elenco.actors.client.events import Event, EventReader
 from elenco.actors.client.result import Result
 from elenco.actors.errors import RequestError
-from elenco.actors.kernel.context import Decision
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import require_id
+from elenco.actors.protocol.records import Decision, require_id
 
 
 class Run:
@@ -26,7 +25,9 @@ class Run:
             return await self.result_from(following)
 
     async def result_from(self, following: Following) -> Result:
-        return Result(self.id, self.session_id, [record async for news in following for record in news])
+        if not (records := [record async for news in following for record in news]):
+            raise RequestError(f"run {self.id!r} has been deleted.")
+        return Result(self.id, self.session_id, records)
 
     async def events(self, *, after: int = -1) -> AsyncIterator[Event]:
         """The run's events from its start, or past the one whose id is `after`, until it ends or pauses."""

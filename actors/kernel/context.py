@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -25,7 +24,7 @@ from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.kernel.threads import from_any_thread
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Act, Record
+from elenco.actors.protocol.records import Act, Decision, Record
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.activation import Activation
@@ -34,16 +33,6 @@ MAX_PARALLEL = 1_000
 
 T = TypeVar("T")
 OnCrash = Literal["retry", "pause"]
-
-
-@values.stored_as("decision")
-@dataclass(frozen=True)
-class Decision:
-    """A person's answer to a pause."""
-
-    approve: bool = True
-    note: str = ""
-    value: Any = None
 
 
 class Context:
@@ -178,9 +167,15 @@ class Context:
         return [end[0] for end in ends if isinstance(end, tuple)]
 
     @from_any_thread
-    async def pause(self, name: str, details: Any = None, *, kind: str = "question") -> Decision:
-        """Wait for a person. The run unwinds and holds no memory until `run.answer()` is called."""
-        return self._pause(self._activation.strand().next(), kind, name, details)
+    async def pause(
+        self, name: str, details: Any = None, *, timeout: float | None = None, kind: str = "question"
+    ) -> Decision:
+        """Wait for a person. The run unwinds and holds no memory until `run.answer()` is called.
+
+        After `timeout` seconds, or the runtime's `pause_timeout`, the pause is declined as expired.
+        """
+        require_seconds(self.path, "timeout", timeout)
+        return self._pause(self._activation.strand().next(), kind, name, details, timeout)
 
     @from_any_thread
     async def emit(self, type: str, data: Any = None) -> None:
@@ -242,11 +237,16 @@ class Context:
             Act.ENDED, began.position, name=began.name, kind=began.kind, value=value, fault=fault, usage=usage
         )
 
-    def _pause(self, position: str, kind: str, name: str, details: Any) -> Decision:
+    def _pause(
+        self, position: str, kind: str, name: str, details: Any, timeout: float | None = None
+    ) -> Decision:
         activation = self._activation
         if not activation.replay.expect(Act.PAUSED, position, require_name(kind), require_name(name)):
             value = values.encode(details, f"the details of the pause {name!r}")
-            activation.write(activation.record(Act.PAUSED, position, name=name, kind=kind, value=value))
+            record = activation.record(
+                Act.PAUSED, position, name=name, kind=kind, value=value, timeout=timeout
+            )
+            activation.write(record)
         elif answer := activation.replay.find(Act.ANSWERED, position):
             decision: Decision = answer.outcome()
             return decision

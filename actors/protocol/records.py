@@ -86,6 +86,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     usage: dict[str, int] | None = None
     notes: bytes = values.NOTHING  # of a call that returned
     quiet: bool = False  # of a call whose events are kept from listeners
+    timeout: float | None = None  # of a pause
 
     def outcome(self) -> Any:
         """The value, or the error raised. Live runs read their own records too, so replay is no different."""
@@ -118,6 +119,17 @@ class Limits:
         for option in ("model_calls", "tokens"):
             if getattr(self, option) is not None:
                 errors.require_count("Limits", option, getattr(self, option), least=0)
+
+
+@values.stored_as("decision")
+@dataclass(frozen=True)
+class Decision:
+    """A person's answer to a pause."""
+
+    approve: bool = True
+    note: str = ""
+    value: Any = None
+    expired: bool = False
 
 
 class Order(Struct, frozen=True, array_like=True):

@@ -7,13 +7,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from elenco.actors.protocol.records import Fault, Order, Record
+from elenco.actors.protocol.records import Fault, Order, Record, Status
 
 VERSION = 1
 
 #: The mailbox for definitions that are not in the topology and arrive with their message.
 SPAWNED = "(spawned)"
 
+OnBusy = Literal["queue", "reject", "interrupt"]
 Operation = Literal["get", "set", "incr", "append", "delete", "update"]
 
 
@@ -71,6 +72,7 @@ class ReadState(_Message):
 class Start(_Message):
     order: Order
     initial_state: dict[str, bytes]
+    on_busy: OnBusy = "queue"
 
 
 class Find(_Message):
@@ -103,9 +105,34 @@ class Cancel(_Message):
     run: str
 
 
+class ListRuns(_Message):
+    session: str | None
+    status: Status | None
+    after: tuple[float, str] | None
+    limit: int
+
+
+class ListSessions(_Message):
+    after: str
+    limit: int
+
+
+class DeleteRun(_Message):
+    run: str
+
+
+class DeleteSession(_Message):
+    session: str
+
+
+class Prune(_Message):
+    before: float
+
+
+Chore = ListRuns | ListSessions | DeleteRun | DeleteSession | Prune
 Request = (
     Hello | Room | Write | Ask | Abandon | Return | Change | ReadState
-    | Start | Find | Follow | Unfollow | Answer | Cancel
+    | Start | Find | Follow | Unfollow | Answer | Cancel | Chore
 )  # fmt: skip
 
 
@@ -133,7 +160,32 @@ class Found(_Message):
     session: str
 
 
-Response = Refused | Stale | Again | Changed | Values | Found | None
+class RunInfo(Struct, frozen=True):
+    id: str
+    session_id: str
+    root: str
+    status: Status
+    created: float
+    updated: float
+
+
+class SessionInfo(Struct, frozen=True):
+    id: str
+    runs: int  # ever started
+    updated: float
+
+
+class Listing(_Message):
+    runs: list[RunInfo] = []
+    sessions: list[SessionInfo] = []
+
+
+class Pruned(_Message):
+    runs: int
+    sessions: int
+
+
+Response = Refused | Stale | Again | Changed | Values | Found | Listing | Pruned | None
 
 
 class Deliver(_Message):

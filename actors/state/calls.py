@@ -14,10 +14,13 @@ from elenco.actors.stores.store import Store
 
 
 class Calls:
-    def __init__(self, runs: Runs, store: Store, revive: Callable[[Call], None]) -> None:
+    def __init__(
+        self, runs: Runs, store: Store, revive: Callable[[Call], None], pause_timeout: float | None
+    ) -> None:
         self._runs = runs
         self._store = store
         self._revive = revive
+        self._pause_timeout = pause_timeout
 
     def write(self, write: wire.Write) -> wire.Response:
         ledger, record = self._runs.running.get(write.run), write.record
@@ -43,6 +46,8 @@ class Calls:
                     and (limit := call.ledger.over_budget(record.usage))
                 ):
                     return self._stop(call, limit)
+                if record.act == Act.PAUSED and record.timeout is None:
+                    record = replace(record, timeout=self._pause_timeout)
                 self._runs.append(call.ledger, record)
         return None
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from elenco.actors.protocol import wire
 from elenco.actors.state.ledger import Call
+from elenco.actors.state.quarantine import Quarantine
 
 
 class Connection:
@@ -35,9 +36,10 @@ class Connection:
 class Dispatcher:
     """Gives each call to the least busy host with room for it. When none has, the call waits here."""
 
-    def __init__(self, delivery: Callable[[Call], wire.Deliver]) -> None:
+    def __init__(self, delivery: Callable[[Call], wire.Deliver], max_restarts: int) -> None:
         self.connections: dict[str, Connection] = {}
         self._delivery = delivery
+        self._quarantine = Quarantine(max_restarts)
         self._hosts: defaultdict[str, list[Connection]] = defaultdict(list)
         self._backlog: defaultdict[str, dict[Call, None]] = defaultdict(dict)
         self._holders: dict[Call, Connection] = {}
@@ -65,9 +67,17 @@ class Dispatcher:
             self._advance(room.mailbox)
 
     def has(self, call: Call) -> bool:
-        return call in self._holders or call in self._backlog[_mailbox(call)]
+        return call in self._holders or call in self._backlog[_mailbox(call)] or self._quarantine.holds(call)
 
     def dispatch(self, call: Call) -> None:
+        if not self._quarantine.takes(call):
+            self._queue(call)
+
+    def admit_suspects(self) -> None:
+        for call in self._quarantine.admit():
+            self._queue(call)
+
+    def _queue(self, call: Call) -> None:
         self._backlog[_mailbox(call)][call] = None
         self._advance(_mailbox(call))
 
@@ -76,6 +86,7 @@ class Dispatcher:
         connection.calls[call] = None
 
     def release(self, call: Call) -> None:
+        self._quarantine.forget(call)
         self._backlog[_mailbox(call)].pop(call, None)
         if holder := self._holders.pop(call, None):
             del holder.calls[call]

@@ -1,17 +1,19 @@
 """What the state actor does when a client starts, answers or cancels a run."""
 
+import time
 from contextlib import suppress
 
 import msgspec
 
-from elenco.actors.errors import Cancelled, Overloaded, RequestError
+from elenco.actors.errors import Cancelled, Overloaded, RequestError, SessionBusy
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import UNFINISHED, Act, Fault, Status
+from elenco.actors.protocol.records import UNFINISHED, Act, Decision, Fault, Status
 from elenco.actors.state.ledger import Ledger
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import MAX_QUEUED_PER_SESSION, Settings
 from elenco.actors.stores.store import Store
 
+_EXPIRED = values.encode(Decision(approve=False, note="No one answered in time.", expired=True))
 _posted = msgspec.msgpack.Decoder(wire.Answer | wire.Cancel)
 
 
@@ -25,14 +27,24 @@ class Control:
         order = start.order
         if existing := self._store.run(order.run):
             return wire.Found(existing.order.session)
-        ahead = len(self._store.unfinished_runs(order.session))
+        unfinished = self._store.unfinished_runs(order.session)
+        if unfinished and start.on_busy == "reject":
+            run, busy = unfinished[0]
+            raise SessionBusy(
+                f"run {run!r} of session {order.session!r} is {busy}. Wait for it, or cancel it."
+            )
+        if unfinished and start.on_busy == "interrupt":
+            for run, _ in reversed(unfinished):  # the queue goes first, or the next in it would start
+                self.steer(wire.Cancel(run))
+            unfinished = self._store.unfinished_runs(order.session)  # another runtime's takes a moment
+        elif not unfinished and len(self._runs.running) >= self._settings.max_runs:
+            raise Overloaded(
+                f"{len(self._runs.running):,} runs are at work. Try again later, or raise Runtime(max_runs=)."
+            )
+        ahead = len(unfinished)
         if ahead > MAX_QUEUED_PER_SESSION:
             raise Overloaded(
                 f"session {order.session!r} has {ahead:,} runs waiting. Try again when some end."
-            )
-        if not ahead and len(self._runs.running) >= self._settings.max_runs:
-            raise Overloaded(
-                f"{len(self._runs.running):,} runs are at work. Try again later, or raise Runtime(max_runs=)."
             )
         status: Status = "queued" if ahead else "running"
         ledger = Ledger(order, self._store.add_run(order, status))
@@ -64,6 +76,12 @@ class Control:
                 self._runs.activate(ledger)
         return None
 
+    def expire_pauses(self) -> None:
+        for run in self._store.due_runs():
+            for pause, deadline in self._runs.load(run)[0].deadlines().items():
+                if deadline <= time.time():
+                    self.steer(wire.Answer(run, pause, _EXPIRED))
+
     def collect_post(self) -> None:
         for data in self._store.collect_post():
             with suppress(RequestError):  # its sender keeps asking, and is told the same
@@ -74,6 +92,8 @@ def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
     """Whether the answer is new. Raises if it cannot be taken."""
     where = f"pause {answer.pause!r} of run {answer.run!r}"
     if earlier := ledger.answers.get(answer.pause):
+        if earlier.value == _EXPIRED:
+            raise RequestError(f"{where} has expired, and was declined.")
         if earlier.value != answer.value and values.decode(earlier.value) != values.decode(answer.value):
             raise RequestError(f"{where} already has a different answer, which stands.")
         return False

@@ -101,6 +101,12 @@ class Ledger:
             values.decode(call.suspension.value)
         )
 
+    def deadlines(self) -> dict[str, float]:
+        """When each pause that a paused run waits for expires, for those that do."""
+        suspension = self.calls[ROOT].suspension
+        waiting = map(self.pauses.__getitem__, values.decode(suspension.value) if suspension else ())
+        return {pause.position: pause.at + pause.timeout for pause in waiting if pause.timeout}
+
     def seconds_at_work(self, now: float) -> float:
         return self._worked + (0 if self._since is None else now - self._since)
 

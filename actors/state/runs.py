@@ -19,7 +19,7 @@ class Runs:
     def __init__(self, store: Store, settings: Settings) -> None:
         #: The runs that this state actor owns. Queued, paused and finished ones are only in the store.
         self.running: dict[str, Ledger] = {}
-        self.dispatcher = Dispatcher(self._delivery)
+        self.dispatcher = Dispatcher(self._delivery, settings.max_restarts)
         self.followers = Followers(store, self.running)
         self.ended: list[tuple[Status, float]] = []
         self._store = store
@@ -110,7 +110,7 @@ class Runs:
             self.finish(ledger, "completed")
         elif ledger.still_waits(call):
             self.announce(ledger, "paused", value=record.value)
-            self._store.set_status(order.run, "paused")
+            self._store.set_status(order.run, "paused", due=min(ledger.deadlines().values(), default=None))
             for each in self.running.pop(order.run).calls.values():
                 self.dispatcher.withdraw(each)
         else:

@@ -3,13 +3,14 @@
 import asyncio
 import time
 
-from elenco.actors.errors import Overloaded, RequestError
+from elenco.actors.errors import Overloaded, RequestError, SessionBusy
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.records import ROOT, Fault
 from elenco.actors.state.calls import Calls
 from elenco.actors.state.connections import Connection
 from elenco.actors.state.control import Control
+from elenco.actors.state.housekeeping import Housekeeping
 from elenco.actors.state.ledger import Call
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import Settings
@@ -17,7 +18,8 @@ from elenco.actors.stores.store import Store
 
 #: How long after a restart hosts have to claim the calls that they are still working on.
 GRACE = 2.0
-STALL = 0.5
+#: A longer gap between ticks means that this process stood still, at a breakpoint or a slow disk.
+STALL = 0.3
 
 
 class Scheduler:
@@ -27,7 +29,8 @@ class Scheduler:
         self._store = store
         self._settings = settings
         self._observer = observer
-        self._calls = Calls(self.runs, store, self._revive)
+        self._calls = Calls(self.runs, store, self._revive, settings.pause_timeout)
+        self._housekeeping = Housekeeping(store, settings.retention)
         self._control = Control(self.runs, store, settings)
         self._clock = asyncio.get_running_loop().time
         self._ticked = self._clock()
@@ -40,7 +43,7 @@ class Scheduler:
     def handle(self, request: wire.Request) -> wire.Response:
         try:
             return self._handle(request)
-        except (RequestError, Overloaded) as error:
+        except (RequestError, Overloaded, SessionBusy) as error:
             return wire.Refused(Fault.of(error))
 
     def _handle(self, request: wire.Request) -> wire.Response:
@@ -56,24 +59,24 @@ class Scheduler:
             case wire.ReadState():
                 return wire.Values(self._store.values(request.session, request.key))
             case wire.Follow() if request.connection in self.connections:
-                if request.run in self.runs.running or self._store.run(request.run):
-                    self.runs.followers.add(request, self.connections[request.connection])
+                self.runs.followers.add(request, self.connections[request.connection])
             case wire.Unfollow():
                 self.runs.followers.remove(request.run, (request.connection, request.follower))
             case wire.Room():
                 self.runs.dispatcher.make_room(request)
             case wire.Hello() if request.connection not in self.connections:
                 self._connect(request)
+            case _ if isinstance(request, wire.Chore):
+                return self._housekeeping.handle(request)
         return None
 
     def tick(self) -> None:
         """Do what is driven by time, or by other runtimes on the same store."""
         now = self._clock()
-        stalled, self._ticked = now - self._ticked > STALL, now
+        stalled, self._ticked = max(0.0, now - self._ticked - STALL), now
         for connection in list(self.connections.values()):
-            if stalled:  # the silence was our own, at a breakpoint or a slow disk
-                connection.seen = now
-            elif now - connection.seen > self._settings.host_timeout:
+            connection.seen = min(now, connection.seen + stalled)  # that silence was our own
+            if now - connection.seen > self._settings.host_timeout:
                 self._disconnect(connection)
         if now > self._grace_ends:
             while self._unclaimed:
@@ -85,7 +88,10 @@ class Scheduler:
             self._store.resign(owner)
         for run in self._store.ownerless_runs(self._settings.root):
             self.runs.activate(self.runs.load(run)[0])
+        self.runs.dispatcher.admit_suspects()
         self._control.collect_post()
+        self._control.expire_pauses()
+        self._housekeeping.tick()
         self.runs.followers.poll()
 
     def _connect(self, hello: wire.Hello) -> None:

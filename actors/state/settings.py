@@ -16,6 +16,8 @@ class Settings:
     max_restarts: int
     history_turns: int
     host_timeout: float
+    pause_timeout: float | None = None
+    retention: float | None = None
     #: The name under which this state actor, and any process that replaces it, owns runs.
     owner: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -23,4 +25,6 @@ class Settings:
         require_count("Runtime", "max_runs", self.max_runs)
         require_count("Runtime", "max_restarts", self.max_restarts, least=0)
         require_count("Runtime", "history_turns", self.history_turns, least=0)
-        require_seconds("Runtime", "host_timeout", self.host_timeout)
+        require_seconds("Runtime", "host_timeout", self.host_timeout or 0)
+        require_seconds("Runtime", "pause_timeout", self.pause_timeout)
+        require_seconds("Runtime", "retention", self.retention)

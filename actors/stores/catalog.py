@@ -3,11 +3,74 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from elenco.actors.protocol.wire import ListRuns, RunInfo, SessionInfo
+
 if TYPE_CHECKING:
     from elenco.actors.stores.store import Database
+
+#: How many runs or sessions one transaction prunes, so that runs at work never wait long behind it.
+PRUNE_BATCH = 200
 
 
 class Catalog:
     def __init__(self, database: "Database", flush: Callable[[], None]) -> None:
         self._execute = database.execute
         self._flush = flush
+
+    def runs(self, query: ListRuns) -> list[RunInfo]:
+        """Newest first. A page starts after a key, not at an offset, so new runs do not shift it."""
+        given: dict[str, tuple[object, ...]] = {}
+        if query.session:
+            given["session = ?"] = (query.session,)
+        if query.status:
+            given["status = ?"] = (query.status,)
+        if query.after:
+            given["(created, id) < (?, ?)"] = query.after
+        rows = self._execute(
+            "SELECT id, session, root, status, created, updated FROM runs "
+            f"WHERE {' AND '.join(given) or 'TRUE'} ORDER BY created DESC, id DESC LIMIT ?",
+            *(value for values in given.values() for value in values),
+            query.limit,
+        )
+        return [RunInfo(*row) for row in rows]
+
+    def sessions(self, after: str, limit: int) -> list[SessionInfo]:
+        rows = self._execute(
+            "SELECT id, runs, updated FROM sessions WHERE id > ? ORDER BY id LIMIT ?", after, limit
+        )
+        return [SessionInfo(*row) for row in rows]
+
+    def delete_run(self, run: str) -> None:
+        self._flush()
+        self._execute("DELETE FROM journal WHERE run = ?", run)
+        self._execute("DELETE FROM inbox WHERE run = ?", run)
+        self._execute("DELETE FROM runs WHERE id = ?", run)
+
+    def delete_session(self, session: str) -> None:
+        for (run,) in self._execute("SELECT id FROM runs WHERE session = ?", session):
+            self.delete_run(run)
+        self._execute("DELETE FROM turns WHERE session = ?", session)
+        self._execute("DELETE FROM state WHERE scope = ?", scope_of(session))
+        self._execute("DELETE FROM sessions WHERE id = ?", session)
+
+    def prune(self, before: float) -> tuple[int, int]:
+        """Delete a batch of the runs that ended before then, and of the old sessions left without runs."""
+        runs = self._execute(
+            "SELECT id FROM runs WHERE created < ? AND updated < ? "
+            "AND status NOT IN ('queued', 'running', 'paused') LIMIT ?",
+            *(before, before, PRUNE_BATCH),
+        )
+        for (run,) in runs:
+            self.delete_run(run)
+        sessions = self._execute(
+            "SELECT id FROM sessions WHERE updated < ? "
+            "AND NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id) LIMIT ?",
+            *(before, PRUNE_BATCH),
+        )
+        for (session,) in sessions:
+            self.delete_session(session)
+        return len(runs), len(sessions)
+
+
+def scope_of(session: str) -> str:
+    return f"session/{session}"

@@ -19,6 +19,7 @@ from elenco.actors.errors import (
     Overloaded,
     ReplayError,
     RequestError,
+    SessionBusy,
     StoreError,
     TimedOut,
 )
@@ -77,6 +78,7 @@ __all__ = [
     "Run",
     "Runtime",
     "ScriptedModel",
+    "SessionBusy",
     "Step",
     "StepInput",
     "StepOutput",

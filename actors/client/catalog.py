@@ -1,0 +1,94 @@
+"""Listing, deleting and pruning, from the caller's side."""
+
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar, get_args
+
+from elenco.actors.client.client import Client
+from elenco.actors.errors import BadValue, RequestError, require_choice, require_count, require_seconds
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.records import Status, require_id
+
+MAX_PAGE = 1_000
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    #: Pass this as `after=` for the next page. It is None on the last.
+    next: str | None
+
+
+class Catalog(ABC):
+    """These calls cover the whole store, whichever topology made the runs."""
+
+    @property
+    @abstractmethod
+    def _client(self) -> Client: ...
+
+    async def runs(
+        self,
+        *,
+        session_id: str | None = None,
+        status: Status | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> Page[wire.RunInfo]:
+        """One page of runs, newest first."""
+        if status is not None:
+            require_choice("runs", "status", status, get_args(Status))
+        session = None if session_id is None else require_id("session_id", session_id)
+        runs = (
+            await self._list(wire.ListRuns(session, status, _key(after) if after else None, _more(limit)))
+        ).runs
+        last = runs[limit - 1] if len(runs) > limit else None
+        return Page(runs[:limit], f"{last.created!r}/{last.id}" if last else None)
+
+    async def sessions(self, *, after: str | None = None, limit: int = 100) -> Page[wire.SessionInfo]:
+        """One page of sessions, in the order of their ids."""
+        start = require_id("after", after) if after else ""
+        sessions = (await self._list(wire.ListSessions(start, _more(limit)))).sessions
+        return Page(sessions[:limit], sessions[limit - 1].id if len(sessions) > limit else None)
+
+    async def delete_run(self, run_id: str) -> None:
+        """Delete a run that has ended, with its journal. Its turn stays in the session's history."""
+        await self._client.request(wire.DeleteRun(require_id("run_id", run_id)))
+
+    async def delete_session(self, session_id: str) -> None:
+        """Delete a session whose runs have all ended, with those runs, its history and its state."""
+        await self._client.request(wire.DeleteSession(require_id("session_id", session_id)))
+
+    async def prune(self, *, older_than: float) -> int:
+        """Delete the runs that ended over this many seconds ago, and the sessions that this leaves empty."""
+        require_seconds("prune", "older_than", older_than or 0)
+        before, total = time.time() - older_than, 0
+        while True:
+            pruned = await self._client.request(wire.Prune(before))
+            assert isinstance(pruned, wire.Pruned)
+            total += pruned.runs
+            if not (pruned.runs or pruned.sessions):
+                return total
+
+    async def _list(self, request: wire.ListRuns | wire.ListSessions) -> wire.Listing:
+        listing = await self._client.request(request)
+        assert isinstance(listing, wire.Listing)
+        return listing
+
+
+def _more(limit: int) -> int:
+    """One past the limit shows whether there is another page."""
+    require_count("a page", "limit", limit)
+    if limit > MAX_PAGE:
+        raise RequestError(f"limit={limit} is past the most, {MAX_PAGE}. Follow page.next for more.")
+    return limit + 1
+
+
+def _key(after: str) -> tuple[float, str]:
+    created, _, run = str(after).partition("/")
+    try:
+        return float(created), require_id("the id in after=", run)
+    except (ValueError, BadValue):
+        raise RequestError(f"after={after!r:.80} is not from a page of runs. Pass page.next.") from None

@@ -1,0 +1,45 @@
+"""What the state actor does to list, delete and prune."""
+
+import time
+
+from elenco.actors.errors import RequestError
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.records import UNFINISHED
+from elenco.actors.stores.store import Store
+
+LONGEST_REST = 60.0
+
+
+class Housekeeping:
+    def __init__(self, store: Store, retention: float | None) -> None:
+        self._store = store
+        self._catalog = store.catalog
+        self._retention = retention
+        self._next_pruning = 0.0
+
+    def handle(self, request: wire.Chore) -> wire.Response:
+        match request:
+            case wire.ListRuns():
+                return wire.Listing(runs=self._catalog.runs(request))
+            case wire.ListSessions():
+                return wire.Listing(sessions=self._catalog.sessions(request.after, request.limit))
+            case wire.DeleteRun():
+                if (stored := self._store.run(request.run)) and stored.status in UNFINISHED:
+                    raise RequestError(f"run {request.run!r} is {stored.status}. Cancel it first.")
+                self._catalog.delete_run(request.run)
+            case wire.DeleteSession():
+                for run, status in self._store.unfinished_runs(request.session):
+                    raise RequestError(f"run {run!r} of that session is {status}. Cancel it first.")
+                self._catalog.delete_session(request.session)
+            case wire.Prune():
+                return wire.Pruned(*self._catalog.prune(request.before))
+        return None
+
+    def tick(self) -> None:
+        now = time.time()
+        if (
+            self._retention
+            and now >= self._next_pruning
+            and not any(self._catalog.prune(now - self._retention))
+        ):
+            self._next_pruning = now + min(self._retention, LONGEST_REST)

@@ -1,0 +1,46 @@
+"""Keeps a message that kills its host from taking its neighbours down with it.
+
+Everything on a host shares each of its deaths, so all would use up their restarts together. The closer
+calls are to their last attempt, the fewer may work at once, and a last attempt works alone among them.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from elenco.actors.state.ledger import Call
+
+#: How many calls may work at once, by the number of restarts that they have left.
+COMPANY = (1, 8, 64)
+
+
+class Quarantine:
+    def __init__(self, max_restarts: int) -> None:
+        self._max_restarts = max_restarts
+        self._waiting: dict[Call, None] = {}
+        self._admitted: dict[Call, None] = {}
+
+    def holds(self, call: Call) -> bool:
+        return call in self._waiting
+
+    def takes(self, call: Call) -> bool:
+        """Hold the call until `admit` gives it back, if it is a suspect."""
+        self.forget(call)
+        if suspect := call.crashes > 0 and self._left(call) < len(COMPANY):
+            self._waiting[call] = None
+        return suspect
+
+    def forget(self, call: Call) -> None:
+        self._waiting.pop(call, None)
+        self._admitted.pop(call, None)
+
+    def admit(self) -> Iterator[Call]:
+        # One that waits for a child is not at work, and that child may be waiting here.
+        working = Counter(self._left(call) for call in self._admitted if not call.children)
+        for call in list(self._waiting):
+            if working[left := self._left(call)] < COMPANY[left]:
+                working[left] += not call.children
+                self._admitted[call] = self._waiting.pop(call)
+                yield call
+
+    def _left(self, call: Call) -> int:
+        return max(0, self._max_restarts - call.crashes)
