@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 
 from elenco.actors.errors import ElencoError, RequestError
@@ -54,7 +55,7 @@ class Client:
 
     def send(self, request: wire.Request) -> "asyncio.Future[wire.Response]":
         if self._closed:
-            raise self._closed
+            raise copy(self._closed)
         future = self._link.request(request)
         self._requests.add(future)
         future.add_done_callback(self._requests.discard)
@@ -68,7 +69,7 @@ class Client:
     @contextmanager
     def follow(self, run: str, *, live: bool) -> Iterator[Following]:
         if self._closed:
-            raise self._closed
+            raise copy(self._closed)
         number = next(self._numbers)
         following = self._following[number] = Following(run, 0, live)
         self._subscribe(number, following)
@@ -99,11 +100,11 @@ class Client:
     def unreachable(self, error: ElencoError) -> None:
         for future in self._requests:
             if not future.done():
-                future.set_exception(error)
+                future.set_exception(copy(error))  # one shared error would gather every traceback
         for following in self._following.values():
             if not following.settled:
                 following.settled = True
-                following.news.put_nowait(error)
+                following.news.put_nowait(copy(error))
 
     def _subscribe(self, number: int, following: Following) -> None:
         self._link.send(
