@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 from hypothesis import settings
+from support import postgres
 from support.gates import Gate, Tally
 from support.server import ModelServer
 
@@ -25,6 +26,8 @@ for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_ADMIN_K
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+ON_BOTH_STORES = {"test_catalog.py", "test_contract.py", "test_runs.py"}
 
 
 @pytest.fixture(scope="session")
@@ -50,9 +53,23 @@ def _node(number):
     return {"num_cpus": 1, "labels": {"zone": f"z{number}"}, "object_store_memory": 200 * 2**20}
 
 
+@pytest.fixture(scope="session")
+def postgres_server():
+    if (binaries := postgres.binaries()) is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("PostgreSQL's initdb is not on PATH or in /usr/lib/postgresql/*/bin. Install postgresql.")
+    with postgres.serving(binaries) as server:
+        yield server
+
+
 @pytest.fixture
-def store(tmp_path):
-    return f"sqlite:///{tmp_path}/store/runs.db"
+def store(request, tmp_path):
+    """An empty store's URL: SQLite, unless the test is parametrised with "postgres"."""
+    if getattr(request, "param", "sqlite") == "postgres":
+        with request.getfixturevalue("postgres_server").database() as url:
+            yield url
+    else:
+        yield f"sqlite:///{tmp_path}/store/runs.db"
 
 
 @pytest.fixture
@@ -67,7 +84,7 @@ def on_ray(store, cluster):
 
 
 @pytest.fixture(params=["inline", "on_ray"])
-def runtime(request):
+def runtime(request, store):
     """Runs the test on both engines."""
     return request.getfixturevalue(request.param)
 
@@ -88,7 +105,19 @@ async def server():
         yield server
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.path.name in ON_BOTH_STORES and "store" in metafunc.fixturenames:
+        metafunc.parametrize("store", ["sqlite", "postgres"], indirect=True)
+
+
+def _repeats_on_ray(item):
+    """The engine and the store do not meet, so Ray's slow tests run on one store."""
+    chosen = item.callspec.params if hasattr(item, "callspec") else {}
+    return chosen.get("runtime") == "on_ray" and chosen.get("store") == "postgres"
+
+
 def pytest_collection_modifyitems(items):
+    items[:] = [item for item in items if not _repeats_on_ray(item)]
     for item in items:
         if "cluster" in item.fixturenames or "on_ray" in item.name:
             item.add_marker("ray")

@@ -7,30 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from elenco.actors.errors import StoreError
+from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, require_readable
 
-VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"Elnc")
-
-_SCHEMA = """
-CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT NULL);
-CREATE TABLE sessions (id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL) WITHOUT ROWID;
-CREATE TABLE runs (
-    id TEXT PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL, root TEXT NOT NULL,
-    status TEXT NOT NULL, owner TEXT, created REAL NOT NULL, updated REAL NOT NULL, "order" BLOB NOT NULL,
-    due REAL
-);
-CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
-CREATE INDEX runs_by_age ON runs (created, id);
-CREATE INDEX sessions_by_age ON sessions (updated);
-CREATE INDEX runs_of_session ON runs (session, number);
-CREATE INDEX runs_at_work ON runs (owner) WHERE status = 'running';
-CREATE TABLE journal (
-    run TEXT, number INTEGER, record BLOB NOT NULL, PRIMARY KEY (run, number)
-) WITHOUT ROWID;
-CREATE TABLE turns (session TEXT, number INTEGER, turn BLOB NOT NULL, PRIMARY KEY (session, number));
-CREATE TABLE state (scope TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (scope, key));
-CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID
-"""
+_SCHEMA = f"{TABLES}; CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID"
 
 
 class SQLite:
@@ -71,17 +50,14 @@ class SQLite:
             [(application,)], [(version,)] = map(
                 self.execute, ("PRAGMA application_id", "PRAGMA user_version")
             )
-            if application != _APPLICATION_ID and self.execute("SELECT 1 FROM sqlite_master"):
+            if application != APPLICATION_ID and self.execute("SELECT 1 FROM sqlite_master"):
                 raise StoreError(f"{self._path} is another program's database. Give store= a new file.")
-            if version > VERSION:
-                raise StoreError(
-                    f"{self._path} has format {version}, and we read up to {VERSION}. Upgrade Elenco."
-                )
+            require_readable(self._path, version)
             if version == 0:
                 for statement in _SCHEMA.split(";"):
                     self.execute(statement)
             # Written every time, because a file that we may only read opens without complaint.
-            self.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             self.execute(f"PRAGMA user_version = {VERSION}")
         with self._errors():
             self.execute("PRAGMA journal_mode = WAL")

@@ -26,7 +26,10 @@ class Database(Protocol):
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
 
     def transaction(self) -> AbstractContextManager[None]:
-        """Commit durably or not at all. Raises StoreError for whatever goes wrong in the database."""
+        """Run alone in the store, and commit durably or not at all.
+
+        Raises StoreError for whatever goes wrong in the database. The commit may still have happened.
+        """
 
     def close(self) -> None: ...
 
@@ -192,7 +195,9 @@ class Store:
 
     def values(self, session: str, key: str | None = None) -> dict[str, bytes]:
         if key is None:
-            return dict(self._execute("SELECT key, value FROM state WHERE scope = ?", _scope(session)))
+            return dict(
+                self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", _scope(session))
+            )
         return dict(
             self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", _scope(session), key)
         )

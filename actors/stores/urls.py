@@ -1,5 +1,6 @@
 """Store URLs."""
 
+import re
 from pathlib import Path
 
 from elenco.actors.errors import StoreError
@@ -7,22 +8,50 @@ from elenco.actors.stores.sqlite import SQLite
 from elenco.actors.stores.store import Database
 
 _SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://")
+
+
+class _Secret(str):
+    """Keeps a password out of the repr of whatever holds the URL."""
+
+    def __repr__(self) -> str:
+        return repr(_outline(self))
+
+
+def is_server(url: str) -> bool:
+    """Whether the store can be reached from any machine."""
+    return isinstance(url, str) and url.startswith(_POSTGRES)
 
 
 def resolve(url: str) -> str:
     """The same store's URL for a process with another working directory."""
-    return f"{_SQLITE}{_path(url).expanduser().absolute()}"
+    return _Secret(url) if is_server(url) else f"{_SQLITE}{_path(url).expanduser().absolute()}"
 
 
 def connect(url: str) -> Database:
-    return SQLite(_path(url))
+    if not is_server(url):
+        return SQLite(_path(url))
+    try:
+        from elenco.actors.stores.postgres import Postgres
+    except ImportError as error:
+        raise StoreError(
+            f"store='{_outline(url)}' needs psycopg, which cannot be imported ({error}). "
+            "Install Elenco with its extra, elenco[postgres], on every node."
+        ) from None
+    return Postgres(url)
 
 
 def _path(url: str) -> Path:
     if not isinstance(url, str) or not url.startswith(_SQLITE) or url in (_SQLITE, f"{_SQLITE}:memory:"):
-        scheme, separator, _ = str(url).partition("://")  # the rest may hold a password
         raise StoreError(
-            f"store='{scheme}{separator and '://...'}' does not name a SQLite file. "
-            "Write sqlite:///relative/path.db or sqlite:////absolute/path.db."
+            f"store='{_outline(url)}' does not name a SQLite file or a PostgreSQL database. Write "
+            "sqlite:///relative/path.db, sqlite:////absolute/path.db or postgresql://user@host/database."
         )
     return Path(url.removeprefix(_SQLITE))
+
+
+def _outline(url: object) -> str:
+    """As much of a URL as cannot hold a password."""
+    if re.fullmatch(r"[\w./~-]*", text := str(url)):
+        return text
+    return f"{scheme[0]}..." if (scheme := re.match(r"[\w+]+://", text)) else "..."

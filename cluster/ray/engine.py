@@ -18,6 +18,7 @@ from elenco.actors.errors import ClusterError, DefinitionError
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol.link import Transport
 from elenco.actors.state.settings import Settings
+from elenco.actors.stores import urls
 from elenco.cluster.engines.engine import STATE, ActorInfo
 from elenco.cluster.ray import placement
 from elenco.cluster.ray.output import relay
@@ -119,11 +120,13 @@ class RayEngine:
         internal_kv._internal_kv_put(name, cloudpickle.dumps(bundle))
         self._cleanup.callback(internal_kv._internal_kv_del, name)
 
-        # Hosts find it by name. Given a handle as an argument, Ray prints a warning about restarts.
-        beside_the_file = NodeAffinitySchedulingStrategy(here, soft=False)
-        self._spawn(
-            STATE, StateProcess, {"name": name, "scheduling_strategy": beside_the_file}, self._settings
+        beside_the_caller: dict[str, Any] = (
+            {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}
+            if urls.is_server(self._settings.store)
+            else {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}  # the file is here
         )
+        # Hosts find it by name. Given a handle as an argument, Ray prints a warning about restarts.
+        self._spawn(STATE, StateProcess, {"name": name, **beside_the_caller}, self._settings)
         for plan in self._plans:
             self._spawn(plan.name, HostProcess, _scheduling(plan), plan, name)
 

@@ -1,6 +1,9 @@
 import asyncio
+import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -48,6 +51,11 @@ def test_an_unknown_url_is_refused_without_showing_its_password():
         e.Runtime(saying("a"), store="mysql://me:secret@db/runs")
 
 
+def test_a_connection_string_that_is_no_url_is_not_shown():
+    with pytest.raises(e.StoreError, match=r"^store='\.\.\.' does not name"):
+        e.Runtime(saying("a"), store="host=db password=secret")
+
+
 def test_the_default_store_is_under_the_working_directory_and_synced(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert e.run_sync(saying("a"), "go", engine="inline").output == "a(go)"
@@ -56,6 +64,7 @@ def test_the_default_store_is_under_the_working_directory_and_synced(tmp_path, m
         assert database.execute("PRAGMA synchronous") == [(2,)]
 
 
+@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 def test_a_replaced_state_actor_cannot_write(store):
     old, new = Store(urls.connect(store), "owner"), Store(urls.connect(store), "owner")
     for each in (old, new):
@@ -64,6 +73,8 @@ def test_a_replaced_state_actor_cannot_write(store):
     with pytest.raises(e.StoreError, match="taken for dead"), old.transaction():
         old.register(replace=False)
         old.check_epoch()
+    old.close()
+    new.close()
 
 
 async def test_failed_commits_lose_nothing_and_repeat_no_tool(inline, tally, monkeypatch):
@@ -96,6 +107,48 @@ async def test_a_store_that_stays_broken_is_reported(inline, monkeypatch):
         monkeypatch.setattr(SQLite, "execute_many", full)
         with pytest.raises(e.StoreError, match="disk is full"):
             await rt.run("go")
+
+
+async def fill_the_disk(folder):
+    """Runs in a process of its own, where `folder` is a small file system."""
+    link.PATIENCE = 0.05
+    path, ballast = Path(folder, "runs.db"), Path(folder, "ballast")
+    runtime = e.Runtime(saying("a"), store=f"sqlite:///{path}", engine="inline")
+    async with runtime as rt:
+        await rt.run("before", run_id="before")
+        with pytest.raises(OSError, match="No space left"):
+            ballast.write_bytes(bytes(8 * 2**20))
+        with pytest.raises(e.StoreError, match=r"disk is full.*free space"):
+            await rt.run("during")
+    ballast.unlink()
+    async with runtime as rt:
+        assert (await (await rt.attach("before")).result()).output == "a(before)"
+        assert (await rt.run("after")).output == "a(after)"
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+def test_a_full_disk_is_reported_and_damages_nothing(tmp_path):
+    mount = 'mount -t tmpfs -o size=4m tmpfs "$0" && exec "$@"'
+    private = [
+        "unshare",
+        "--mount",
+        *(["--map-root-user"] if os.geteuid() else []),
+        "sh",
+        "-c",
+        mount,
+        tmp_path,
+    ]
+    if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("a tmpfs cannot be mounted in a private mount namespace here")
+    script = (
+        f"import asyncio, runpy; asyncio.run(runpy.run_path({__file__!r})['fill_the_disk']('{tmp_path}'))"
+    )
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run(
+        [*private, sys.executable, "-c", script], env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("fixture", sorted(stored.FOLDER.glob("*.db")), ids=lambda path: Path(path).stem)

@@ -1,0 +1,203 @@
+"""The shared store: one schema of a PostgreSQL database, with one transaction in it at a time."""
+
+import itertools
+import re
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
+
+from elenco.actors.errors import StoreError
+from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, require_readable
+
+CONNECT_SECONDS = 5
+LOCK_SECONDS = 10.0
+#: Shorter than a lease, so that an owner that freezes with the lock does not cost the others their runs.
+IDLE_SECONDS = 5.0
+SILENCE_SECONDS = 30.0
+
+T = TypeVar("T")
+
+# "C" sorts by bytes, as SQLite does.
+_DIALECT = {
+    "TEXT": 'TEXT COLLATE "C"',
+    "INTEGER": "BIGINT",
+    "REAL": "DOUBLE PRECISION",
+    "BLOB": "BYTEA",
+    "WITHOUT ROWID": "",
+}
+# A request can be larger than an index entry, so its hash is indexed.
+_SCHEMA = f"""{re.sub("|".join(_DIALECT), lambda word: _DIALECT[word[0]], TABLES)};
+CREATE TABLE inbox (run TEXT COLLATE "C" NOT NULL, request BYTEA NOT NULL);
+CREATE UNIQUE INDEX inbox_once ON inbox (run, sha256(request));
+CREATE TABLE elenco_format (version INTEGER NOT NULL);
+INSERT INTO elenco_format VALUES ({VERSION})
+"""
+# At a stricter level, the snapshot would be taken before the lock is, and miss its last holder's writes.
+_BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; "
+    f"SELECT pg_advisory_xact_lock({APPLICATION_ID}, oid::int) FROM pg_namespace "
+    "WHERE nspname = current_schema()"
+)
+
+
+class _Connection(psycopg.Connection[Any]):
+    """Gives up on a silent server. A frozen one enforces no timeout, and its kernel keeps TCP alive."""
+
+    def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
+        try:
+            return super().wait(_impatient(gen), *arguments, **options)
+        except TimeoutError:
+            self.close()
+            raise psycopg.OperationalError(f"the server was silent for {SILENCE_SECONDS:g} s") from None
+
+
+class Postgres:
+    def __init__(self, url: str) -> None:
+        self._parameters = _parse(url)
+        user, host, port, name = (self._parameters.get(key, "") for key in ("user", "host", "port", "dbname"))
+        self._place = f"postgresql://{user}{user and '@'}{host}{port and ':'}{port}/{name}"
+        self._retry_at = 0.0
+        self._failure = ""
+        self._closed = False
+        self._connect(create=True)
+
+    def execute(self, statement: str, *parameters: object) -> list[Any]:
+        self._cursor.execute(_numbered(statement), parameters, binary=True)
+        return [] if self._cursor.rownumber is None else self._cursor.fetchall()
+
+    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        self._cursor.executemany(_numbered(statement), rows)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self._closed:
+            raise StoreError(f"the store {self._place} is closed. Open a new runtime on it.")
+        if self._connection.closed:
+            self._reconnect()
+        with self._errors(), self._locked():
+            yield
+
+    def close(self) -> None:
+        self._closed = True
+        self._connection.close()
+
+    def _reconnect(self) -> None:
+        if (began := time.monotonic()) < self._retry_at:
+            raise StoreError(self._failure)
+        try:
+            self._connect(create=False)
+        except StoreError as error:
+            # An attempt blocks the event loop, so leave the loop as much time as the attempt took.
+            self._failure, self._retry_at = str(error), 2 * time.monotonic() - began
+            raise
+
+    def _connect(self, *, create: bool) -> None:
+        with self._errors():
+            self._connection = _Connection.connect(autocommit=True, **self._parameters)
+            try:
+                self._cursor = psycopg.RawCursor(self._connection)
+                # Every other value of synchronous_commit syncs too, and is the administrator's choice.
+                self._connection.execute(
+                    f"SET lock_timeout = '{LOCK_SECONDS}s'; "
+                    f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'; "
+                    "SELECT set_config('synchronous_commit', 'on', false) "
+                    "WHERE current_setting('synchronous_commit') = 'off'"
+                )
+                with self._locked():
+                    self._prepare(create=create)
+            except BaseException:
+                self._connection.close()
+                raise
+
+    def _prepare(self, *, create: bool) -> None:
+        # In a narrower encoding, one caller's id could fail everybody's transaction.
+        [(encoding,)] = self.execute("SHOW server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise StoreError(f"{self._place} has encoding {encoding}. Give store= a database in UTF8.")
+        if self.execute(
+            "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'elenco_format'"
+        ):
+            for (version,) in self.execute("SELECT version FROM elenco_format"):
+                require_readable(self._place, version)
+        elif not create:
+            raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")
+        else:
+            try:
+                self._connection.execute(_SCHEMA)
+            except psycopg.errors.DuplicateTable as error:
+                raise StoreError(
+                    f"{self._place} holds another program's tables: {error.diag.message_primary}. "
+                    "Give store= a database or a schema of its own."
+                ) from None
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        connection = self._connection
+        try:
+            connection.execute(_BEGIN, prepare=False)
+            yield
+            connection.commit()
+        finally:
+            if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                with suppress(psycopg.Error):
+                    connection.rollback()
+            if connection.info.transaction_status != TransactionStatus.IDLE:
+                connection.close()
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.errors.LockNotAvailable:
+            raise StoreError(
+                f"the store {self._place} stayed locked for {LOCK_SECONDS:g} s. Find the holder in pg_locks."
+            ) from None
+        except (psycopg.Error, UnicodeError) as error:
+            fact = str(error).strip().partition("\n")[0].rstrip(".")  # later lines may quote stored values
+            raise StoreError(
+                f"the store {self._place} cannot be used: {fact}. Check the URL and its password, that the "
+                "server is up and has free space, and that the user may create and write tables there."
+            ) from None
+
+
+def _parse(url: str) -> dict[str, Any]:
+    # libpq would take part of a password with a bare @ or / for the host, and quote it in its errors.
+    if re.fullmatch(r"\w+://([^@/?]*@)?[^@]*", url):
+        with suppress(psycopg.Error, UnicodeError):  # these quote the URL too
+            given = conninfo_to_dict(url)
+            if re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+                defaults = {"connect_timeout": CONNECT_SECONDS, "fallback_application_name": "elenco"}
+                return defaults | given | {"client_encoding": "UTF8"}
+    raise StoreError(
+        "store='postgresql://...' is not a valid URL. Write postgresql://user:password@host:port/database, "
+        "with only libpq's parameters after a ?, and percent-encode any @, /, ?, & or % in a value."
+    )
+
+
+@lru_cache(maxsize=256)
+def _numbered(statement: str) -> str:
+    """Turn each `?` that is not in a string into `$1`, `$2` and so on."""
+    numbers = itertools.count(1)
+    return re.sub(
+        r"'[^']*'|\?", lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], statement
+    )
+
+
+def _impatient(steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+    """psycopg resumes `steps` several times a second, with what the socket is ready for, if anything."""
+    heard, ready = time.monotonic(), None
+    try:
+        while True:
+            if ready := (yield steps.send(ready)):
+                heard = time.monotonic()
+            elif time.monotonic() - heard > SILENCE_SECONDS:
+                raise TimeoutError
+    except StopIteration as end:
+        result: T = end.value
+        return result

@@ -1,0 +1,31 @@
+"""The tables that every kind of store shares, in SQLite's dialect."""
+
+from elenco.actors.errors import StoreError
+
+VERSION = 1
+APPLICATION_ID = int.from_bytes(b"Elnc")
+
+TABLES = """
+CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT NULL);
+CREATE TABLE sessions (id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL, root TEXT NOT NULL,
+    status TEXT NOT NULL, owner TEXT, created REAL NOT NULL, updated REAL NOT NULL, "order" BLOB NOT NULL,
+    due REAL
+);
+CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
+CREATE INDEX runs_by_age ON runs (created, id);
+CREATE INDEX sessions_by_age ON sessions (updated);
+CREATE INDEX runs_of_session ON runs (session, number);
+CREATE INDEX runs_at_work ON runs (owner) WHERE status = 'running';
+CREATE TABLE journal (
+    run TEXT, number INTEGER, record BLOB NOT NULL, PRIMARY KEY (run, number)
+) WITHOUT ROWID;
+CREATE TABLE turns (session TEXT, number INTEGER, turn BLOB NOT NULL, PRIMARY KEY (session, number));
+CREATE TABLE state (scope TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (scope, key))
+"""
+
+
+def require_readable(place: object, version: int) -> None:
+    if version > VERSION:
+        raise StoreError(f"{place} has format {version}, and we read up to {VERSION}. Upgrade Elenco.")
