@@ -1,0 +1,19 @@
+"""The real kernel under seeded faults, on a virtual clock, with no Ray, socket or thread.
+
+From `tests/`:
+
+    python -m simulation 0 1000         # seeds 0 to 999: the failures, and the faults injected
+    python -m simulation 417 1 --trace  # seed 417 again, with every fault, record and action in order
+
+A seed decides the topology, the workload, every delay and every fault, so it repeats exactly for as
+long as the kernel and this package are unchanged.
+
+    virtual_loop    the clock, and processes that can be stopped dead
+    injection       which fault strikes when
+    faulty_io       the network and the database
+    faulty_cluster  the hosts and the state actor, and their crashes
+    generated       topologies
+    scenario        the people who start, answer and cancel runs
+    witness         what happened, noted outside the product
+    guarantees      what must be true of that
+"""

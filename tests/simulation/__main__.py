@@ -1,0 +1,35 @@
+"""Runs many seeds, or shows one in full."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+
+from simulation.scenario import simulate
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m simulation")
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("count", type=int, help="how many seeds")
+    parser.add_argument("--trace", action="store_true", help="print all that happens")
+    options = parser.parse_args()
+    injected, broken, failed = Counter(), Counter(), 0
+    for seed in range(options.first, options.first + options.count):
+        outcome = simulate(seed)
+        for moment, *what in outcome.trace if options.trace else ():
+            print(f"{moment:9.4f}", *what)
+        for check, violation in outcome.violations.items():
+            print(f"seed {seed}: {check}: {violation}", flush=True)
+        injected += outcome.injected
+        broken.update(outcome.violations.keys())
+        failed += bool(outcome.violations)
+    for title, counts in (("Faults injected", injected), ("Seeds failing each check", broken)):
+        print(f"{title}: {counts.total():,}")
+        for name, count in sorted(counts.items()):
+            print(f"{count:10,}  {name}")
+    print(f"{failed:,} of {options.count:,} seeds failed, in {time.process_time():.1f} s of CPU.")
+    return bool(failed)
+
+
+sys.exit(main())

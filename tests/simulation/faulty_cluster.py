@@ -1,0 +1,133 @@
+"""An engine of several hosts and a state actor, each of which is restarted when it crashes."""
+
+import asyncio
+import contextvars
+from functools import partial
+from unittest import mock
+
+import elenco as e
+from elenco.actors.errors import ClusterError
+from elenco.actors.kernel.host import Host
+from elenco.actors.observer import Observer
+from elenco.actors.protocol.wire import SPAWNED
+from elenco.actors.state.service import StateActor
+from elenco.actors.stores import urls
+from simulation.faulty_io import HOST_TIMEOUT, FaultyDatabase, FaultyTransport
+from simulation.virtual_loop import Process
+
+HOSTS = ("host-a", "host-b", "host-c")
+
+#: Awaiting `crash_this_host.get()()` kills the host that the caller runs on.
+crash_this_host = contextvars.ContextVar("crash_this_host")
+
+
+def _later(seconds, function, *args):
+    """Call outside any process, so that no crash prevents it."""
+    asyncio.get_running_loop().call_later(seconds, function, *args, context=contextvars.Context())
+
+
+class StateProcess:
+    def __init__(self, settings, faults, witness):
+        self.database = FaultyDatabase(faults, witness, self._crash)
+        self._settings = settings
+        self._faults = faults
+        self._start()
+
+    def call(self, method, *args):
+        answer = asyncio.get_running_loop().create_future()
+        if self._process.dead:
+            answer.set_exception(ClusterError("the state actor is down"))
+        else:
+            self._answers[answer] = None
+            self._process.run(asyncio.create_task, self._serve(answer, method, args))
+        return answer
+
+    def call_later(self, seconds, *call):
+        """Make a call whose answer no one waits for."""
+        _later(seconds, lambda: self.call(*call).add_done_callback(asyncio.Future.exception))
+
+    async def _serve(self, answer, method, args):
+        try:
+            settle = partial(answer.set_result, await getattr(self._actor, method)(*args))
+        except e.ElencoError as error:
+            settle = partial(answer.set_exception, error)
+        self._answers.pop(answer, None)
+        if not answer.done():
+            settle()
+
+    def _start(self):
+        self._process, self._answers = Process("state"), {}
+        self._actor = self._process.run(StateActor, self._settings, self.database, Observer())
+
+    def _crash(self):
+        self._process.dead = True
+        for answer in self._answers:
+            if not answer.done():
+                answer.set_exception(ClusterError("the state actor died"))
+        _later(self._faults.seconds(2), self._start)
+
+
+class Courier:
+    """Like a serialised definition, a ticket stays good after its sender has died."""
+
+    def __init__(self):
+        self._actors = []
+
+    def pack(self, actor):
+        self._actors.append(actor)
+        return b"%d" % (len(self._actors) - 1)
+
+    def unpack(self, data):
+        return self._actors[int(data)]
+
+
+class FaultyEngine:
+    def __init__(self, directory, settings, faults, witness):
+        self._directory = directory
+        self._faults = faults
+        self._state = StateProcess(settings, faults, witness)
+        self._courier = Courier()
+        self._mailboxes = {name: [SPAWNED] for name in HOSTS}
+        for path in directory.actors:
+            for name in faults.random.sample(HOSTS, faults.random.randint(1, len(HOSTS))):
+                self._mailboxes[name].append(path)
+
+    async def start(self):
+        for name in HOSTS:
+            self._start_host(name, False)
+        return FaultyTransport("caller", self._state, self._faults)
+
+    async def stop(self):
+        self._state.database.close()
+
+    def _start_host(self, name, restarted):
+        process = Process(name)
+        process.run(asyncio.create_task, self._host(process, restarted))
+
+    async def _host(self, process, restarted):
+        crash_this_host.set(crash := partial(self._crash_host, process))
+        await Host(
+            process.name,
+            self._directory,
+            self._mailboxes[process.name],
+            transport=FaultyTransport(process.name, self._state, self._faults, crash),
+            courier=self._courier,
+            observer=Observer(),
+            restarted=restarted,
+        ).open()
+
+    async def _crash_host(self, process):
+        process.dead = True
+        _later(self._faults.seconds(2 * HOST_TIMEOUT), self._start_host, process.name, True)
+        await asyncio.sleep(0)  # and never wakes
+
+
+class FaultyRuntime(e.Runtime):
+    def __init__(self, root, faults, witness):
+        # With restarts to spare, no amount of bad luck excuses a failed run.
+        super().__init__(root, store="sqlite:///unused", host_timeout=HOST_TIMEOUT, max_restarts=1000)
+        self._make_engine = partial(FaultyEngine, self._directory, self._settings, faults, witness)
+
+    async def __aenter__(self):
+        with mock.patch.object(urls, "connect"):  # opening would create the file
+            return await super().__aenter__()

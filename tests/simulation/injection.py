@@ -1,0 +1,46 @@
+"""Decides which fault strikes when."""
+
+import asyncio
+import random
+from collections import Counter
+
+#: Faults stop after this many seconds, and then every run must finish.
+STORM = 25.0
+
+#: The highest chance of each fault, at each moment where it could strike.
+RATES = {
+    "request dropped": 0.08,
+    "response dropped": 0.08,
+    "message delayed": 0.08,
+    "stale duplicate": 0.08,
+    "host cut off": 0.008,
+    "host crash before a write": 0.02,
+    "host crash after a write": 0.02,
+    "host crash in a tool": 0.2,
+    "commit failed": 0.02,
+    "commit reported as failed": 0.02,
+    "state crash before a commit": 0.02,
+    "state crash after a commit": 0.02,
+}
+
+
+class Faults:
+    def __init__(self, seed, witness, *, calm=False):
+        self.random = random.Random(f"faults {seed}")
+        self.injected = Counter()
+        self._witness = witness
+        # Each seed leaves some faults out, since a frequent one can mask what a rare one would show.
+        self._rates = {
+            fault: 0 if calm else rate * self.random.choice((0, 0.3, 1)) for fault, rate in RATES.items()
+        }
+
+    def strikes(self, fault, place):
+        if asyncio.get_running_loop().time() > STORM or self.random.random() >= self._rates[fault]:
+            return False
+        self.injected[fault] += 1
+        self._witness.note(fault, place)
+        return True
+
+    def seconds(self, most):
+        """Mostly short, and now and then close to `most`."""
+        return most * (0.02 + 0.98 * self.random.random() ** 3)
