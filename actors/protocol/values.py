@@ -176,9 +176,15 @@ def _default(field: "dataclasses.Field[Any]") -> Any:
 
 
 def _name(cls: type) -> str:
-    name = _names.get(cls) or f"{cls.__module__}:{cls.__qualname__}"
+    name = _names.get(cls) or f"{cls.__module__}:{_qualname(cls)}"
     _classes[name] = cls
     return name
+
+
+def _qualname(cls: type) -> str:
+    """A class that travels by value arrives with only its last name, so it has no other here."""
+    by_value = cls.__module__ == "__main__" or "<locals>" in cls.__qualname__
+    return cls.__name__ if by_value else cls.__qualname__
 
 
 def _loaded_class(name: str) -> type | None:
@@ -189,7 +195,7 @@ def _loaded_class(name: str) -> type | None:
     seen = set()
     while pending and not isinstance(found, type):
         cls = pending.pop()
-        if cls.__qualname__ == qualname and cls.__module__ == module:
+        if cls.__module__ == module and _qualname(cls) == qualname:
             found = _classes[name] = cls
         elif id(cls) not in seen:
             seen.add(id(cls))
