@@ -28,7 +28,7 @@ class Runtime(Catalog):
     """Runs one topology. Open it with `async with`, which also resumes the store's unfinished runs.
 
     Args:
-        store: A `sqlite:///` URL. The default is a file under `.elenco/`, named after the root.
+        store: A `sqlite:///` or `postgresql://` URL. The default is a file under `.elenco/`.
         engine: "ray", or "inline" to run everything in this process.
         address: A Ray cluster to join. Without it, the Ray already initialised is used, or an embedded one.
         metrics_port: Serve `/metrics` on this port of `metrics_host`.

@@ -14,7 +14,7 @@ from elenco.actors.state.housekeeping import Housekeeping
 from elenco.actors.state.ledger import Call
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores.store import Store
+from elenco.actors.stores.store import LEASE, Store
 
 #: How long after a restart hosts have to claim the calls that they are still working on.
 GRACE = 2.0
@@ -23,7 +23,8 @@ STALL = 0.3
 
 
 class Scheduler:
-    def __init__(self, store: Store, settings: Settings, observer: Observer) -> None:
+    def __init__(self, store: Store, settings: Settings, observer: Observer, *, after_outage: bool) -> None:
+        self.silent_hosts: list[str] = []
         self.runs = Runs(store, settings)
         self.connections = self.runs.dispatcher.connections
         self._store = store
@@ -34,6 +35,8 @@ class Scheduler:
         self._control = Control(self.runs, store, settings)
         self._clock = asyncio.get_running_loop().time
         self._ticked = self._clock()
+        # While the store was away no owner could renew its lease, so each gets a whole one from now.
+        self._leases_count_from = self._ticked + LEASE * after_outage
         self._unclaimed: dict[Call, None] = {}
         for run in store.owned_runs():
             ledger = self.runs.running[run] = self.runs.load(run)[0]
@@ -78,13 +81,14 @@ class Scheduler:
             connection.seen = min(now, connection.seen + stalled)  # that silence was our own
             if now - connection.seen > self._settings.host_timeout:
                 self._disconnect(connection)
+                self.silent_hosts += [connection.name] if connection.name else []
         if now > self._grace_ends:
             while self._unclaimed:
                 self._revive(self._unclaimed.popitem()[0])
         for ledger in [ledger for ledger in self.runs.running.values() if ledger.order.limits.seconds]:
             if ledger.seconds_at_work(time.time()) >= (seconds := ledger.order.limits.seconds or 0):
                 self.runs.reach_limit(ledger, f"Limits(seconds={seconds})", ledger.order.root)
-        for owner in self._store.dead_owners():
+        for owner in self._store.dead_owners() if now >= self._leases_count_from else ():
             self._store.resign(owner)
         for run in self._store.ownerless_runs(self._settings.root):
             self.runs.activate(self.runs.load(run)[0])

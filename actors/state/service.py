@@ -26,14 +26,21 @@ _batch = msgspec.msgpack.Decoder(tuple[int, list[wire.Request]])
 class StateActor:
     """A transaction has no `await` in it, so no peer can see what is not yet committed."""
 
-    def __init__(self, settings: Settings, database: Database, observer: Observer) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        database: Database,
+        observer: Observer,
+        replace_host: Callable[[str], None] = lambda name: None,
+    ) -> None:
+        self._replace_host = replace_host
         self._settings = settings
         self._observer = observer
         self._store = Store(database, settings.owner)
         self._loop = asyncio.get_running_loop()
         self._pending: list[tuple[list[wire.Request], asyncio.Future[bytes]]] = []
         self._scheduler: Scheduler | None = None
-        self._closed = False
+        self._closed = self._failed = False
         self._last_bug = ""
         with self._store.transaction():
             self._store.register(replace=True)
@@ -106,7 +113,7 @@ class StateActor:
                     self._store.register(replace=False)
                 self._store.check_epoch()
                 scheduler = self._scheduler = self._scheduler or Scheduler(
-                    self._store, self._settings, self._observer
+                    self._store, self._settings, self._observer, after_outage=self._failed
                 )
                 work(scheduler)
                 scheduler.runs.followers.publish()
@@ -118,6 +125,7 @@ class StateActor:
                 link.log.exception("the state actor failed, and starts again from the store")
                 self._last_bug = repr(error)
             self._forget()
+            self._failed = True
             return (
                 error if isinstance(error, StoreError) else StoreError(f"the state actor failed: {error!r}")
             )
@@ -125,6 +133,8 @@ class StateActor:
             self._observer.committed(self._store.appended, time.perf_counter() - began)
         while scheduler.runs.ended:
             self._observer.run_ended(*scheduler.runs.ended.pop())
+        while scheduler.silent_hosts:
+            self._replace_host(scheduler.silent_hosts.pop())
         return None
 
     def _forget(self) -> None:

@@ -126,9 +126,11 @@ class RayEngine:
             else {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}  # the file is here
         )
         # Hosts find it by name. Given a handle as an argument, Ray prints a warning about restarts.
-        self._spawn(STATE, StateProcess, {"name": name, **beside_the_caller}, self._settings)
+        self._spawn(STATE, StateProcess, {"name": name, **beside_the_caller}, self._settings, name)
         for plan in self._plans:
-            self._spawn(plan.name, HostProcess, _scheduling(plan), plan, name)
+            self._spawn(
+                plan.name, HostProcess, {"name": f"{name}/{plan.name}", **_scheduling(plan)}, plan, name
+            )
 
     def _place(self) -> list[HostPlan]:
         # Resources that a runtime has just given back take a moment to show as free.

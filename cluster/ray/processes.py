@@ -5,7 +5,7 @@ import gc
 import os
 import threading
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -92,7 +92,8 @@ class _Process:
 
 
 class StateProcess(_Process):
-    async def __init__(self, settings: Settings) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: Settings, runtime: str) -> None:  # type: ignore[misc]
+        self._runtime = runtime
         super().__init__(Meter(STATE))
         self._settings = settings
         self._state: StateActor | None = None
@@ -110,8 +111,19 @@ class StateProcess(_Process):
 
     def _opened(self) -> StateActor:
         if self._state is None:  # if the store cannot be opened now, the next call tries again
-            self._state = StateActor(self._settings, urls.connect(self._settings.store), self._meter)
+            self._state = StateActor(
+                self._settings, urls.connect(self._settings.store), self._meter, self._replace
+            )
         return self._state
+
+    def _replace(self, host: str) -> None:
+        """Ray does not notice a frozen process. Once it is killed, Ray restarts it."""
+
+        def kill() -> None:
+            with suppress(ValueError):  # the runtime is closing, and the host has gone
+                ray.kill(ray.get_actor(f"{self._runtime}/{host}"), no_restart=False)
+
+        asyncio.get_running_loop().run_in_executor(None, kill)
 
 
 class HostProcess(_Process):
