@@ -3,34 +3,40 @@
 import asyncio
 import time
 
-from elenco.actors.errors import Overloaded, RequestError
+from elenco.actors.errors import Overloaded, RequestError, SessionBusy
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.records import ROOT, Fault
 from elenco.actors.state.calls import Calls
 from elenco.actors.state.connections import Connection
 from elenco.actors.state.control import Control
+from elenco.actors.state.housekeeping import Housekeeping
 from elenco.actors.state.ledger import Call
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores.store import Store
+from elenco.actors.stores.store import LEASE, Store
 
 #: How long after a restart hosts have to claim the calls that they are still working on.
 GRACE = 2.0
-STALL = 0.5
+#: A longer gap between ticks means that this process stood still, at a breakpoint or a slow disk.
+STALL = 0.3
 
 
 class Scheduler:
-    def __init__(self, store: Store, settings: Settings, observer: Observer) -> None:
+    def __init__(self, store: Store, settings: Settings, observer: Observer, *, after_outage: bool) -> None:
+        self.silent_hosts: list[str] = []
         self.runs = Runs(store, settings)
         self.connections = self.runs.dispatcher.connections
         self._store = store
         self._settings = settings
         self._observer = observer
-        self._calls = Calls(self.runs, store, self._revive)
+        self._calls = Calls(self.runs, store, self._revive, settings.pause_timeout)
+        self._housekeeping = Housekeeping(store, settings.retention)
         self._control = Control(self.runs, store, settings)
         self._clock = asyncio.get_running_loop().time
         self._ticked = self._clock()
+        # While the store was away no owner could renew its lease, so each gets a whole one from now.
+        self._leases_count_from = self._ticked + LEASE * after_outage
         self._unclaimed: dict[Call, None] = {}
         for run in store.owned_runs():
             ledger = self.runs.running[run] = self.runs.load(run)[0]
@@ -40,7 +46,7 @@ class Scheduler:
     def handle(self, request: wire.Request) -> wire.Response:
         try:
             return self._handle(request)
-        except (RequestError, Overloaded) as error:
+        except (RequestError, Overloaded, SessionBusy) as error:
             return wire.Refused(Fault.of(error))
 
     def _handle(self, request: wire.Request) -> wire.Response:
@@ -56,36 +62,40 @@ class Scheduler:
             case wire.ReadState():
                 return wire.Values(self._store.values(request.session, request.key))
             case wire.Follow() if request.connection in self.connections:
-                if request.run in self.runs.running or self._store.run(request.run):
-                    self.runs.followers.add(request, self.connections[request.connection])
+                self.runs.followers.add(request, self.connections[request.connection])
             case wire.Unfollow():
                 self.runs.followers.remove(request.run, (request.connection, request.follower))
             case wire.Room():
                 self.runs.dispatcher.make_room(request)
             case wire.Hello() if request.connection not in self.connections:
                 self._connect(request)
+            case _ if isinstance(request, wire.Chore):
+                return self._housekeeping.handle(request)
         return None
 
     def tick(self) -> None:
         """Do what is driven by time, or by other runtimes on the same store."""
         now = self._clock()
-        stalled, self._ticked = now - self._ticked > STALL, now
+        stalled, self._ticked = max(0.0, now - self._ticked - STALL), now
         for connection in list(self.connections.values()):
-            if stalled:  # the silence was our own, at a breakpoint or a slow disk
-                connection.seen = now
-            elif now - connection.seen > self._settings.host_timeout:
+            connection.seen = min(now, connection.seen + stalled)  # that silence was our own
+            if now - connection.seen > self._settings.host_timeout:
                 self._disconnect(connection)
+                self.silent_hosts += [connection.name] if connection.name else []
         if now > self._grace_ends:
             while self._unclaimed:
                 self._revive(self._unclaimed.popitem()[0])
         for ledger in [ledger for ledger in self.runs.running.values() if ledger.order.limits.seconds]:
             if ledger.seconds_at_work(time.time()) >= (seconds := ledger.order.limits.seconds or 0):
                 self.runs.reach_limit(ledger, f"Limits(seconds={seconds})", ledger.order.root)
-        for owner in self._store.dead_owners():
+        for owner in self._store.dead_owners() if now >= self._leases_count_from else ():
             self._store.resign(owner)
         for run in self._store.ownerless_runs(self._settings.root):
             self.runs.activate(self.runs.load(run)[0])
+        self.runs.dispatcher.admit_suspects()
         self._control.collect_post()
+        self._control.expire_pauses()
+        self._housekeeping.tick()
         self.runs.followers.poll()
 
     def _connect(self, hello: wire.Hello) -> None:
