@@ -76,6 +76,7 @@ def three_nodes(folder: str) -> Iterator[Any]:
     Path(folder, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
     os.environ.update(
         HOME=folder,
+        RAY_TMPDIR=folder,
         RAY_USAGE_STATS_ENABLED="0",
         RAY_USAGE_STATS_REPORT_URL="disabled://",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
@@ -85,7 +86,7 @@ def three_nodes(folder: str) -> Iterator[Any]:
     from ray.cluster_utils import Cluster
 
     cluster = Cluster(
-        initialize_head=True, head_node_args={**NODE, "include_dashboard": False, "temp_dir": folder}
+        initialize_head=True, head_node_args={**NODE, "include_dashboard": False}
     )
     try:
         for _ in range(2):

@@ -36,11 +36,14 @@ def cluster():
     import ray
     from ray.cluster_utils import Cluster
 
-    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home:
+    with (
+        tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as home,
+        mock.patch.dict(os.environ, RAY_TMPDIR=home),
+    ):
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
         nodes = Cluster()
         with mock.patch.dict(os.environ, HOME=home):
-            nodes.add_node(**_node(0), include_dashboard=False, temp_dir=home)
+            nodes.add_node(**_node(0), include_dashboard=False)
             nodes.add_node(**_node(1))
             nodes.add_node(**_node(2), resources={"rare": 1})
         ray.init(address=nodes.address, logging_level="ERROR")

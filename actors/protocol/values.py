@@ -199,7 +199,8 @@ def _loaded_class(name: str) -> type | None:
             found = _classes[name] = cls
         elif id(cls) not in seen:
             seen.add(id(cls))
-            pending += type.__subclasses__(cls)
+            # Oldest first: each later arrival of a class by value leaves an empty twin for the collector.
+            pending += reversed(type.__subclasses__(cls))
     return found if isinstance(found, type) else None
 
 
