@@ -10,6 +10,7 @@ from elenco.actors.kernel.actor import Actor
 from elenco.actors.protocol.records import Limits
 from elenco.actors.protocol.wire import OnBusy
 from elenco.cluster.runtime import Runtime
+from elenco.cluster.termination import sigterm
 
 
 def run_sync(
@@ -33,7 +34,7 @@ def run_sync(
             )
 
     # A notebook's thread already runs an event loop, so ours gets another thread.
-    with ThreadPoolExecutor(1) as thread:
+    with sigterm.handled(), ThreadPoolExecutor(1) as thread:
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         loop = runner.get_loop()
         task = loop.create_task(once())

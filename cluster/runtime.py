@@ -1,8 +1,9 @@
 """What a user holds: it places a topology's actors, and starts and finds runs."""
 
+import asyncio
 import time
 import uuid
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any, Literal, Self, get_args
 
 from elenco.actors.agents.transcript import ChatHistory, given_turn
@@ -10,7 +11,7 @@ from elenco.actors.client.catalog import Catalog
 from elenco.actors.client.client import Client, accepted
 from elenco.actors.client.result import Result
 from elenco.actors.client.run import Run
-from elenco.actors.errors import DefinitionError, RequestError, require_choice
+from elenco.actors.errors import DefinitionError, ElencoError, RequestError, require_choice, require_seconds
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol import values, wire
@@ -20,6 +21,7 @@ from elenco.actors.stores import urls
 from elenco.cluster.engines.engine import ActorInfo, Engine
 from elenco.cluster.engines.inline import InlineEngine
 from elenco.cluster.metrics import endpoint
+from elenco.cluster.termination import sigterm
 
 _NO_LIMITS = Limits()
 
@@ -38,6 +40,8 @@ class Runtime(Catalog):
         host_timeout: The seconds of silence after which a host's work is given to others.
         pause_timeout: The seconds after which a pause is declined, unless it has a timeout of its own.
         retention: The seconds for which runs are kept after they end.
+        state_shards: How many state actors share the sessions.
+        drain_timeout: The most seconds that `drain`, and so SIGTERM, takes.
     """
 
     def __init__(
@@ -55,7 +59,10 @@ class Runtime(Catalog):
         host_timeout: float = 60,
         pause_timeout: float | None = None,
         retention: float | None = None,
+        state_shards: int = 1,
+        drain_timeout: float = 24,
     ) -> None:
+        require_seconds("Runtime", "drain_timeout", drain_timeout or 0)
         require_choice("Runtime", "engine", engine, ("ray", "inline"))
         if address and engine == "inline":
             raise DefinitionError(
@@ -72,6 +79,8 @@ class Runtime(Catalog):
             pause_timeout=pause_timeout,
             retention=retention,
         )
+        self._shards = self._settings.divided(state_shards)
+        self._drain_timeout = drain_timeout
         self._initial_state = {
             require_id("a key of initial_state", key): values.encode(value, f"initial_state[{key!r}]")
             for key, value in self._directory.initial_state().items()
@@ -80,27 +89,46 @@ class Runtime(Catalog):
         self._address = address
         self._metrics_address = None if metrics_port is None else (metrics_host, metrics_port)
         self._stack = AsyncExitStack()
-        self._open: tuple[Engine, Client] | None = None
+        self._open: tuple[Engine, list[Client]] | None = None
 
     async def __aenter__(self) -> Self:
         if self._open:
             raise RequestError("this runtime is already open. Share it, or make another.")
         self._directory.check()
-        urls.connect(self._settings.store).close()  # a bad store is reported before Ray is started
+        await asyncio.to_thread(urls.check, self._settings.store)  # before Ray is started
         async with AsyncExitStack() as stack:
             if self._metrics_address:
                 await stack.enter_async_context(endpoint.serving(self.metrics, *self._metrics_address))
             engine = self._make_engine()
             stack.push_async_callback(engine.stop)
-            client = Client(await engine.start())
-            stack.push_async_callback(client.close)
-            await client.open()
-            self._open, self._stack = (engine, client), stack.pop_all()
+            clients = [Client(transport) for transport in await engine.start()]
+            for client in clients:
+                stack.push_async_callback(client.close)
+                await client.open()
+            self._open, opened = (engine, clients), stack.pop_all()
+        await self._stack.enter_async_context(opened)
+        await self._stack.enter_async_context(
+            sigterm.draining(self.drain, opened.aclose, self._drain_timeout)
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._open = None
-        await self._stack.aclose()
+        try:
+            await self._stack.aclose()
+        finally:
+            self._open = None
+
+    async def drain(self) -> None:
+        """Get ready to close: refuse new runs, and let those at work finish.
+
+        After half of `drain_timeout` no step starts, and those in flight have the other half to end.
+        Closing then hands what is left to another runtime, with nothing to repeat.
+        """
+        engine, clients = self._opened()
+        with suppress(TimeoutError, ElencoError):
+            async with asyncio.timeout(self._drain_timeout / 2):
+                await asyncio.gather(*(client.request(wire.Drain()) for client in clients))
+        await engine.settle(self._drain_timeout / 2)
 
     async def start(
         self,
@@ -119,7 +147,7 @@ class Runtime(Catalog):
         if the session has an unfinished run.
         """
         start = self._order(message, session_id, run_id, stream, limits, history, on_busy)
-        return self._run(start.order.run, await self._client.request(start))
+        return self._run(start.order.run, await self._client(start.order.session).request(start))
 
     async def run(
         self,
@@ -133,16 +161,23 @@ class Runtime(Catalog):
     ) -> Result:
         """Start a run, and wait until it ends or pauses."""
         start = self._order(message, session_id, run_id, False, limits, history, on_busy)
-        started = self._client.send(start)
-        with self._client.follow(start.order.run, live=False) as following:  # goes in the same batch
-            return await self._run(start.order.run, accepted(await started)).result_from(following)
+        client = self._client(start.order.session)
+        started = client.send(start)
+        with client.follow(start.order.run, live=False) as following:  # goes in the same batch
+            run = self._run(start.order.run, accepted(await started))
+            if run.session_id == start.order.session:
+                return await run.result_from(following)
+        return await run.result()  # it existed, perhaps in another shard
 
     async def attach(self, run_id: str) -> Run:
         """Find a run that any process started on this store."""
-        return self._run(run_id, await self._client.request(wire.Find(require_id("run_id", run_id))))
+        session = await self._session_of(run_id)
+        return Run(self._client(session), run_id, session)
 
     async def state(self, session_id: str) -> dict[str, Any]:
-        response = await self._client.request(wire.ReadState(require_id("session_id", session_id)))
+        response = await self._client(require_id("session_id", session_id)).request(
+            wire.ReadState(session_id)
+        )
         assert isinstance(response, wire.Values)
         return {key: values.decode(value) for key, value in response.values.items()}
 
@@ -154,20 +189,20 @@ class Runtime(Catalog):
         return endpoint.render(await self._open[0].metrics() if self._open else ())
 
     @property
-    def _client(self) -> Client:
+    def _clients(self) -> list[Client]:
         return self._opened()[1]
 
-    def _opened(self) -> tuple[Engine, Client]:
+    def _opened(self) -> tuple[Engine, list[Client]]:
         if self._open is None:
             raise RequestError("the runtime is not open. Use it inside `async with Runtime(...) as rt:`.")
         return self._open
 
     def _make_engine(self) -> Engine:
         if self._inline:
-            return InlineEngine(self._directory, self._settings)
+            return InlineEngine(self._directory, self._shards)
         from elenco.cluster.ray.engine import RayEngine  # importing elenco must not import Ray
 
-        return RayEngine(self._directory, self._settings, self._address)
+        return RayEngine(self._directory, self._shards, self._address)
 
     def _order(
         self,
@@ -195,7 +230,7 @@ class Runtime(Catalog):
 
     def _run(self, run_id: str, found: wire.Response) -> Run:
         assert isinstance(found, wire.Found)
-        return Run(self._client, run_id, found.session)
+        return Run(self._client(found.session), run_id, found.session)
 
 
 def _new_id() -> str:

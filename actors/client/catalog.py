@@ -9,6 +9,7 @@ from elenco.actors.client.client import Client
 from elenco.actors.errors import BadValue, RequestError, require_choice, require_count, require_seconds
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.records import Status, require_id
+from elenco.actors.protocol.shards import shard_of
 
 MAX_PAGE = 1_000
 
@@ -27,7 +28,16 @@ class Catalog(ABC):
 
     @property
     @abstractmethod
-    def _client(self) -> Client: ...
+    def _clients(self) -> list[Client]:
+        """One for each shard. Any of them can read the whole store."""
+
+    def _client(self, session: str) -> Client:
+        return self._clients[shard_of(session, len(self._clients))]
+
+    async def _session_of(self, run_id: str) -> str:
+        found = await self._clients[0].request(wire.Find(require_id("run_id", run_id)))
+        assert isinstance(found, wire.Found)
+        return found.session
 
     async def runs(
         self,
@@ -55,25 +65,24 @@ class Catalog(ABC):
 
     async def delete_run(self, run_id: str) -> None:
         """Delete a run that has ended, with its journal. Its turn stays in the session's history."""
-        await self._client.request(wire.DeleteRun(require_id("run_id", run_id)))
+        await self._client(await self._session_of(run_id)).request(wire.DeleteRun(run_id))
 
     async def delete_session(self, session_id: str) -> None:
         """Delete a session whose runs have all ended, with those runs, its history and its state."""
-        await self._client.request(wire.DeleteSession(require_id("session_id", session_id)))
+        await self._client(require_id("session_id", session_id)).request(wire.DeleteSession(session_id))
 
     async def prune(self, *, older_than: float) -> int:
         """Delete the runs that ended over this many seconds ago, and the sessions that this leaves empty."""
         require_seconds("prune", "older_than", older_than or 0)
         before, total = time.time() - older_than, 0
-        while True:
-            pruned = await self._client.request(wire.Prune(before))
-            assert isinstance(pruned, wire.Pruned)
-            total += pruned.runs
-            if not (pruned.runs or pruned.sessions):
-                return total
+        for client in self._clients:
+            while (pruned := await client.request(wire.Prune(before))) != wire.Pruned(0, 0):
+                assert isinstance(pruned, wire.Pruned)
+                total += pruned.runs
+        return total
 
     async def _list(self, request: wire.ListRuns | wire.ListSessions) -> wire.Listing:
-        listing = await self._client.request(request)
+        listing = await self._clients[0].request(request)
         assert isinstance(listing, wire.Listing)
         return listing
 

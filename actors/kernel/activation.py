@@ -10,23 +10,27 @@ from elenco.actors.kernel.mailbox import Mailbox
 from elenco.actors.kernel.replay import Replay
 from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.link import TRUST
 from elenco.actors.protocol.records import Act, Fault, Record
 
 if TYPE_CHECKING:
-    from elenco.actors.kernel.host import Host
+    from elenco.actors.kernel.line import Line
 
 
 class Activation:
     actor: Actor
 
-    def __init__(self, host: "Host", mailbox: Mailbox, delivery: wire.Deliver) -> None:
-        self.host = host
+    def __init__(self, line: "Line", mailbox: Mailbox, delivery: wire.Deliver) -> None:
+        self.line = line
+        self.host = line.host
         self.mailbox = mailbox
         self.delivery = delivery
         self.replay = Replay(delivery.path, delivery.journal)
         self.notes = values.NOTHING
         self.tasks: set[asyncio.Task[Any]] = set()
         self._asks: dict[str, tuple[wire.Ask, asyncio.Future[Record]]] = {}
+        self.steps: set[str] = set()  # the positions of those in flight
+        self._held: list[str] = []
         self.over = False
 
     def start(self) -> None:
@@ -42,7 +46,7 @@ class Activation:
             self.over = True
             for task in self.tasks:
                 task.cancel()
-            self.host.forget(self)
+            self.line.forget(self)
             self.mailbox.release(self)
 
     async def _run(self) -> None:
@@ -87,20 +91,41 @@ class Activation:
         return Record(act, position, self.delivery.call, self.delivery.attempt, time.time(), **fields)
 
     def send(self, request: wire.Request, *, urgent: bool = True) -> None:
-        self.host.link.send(request, urgent=urgent)
+        self.line.link.send(request, urgent=urgent)
 
     def write(self, record: Record, *, urgent: bool = False) -> None:
         self.send(wire.Write(self.delivery.run, record), urgent=urgent)
 
     async def request(self, request: wire.Request) -> wire.Response:
         """Wait for the store. If this attempt has been replaced, it ends here."""
-        response = await self.host.link.request(request)
+        response = await self.line.link.request(request)
         if isinstance(response, wire.Stale):
             self.drop()
             raise asyncio.CancelledError
         if isinstance(response, wire.Refused):
             raise response.fault.error()
         return response
+
+    async def begin(self, began: Record, *, durably: bool) -> None:
+        """Record the start of a step, and return when it may run: never, on a host that has been replaced."""
+        loop, patience = asyncio.get_running_loop(), TRUST
+        if self.host.holding:
+            self._held.append(began.position)
+            await loop.create_future()
+        self.steps.add(began.position)
+        if not durably and self.line.link.trusted():
+            return self.write(began)
+        while True:
+            sent = loop.time()
+            await self.request(wire.Write(self.delivery.run, began))
+            if loop.time() - sent < patience:  # an older answer may have been held up by a partition
+                return None
+            patience *= 2  # or by overload, which must not stop all work
+
+    def in_a_step(self) -> bool:
+        """Whether a step is at work, as opposed to waiting for a child or for a step that is held."""
+        waits = [*self._held, *self._asks]
+        return any(not any(wait.startswith(f"{step}.") for wait in waits) for step in self.steps)
 
     async def ask(self, ask: wire.Ask) -> Record:
         position = ask.record.position

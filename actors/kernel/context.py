@@ -127,14 +127,13 @@ class Context:
         began = activation.record(
             Act.BEGAN, position, name=name, kind=kind, value=value, usage=cost and _counts(cost)
         )
-        if effect or (cost and activation.delivery.budgeted):
-            await activation.request(wire.Write(self.run_id, began))
-        else:
-            activation.write(began)
         try:
+            await activation.begin(began, durably=effect or bool(cost and activation.delivery.budgeted))
             ended = await self._perform(began, timeout, function, args)
         except Suspended as suspended:
             raise strand.suspend(suspended.pauses) from None
+        finally:
+            activation.steps.discard(position)
         activation.write(ended, urgent=effect)
         activation.host.observer.step_ended(activation.mailbox.name, ended, ended.at - began.at)
         return ended.outcome()

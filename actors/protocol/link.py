@@ -20,6 +20,8 @@ from elenco.actors.protocol import wire
 LINGER = 0.02
 #: How long the state actor may be out of reach before the peer is told.
 PATIENCE = 30.0
+#: A host's calls are not given to another within this long of the state actor hearing from it.
+TRUST = 1.5
 BATCH_MESSAGES = 2000
 BATCH_BYTES = 8 * 2**20
 
@@ -63,6 +65,7 @@ class Link:
         self._drained.set()
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: list[asyncio.Task[None]] = []
+        self._trusted_until = 0.0
 
     def open(self) -> None:
         self._tasks = [asyncio.create_task(self._push()), asyncio.create_task(self._pull())]
@@ -75,6 +78,10 @@ class Link:
         for task in (*self._tasks, drained):
             task.cancel()
         await asyncio.wait([*self._tasks, drained])
+
+    def trusted(self) -> bool:
+        """Whether the state actor has known this connection so lately that it must still be valid."""
+        return self._loop.time() < self._trusted_until
 
     def send(self, request: wire.Request, *, urgent: bool = True) -> None:
         self._enqueue(request, None, urgent)
@@ -120,13 +127,15 @@ class Link:
     async def _pull(self) -> None:
         while True:
             self.connection = uuid.uuid4().hex
-            await self.request(self._peer.greeting(self.connection))
+            welcome = await self.request(self._peer.greeting(self.connection))
+            assert isinstance(welcome, wire.Welcome)
             self._peer.connected()
-            cursor = 0
+            cursor, sent = welcome.cursor, self._loop.time()
             while (batch := await self._persist(self._transport.pull, self.connection, cursor)) is not None:
                 for notice in _notices.decode(batch):
                     cursor += 1
                     self._peer.notice(notice)
+                self._trusted_until, sent = sent + TRUST, self._loop.time()
 
     async def _persist(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:
         began, delay = self._loop.time(), 0.02

@@ -105,6 +105,10 @@ class Cancel(_Message):
     run: str
 
 
+class Drain(_Message):
+    """Take on no more runs. The answer is `Again` for as long as some are at work."""
+
+
 class ListRuns(_Message):
     session: str | None
     status: Status | None
@@ -132,8 +136,12 @@ class Prune(_Message):
 Chore = ListRuns | ListSessions | DeleteRun | DeleteSession | Prune
 Request = (
     Hello | Room | Write | Ask | Abandon | Return | Change | ReadState
-    | Start | Find | Follow | Unfollow | Answer | Cancel | Chore
+    | Start | Find | Follow | Unfollow | Answer | Cancel | Drain | Chore
 )  # fmt: skip
+
+
+class Welcome(_Message):
+    cursor: int  # of the connection's first notice
 
 
 class Refused(_Message):
@@ -185,7 +193,7 @@ class Pruned(_Message):
     sessions: int
 
 
-Response = Refused | Stale | Again | Changed | Values | Found | Listing | Pruned | None
+Response = Welcome | Refused | Stale | Again | Changed | Values | Found | Listing | Pruned | None
 
 
 class Deliver(_Message):

@@ -1,6 +1,7 @@
 """The state actor's end of each link, and the choice of a host for each call."""
 
 import asyncio
+import uuid
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -19,11 +20,15 @@ class Connection:
         self.seen = asyncio.get_running_loop().time()
         self.changed = asyncio.Event()
         self._outbox: list[wire.Notice] = []
-        self._confirmed = 0
+        # Counting starts at random, as in TCP, because a late Hello can open a lost connection anew.
+        self.first = self._confirmed = uuid.uuid4().int % 2**62
 
     def send(self, notice: wire.Notice) -> None:
         self._outbox.append(notice)
         self.changed.set()
+
+    def knows(self, cursor: int) -> bool:
+        return self.first <= cursor <= self._confirmed + len(self._outbox)
 
     def after(self, cursor: int) -> list[wire.Notice]:
         """The notices past `cursor`. The peer has those before it, so they are forgotten."""

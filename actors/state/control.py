@@ -27,6 +27,8 @@ class Control:
         order = start.order
         if existing := self._store.run(order.run):
             return wire.Found(existing.order.session)
+        if self._runs.draining:
+            raise Overloaded("this runtime is draining, and takes no new runs. Start it on another.")
         unfinished = self._store.unfinished_runs(order.session)
         if unfinished and start.on_busy == "reject":
             run, busy = unfinished[0]
@@ -55,9 +57,6 @@ class Control:
         if not ahead:
             self._runs.drive(ledger)
         return wire.Found(order.session)
-
-    def find(self, run: str) -> wire.Found:
-        return wire.Found(self._runs.load(run)[0].order.session)
 
     def steer(self, request: wire.Answer | wire.Cancel) -> wire.Response:
         ledger, elsewhere = self._runs.load(request.run)

@@ -10,7 +10,7 @@ from elenco.actors.state.connections import Dispatcher
 from elenco.actors.state.followers import Followers
 from elenco.actors.state.ledger import Call, Ledger
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores.store import Store
+from elenco.actors.stores.store import Store, StoredRun
 
 CANCELLED = Fault.of(Cancelled("cancelled before it answered."))
 
@@ -22,15 +22,20 @@ class Runs:
         self.dispatcher = Dispatcher(self._delivery, settings.max_restarts)
         self.followers = Followers(store, self.running)
         self.ended: list[tuple[Status, float]] = []
+        self.draining = False
         self._store = store
         self._settings = settings
+
+    def find(self, run: str) -> StoredRun:
+        if (stored := self._store.run(run)) is None:
+            raise RequestError(f"there is no run {run!r} in this store. Check the run_id and store=.")
+        return stored
 
     def load(self, run: str) -> tuple[Ledger, bool]:
         """A run's ledger, and whether another state actor owns it."""
         if ledger := self.running.get(run):
             return ledger, False
-        if (stored := self._store.run(run)) is None:
-            raise RequestError(f"there is no run {run!r} in this store. Check the run_id and store=.")
+        stored = self.find(run)
         ledger = Ledger(stored.order, stored.number)
         for record in self._store.journal(run):
             ledger.apply(record)
@@ -51,7 +56,7 @@ class Runs:
     def activate(self, ledger: Ledger) -> None:
         """Set a run to work: here if it is of our topology, or else wherever that topology runs."""
         order = ledger.order
-        ours = order.root == self._settings.root
+        ours = order.root == self._settings.root and not self.draining
         self._store.set_status(order.run, "running", owned=ours)
         if ledger.status != "running":
             self.announce(ledger, "running")

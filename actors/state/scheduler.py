@@ -56,9 +56,12 @@ class Scheduler:
             case wire.Start():
                 return self._control.start(request)
             case wire.Find():
-                return self._control.find(request.run)
+                return wire.Found(self.runs.find(request.run).order.session)
             case wire.Answer() | wire.Cancel():
                 return self._control.steer(request)
+            case wire.Drain():
+                self.runs.draining = True
+                return wire.Again() if self.runs.running else None
             case wire.ReadState():
                 return wire.Values(self._store.values(request.session, request.key))
             case wire.Follow() if request.connection in self.connections:
@@ -67,8 +70,10 @@ class Scheduler:
                 self.runs.followers.remove(request.run, (request.connection, request.follower))
             case wire.Room():
                 self.runs.dispatcher.make_room(request)
-            case wire.Hello() if request.connection not in self.connections:
-                self._connect(request)
+            case wire.Hello():
+                return wire.Welcome(
+                    (self.connections.get(request.connection) or self._connect(request)).first
+                )
             case _ if isinstance(request, wire.Chore):
                 return self._housekeeping.handle(request)
         return None
@@ -81,7 +86,8 @@ class Scheduler:
             connection.seen = min(now, connection.seen + stalled)  # that silence was our own
             if now - connection.seen > self._settings.host_timeout:
                 self._disconnect(connection)
-                self.silent_hosts += [connection.name] if connection.name else []
+                if connection.name not in ("", *(other.name for other in self.connections.values())):
+                    self.silent_hosts.append(connection.name)
         if now > self._grace_ends:
             while self._unclaimed:
                 self._revive(self._unclaimed.popitem()[0])
@@ -90,7 +96,7 @@ class Scheduler:
                 self.runs.reach_limit(ledger, f"Limits(seconds={seconds})", ledger.order.root)
         for owner in self._store.dead_owners() if now >= self._leases_count_from else ():
             self._store.resign(owner)
-        for run in self._store.ownerless_runs(self._settings.root):
+        for run in self._store.ownerless_runs(self._settings.root) if not self.runs.draining else ():
             self.runs.activate(self.runs.load(run)[0])
         self.runs.dispatcher.admit_suspects()
         self._control.collect_post()
@@ -98,10 +104,11 @@ class Scheduler:
         self._housekeeping.tick()
         self.runs.followers.poll()
 
-    def _connect(self, hello: wire.Hello) -> None:
+    def _connect(self, hello: wire.Hello) -> Connection:
         dispatcher = self.runs.dispatcher
         if hello.restarted:
-            self._observer.host_restarted(hello.name)
+            if self._settings.shard.number == 0:  # every shard hears of it
+                self._observer.host_restarted(hello.name)
             for earlier in [each for each in self.connections.values() if each.name == hello.name]:
                 self._disconnect(earlier)
         connection = dispatcher.connect(hello)
@@ -112,6 +119,7 @@ class Scheduler:
                 dispatcher.assign(call, connection)
             else:
                 connection.send(wire.Drop(run, position, attempt))
+        return connection
 
     def _disconnect(self, connection: Connection) -> None:
         self.runs.followers.forget(connection)

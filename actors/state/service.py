@@ -36,7 +36,7 @@ class StateActor:
         self._replace_host = replace_host
         self._settings = settings
         self._observer = observer
-        self._store = Store(database, settings.owner)
+        self._store = Store(database, settings.owner, settings.shard)
         self._loop = asyncio.get_running_loop()
         self._pending: list[tuple[list[wire.Request], asyncio.Future[bytes]]] = []
         self._scheduler: Scheduler | None = None
@@ -61,7 +61,7 @@ class StateActor:
 
     async def pull(self, connection: str, cursor: int) -> bytes | None:
         peer = self._scheduler.connections.get(connection) if self._scheduler else None
-        if peer is None:
+        if peer is None or not peer.knows(cursor):
             return None
         peer.seen = self._loop.time()
         if not peer.after(cursor):
@@ -69,7 +69,7 @@ class StateActor:
             timer = self._loop.call_later(min(HEARTBEAT, self._settings.host_timeout / 4), peer.changed.set)
             await peer.changed.wait()
             timer.cancel()
-        if self._scheduler is None or connection not in self._scheduler.connections:
+        if self._scheduler is None or self._scheduler.connections.get(connection) is not peer:
             return None
         return link.encode(peer.after(cursor)[:NOTICES_PER_PULL])
 

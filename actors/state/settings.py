@@ -1,9 +1,11 @@
 """The bounds that a state actor keeps."""
 
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from elenco.actors.errors import require_count, require_seconds
+from elenco.actors.errors import DefinitionError, require_count, require_seconds
+from elenco.actors.protocol.shards import MAX_SHARDS, WHOLE, Shard
 
 MAX_QUEUED_PER_SESSION = 1_000
 
@@ -18,6 +20,7 @@ class Settings:
     host_timeout: float
     pause_timeout: float | None = None
     retention: float | None = None
+    shard: Shard = WHOLE
     #: The name under which this state actor, and any process that replaces it, owns runs.
     owner: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -28,3 +31,14 @@ class Settings:
         require_seconds("Runtime", "host_timeout", self.host_timeout or 0)
         require_seconds("Runtime", "pause_timeout", self.pause_timeout)
         require_seconds("Runtime", "retention", self.retention)
+
+    def divided(self, shards: int) -> list[Self]:
+        """The settings of each shard."""
+        require_count("Runtime", "state_shards", shards)
+        if shards > MAX_SHARDS:
+            raise DefinitionError(f"state_shards={shards} is past the most, {MAX_SHARDS}.", place="Runtime")
+        share = -(-self.max_runs // shards)
+        return [
+            replace(self, shard=Shard(number, shards), owner=f"{self.owner}-{number}", max_runs=share)
+            for number in range(shards)
+        ]

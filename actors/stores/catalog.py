@@ -13,7 +13,8 @@ PRUNE_BATCH = 200
 
 
 class Catalog:
-    def __init__(self, database: "Database", flush: Callable[[], None]) -> None:
+    def __init__(self, database: "Database", flush: Callable[[], None], ours: str) -> None:
+        self._ours = ours  # the condition that a row is in our shard
         self._execute = database.execute
         self._flush = flush
 
@@ -56,14 +57,14 @@ class Catalog:
     def prune(self, before: float) -> tuple[int, int]:
         """Delete a batch of the runs that ended before then, and of the old sessions left without runs."""
         runs = self._execute(
-            "SELECT id FROM runs WHERE created < ? AND updated < ? "
+            f"SELECT id FROM runs WHERE created < ? AND updated < ? AND {self._ours} "
             "AND status NOT IN ('queued', 'running', 'paused') LIMIT ?",
             *(before, before, PRUNE_BATCH),
         )
         for (run,) in runs:
             self.delete_run(run)
         sessions = self._execute(
-            "SELECT id FROM sessions WHERE updated < ? "
+            f"SELECT id FROM sessions WHERE updated < ? AND {self._ours} "
             "AND NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id) LIMIT ?",
             *(before, PRUNE_BATCH),
         )

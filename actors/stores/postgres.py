@@ -1,4 +1,4 @@
-"""The shared store: one schema of a PostgreSQL database, with one transaction in it at a time."""
+"""The shared store: one schema of a PostgreSQL database, with a lock for each bucket of sessions."""
 
 import itertools
 import re
@@ -13,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from elenco.actors.errors import StoreError
+from elenco.actors.protocol.shards import WHOLE, Shard
 from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, require_readable
 
 CONNECT_SECONDS = 5
@@ -38,12 +39,6 @@ CREATE UNIQUE INDEX inbox_once ON inbox (run, sha256(request));
 CREATE TABLE elenco_format (version INTEGER NOT NULL);
 INSERT INTO elenco_format VALUES ({VERSION})
 """
-# At a stricter level, the snapshot would be taken before the lock is, and miss its last holder's writes.
-_BEGIN = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; "
-    f"SELECT pg_advisory_xact_lock({APPLICATION_ID}, oid::int) FROM pg_namespace "
-    "WHERE nspname = current_schema()"
-)
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -75,12 +70,12 @@ class Postgres:
         self._cursor.executemany(_numbered(statement), rows)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
         if self._closed:
             raise StoreError(f"the store {self._place} is closed. Open a new runtime on it.")
         if self._connection.closed:
             self._reconnect()
-        with self._errors(), self._locked():
+        with self._errors(), self._locked(shard):
             yield
 
     def close(self) -> None:
@@ -109,7 +104,7 @@ class Postgres:
                     "SELECT set_config('synchronous_commit', 'on', false) "
                     "WHERE current_setting('synchronous_commit') = 'off'"
                 )
-                with self._locked():
+                with self._locked(WHOLE):
                     self._prepare(create=create)
             except BaseException:
                 self._connection.close()
@@ -137,10 +132,10 @@ class Postgres:
                 ) from None
 
     @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, shard: Shard) -> Iterator[None]:
         connection = self._connection
         try:
-            connection.execute(_BEGIN, prepare=False)
+            connection.execute(_begin(shard), prepare=False)
             yield
             connection.commit()
         finally:
@@ -164,6 +159,18 @@ class Postgres:
                 f"the store {self._place} cannot be used: {fact}. Check the URL and its password, that the "
                 "server is up and has free space, and that the user may create and write tables there."
             ) from None
+
+
+def _begin(shard: Shard) -> str:
+    """Every transaction takes its locks in rising order, so none can deadlock on them."""
+    locks = shard.buckets()
+    # At a stricter level, the snapshot would be taken before the locks, and miss their last holder's writes.
+    return (
+        "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; "
+        f"SELECT count(pg_advisory_xact_lock({APPLICATION_ID} + bucket, "
+        "(SELECT oid::int FROM pg_namespace WHERE nspname = current_schema()))) "
+        f"FROM generate_series({locks.start}, {locks[-1]}, {locks.step}) AS bucket"
+    )
 
 
 def _parse(url: str) -> dict[str, Any]:

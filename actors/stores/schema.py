@@ -7,11 +7,13 @@ APPLICATION_ID = int.from_bytes(b"Elnc")
 
 TABLES = """
 CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT NULL);
-CREATE TABLE sessions (id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE sessions (
+    id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL, bucket INTEGER NOT NULL
+) WITHOUT ROWID;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL, root TEXT NOT NULL,
     status TEXT NOT NULL, owner TEXT, created REAL NOT NULL, updated REAL NOT NULL, "order" BLOB NOT NULL,
-    due REAL
+    due REAL, bucket INTEGER NOT NULL
 );
 CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
 CREATE INDEX runs_by_age ON runs (created, id);

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from elenco.actors.errors import StoreError
+from elenco.actors.protocol.shards import WHOLE, Shard
 from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, require_readable
 
 _SCHEMA = f"{TABLES}; CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID"
@@ -33,7 +34,8 @@ class SQLite:
         self._connection.executemany(statement, rows)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
+        """SQLite has one lock, so shards take turns."""
         with self._errors():
             self.execute("BEGIN IMMEDIATE")
             try:

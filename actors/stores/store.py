@@ -10,11 +10,13 @@ import msgspec
 
 from elenco.actors.errors import StoreError
 from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
-from elenco.actors.stores.catalog import Catalog
+from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
+from elenco.actors.stores.catalog import Catalog, scope_of
 
 #: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
 LEASE = 8.0
 
+_ITS_RUNS = "SELECT 1 FROM runs WHERE status = 'running' AND owner = name"
 _encode = msgspec.msgpack.Encoder().encode
 _record = msgspec.msgpack.Decoder(Record).decode
 _order = msgspec.msgpack.Decoder(Order).decode
@@ -25,8 +27,8 @@ class Database(Protocol):
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
 
-    def transaction(self) -> AbstractContextManager[None]:
-        """Run alone in the store, and commit durably or not at all.
+    def transaction(self, shard: Shard = WHOLE) -> AbstractContextManager[None]:
+        """Run alone in the shard's buckets, and commit durably or not at all.
 
         Raises StoreError for whatever goes wrong in the database. The commit may still have happened.
         """
@@ -44,10 +46,12 @@ class StoredRun(NamedTuple):
 class Store:
     """One owner's view of a database. Several owners can share it, and each running run has just one."""
 
-    def __init__(self, database: Database, owner: str) -> None:
+    def __init__(self, database: Database, owner: str, shard: Shard = WHOLE) -> None:
         self.owner = owner
         self.appended = 0
-        self.catalog = Catalog(database, self._flush)
+        self._shard = shard
+        self._ours = f"bucket % {shard.of:d} = {shard.number:d}"
+        self.catalog = Catalog(database, self._flush, self._ours)
         self._database = database
         self._execute = database.execute
         self._epoch = uuid.uuid4().hex
@@ -58,7 +62,7 @@ class Store:
     def transaction(self) -> Iterator[None]:
         self._records.clear()
         self.appended = 0
-        with self._database.transaction():
+        with self._database.transaction(self._shard):
             yield
             self._flush()
 
@@ -69,10 +73,10 @@ class Store:
 
     def register(self, *, replace: bool) -> None:
         """Become the owner. With `replace`, an earlier process of this name can no longer write."""
-        conflict = "UPDATE SET epoch = excluded.epoch, seen = excluded.seen" if replace else "NOTHING"
         self._execute(
-            f"INSERT INTO owners VALUES (?, ?, ?) ON CONFLICT (name) DO {conflict}",
-            *(self.owner, self._epoch, time.time()),
+            "INSERT INTO owners VALUES (?, ?, ?) ON CONFLICT (name) "
+            "DO UPDATE SET epoch = excluded.epoch, seen = excluded.seen WHERE ? OR owners.epoch = ''",
+            *(self.owner, self._epoch, time.time(), replace),
         )
 
     def check_epoch(self) -> None:
@@ -85,13 +89,17 @@ class Store:
             self._renewed = now
 
     def resign(self, owner: str) -> None:
-        self._execute("DELETE FROM owners WHERE name = ?", owner)
-        self._execute("UPDATE runs SET owner = NULL WHERE status = 'running' AND owner = ?", owner)
+        """Fence an owner off, and free its runs in our buckets. Its name stays while it has others."""
+        self._execute("UPDATE owners SET epoch = '' WHERE name = ?", owner)
+        self._execute(
+            f"UPDATE runs SET owner = NULL WHERE status = 'running' AND owner = ? AND {self._ours}", owner
+        )
+        self._execute(f"DELETE FROM owners WHERE name = ? AND NOT EXISTS ({_ITS_RUNS})", owner)
 
     def dead_owners(self) -> list[str]:
         rows = self._execute(
-            "SELECT name FROM owners WHERE seen < ? AND name <> ? AND EXISTS "
-            "(SELECT 1 FROM runs WHERE status = 'running' AND owner = name)",
+            f"SELECT name FROM owners WHERE seen < ? AND name <> ? AND EXISTS ({_ITS_RUNS} AND {self._ours}) "
+            "ORDER BY name",
             *(time.time() - LEASE, self.owner),
         )
         return [name for (name,) in rows]
@@ -102,12 +110,14 @@ class Store:
 
     def ownerless_runs(self, root: str) -> list[str]:
         rows = self._execute(
-            "SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = ?", root
+            f"SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = ? AND {self._ours}",
+            root,
         )
         return [run for (run,) in rows]
 
     def due_runs(self) -> list[str]:
-        return [run for (run,) in self._execute("SELECT id FROM runs WHERE due < ? LIMIT 500", time.time())]
+        rows = self._execute(f"SELECT id FROM runs WHERE due < ? AND {self._ours} LIMIT 500", time.time())
+        return [run for (run,) in rows]
 
     def post(self, run: str, request: bytes) -> None:
         """Leave a request for the owner of a run."""
@@ -115,8 +125,8 @@ class Store:
 
     def collect_post(self) -> list[bytes]:
         rows = self._execute(
-            "DELETE FROM inbox WHERE NOT EXISTS "
-            "(SELECT 1 FROM runs WHERE id = inbox.run AND owner <> ?) RETURNING request",
+            f"DELETE FROM inbox WHERE EXISTS (SELECT 1 FROM runs WHERE id = inbox.run AND {self._ours} "
+            "AND (owner IS NULL OR owner = ?)) RETURNING request",
             self.owner,
         )
         return [request for (request,) in rows]
@@ -132,16 +142,16 @@ class Store:
 
     def add_run(self, order: Order, status: Status) -> int:
         """Store a new run, and return its place in its session, counting from 1."""
-        now = time.time()
+        now, bucket = time.time(), bucket_of(order.session)
         [(number,)] = self._execute(
-            "INSERT INTO sessions VALUES (?, 1, ?) ON CONFLICT (id) "
+            "INSERT INTO sessions VALUES (?, 1, ?, ?) ON CONFLICT (id) "
             "DO UPDATE SET runs = sessions.runs + 1, updated = excluded.updated RETURNING runs",
-            *(order.session, now),
+            *(order.session, now, bucket),
         )
         owner = self.owner if status == "running" else None
         self._execute(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
-            *(order.run, order.session, number, order.root, status, owner, now, now, _encode(order)),
+            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+            *(order.run, order.session, number, order.root, status, owner, now, now, _encode(order), bucket),
         )
         return int(number)
 
@@ -196,27 +206,23 @@ class Store:
     def values(self, session: str, key: str | None = None) -> dict[str, bytes]:
         if key is None:
             return dict(
-                self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", _scope(session))
+                self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", scope_of(session))
             )
         return dict(
-            self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", _scope(session), key)
+            self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", scope_of(session), key)
         )
 
     def set_value(self, session: str, key: str, value: bytes | None) -> None:
         if value is None:
-            self._execute("DELETE FROM state WHERE scope = ? AND key = ?", _scope(session), key)
+            self._execute("DELETE FROM state WHERE scope = ? AND key = ?", scope_of(session), key)
         else:
             self._execute(
                 "INSERT INTO state VALUES (?, ?, ?) "
                 "ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value",
-                *(_scope(session), key, value),
+                *(scope_of(session), key, value),
             )
 
     def _flush(self) -> None:
         if self._records:
             self._database.execute_many("INSERT INTO journal VALUES (?, ?, ?)", self._records)
             self._records.clear()
-
-
-def _scope(session: str) -> str:
-    return f"session/{session}"

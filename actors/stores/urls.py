@@ -41,6 +41,10 @@ def connect(url: str) -> Database:
     return Postgres(url)
 
 
+def check(url: str) -> None:
+    connect(url).close()
+
+
 def _path(url: str) -> Path:
     if not isinstance(url, str) or not url.startswith(_SQLITE) or url in (_SQLITE, f"{_SQLITE}:memory:"):
         raise StoreError(

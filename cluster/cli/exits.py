@@ -24,7 +24,7 @@ class Exit(IntEnum):
 
 
 def finish(work: Coroutine[Any, Any, Exit]) -> NoReturn:
-    """Run a command's work and exit. A signal cancels it, so that it closes what it opened."""
+    """Run a command's work and exit. A signal cancels it, with the signal's number as the reason."""
     received: list[int] = []
 
     def interrupt(number: int, _frame: object) -> None:
@@ -33,7 +33,7 @@ def finish(work: Coroutine[Any, Any, Exit]) -> NoReturn:
             os._exit(128 + number)
         if not received:
             received.append(number)
-            loop.call_soon_threadsafe(task.cancel)
+            loop.call_soon_threadsafe(task.cancel, number)
 
     with asyncio.Runner() as runner, ExitStack() as handlers:
         loop = runner.get_loop()

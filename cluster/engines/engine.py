@@ -1,12 +1,13 @@
 """What a runtime needs from whatever runs its hosts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from prometheus_client import Metric
 
 from elenco.actors.protocol.link import Transport
+from elenco.actors.protocol.shards import Shard
 
 
 @dataclass(frozen=True)
@@ -22,9 +23,16 @@ class ActorInfo:
 STATE = "(state)"
 
 
+def state_name(shard: Shard) -> str:
+    return f"{STATE}#{shard.number + 1}" if shard.of > 1 else STATE
+
+
 class Engine(Protocol):
-    async def start(self) -> Transport:
-        """Start the state actor and the hosts, and return the way to the state actor."""
+    async def start(self) -> Sequence[Transport]:
+        """Start the state actors and the hosts, and return the way to each state actor."""
+
+    async def settle(self, seconds: float) -> None:
+        """Have the hosts start no more steps, and wait this long at most for those in flight."""
 
     async def stop(self) -> None:
         """Stop whatever `start` started, however far it got."""

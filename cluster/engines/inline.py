@@ -1,8 +1,9 @@
 """The same kernel in the caller's process: one host, and no Ray."""
 
+import asyncio
 import os
-from collections.abc import Iterable
-from contextlib import AsyncExitStack
+from collections.abc import Iterable, Sequence
+from contextlib import AsyncExitStack, suppress
 from weakref import WeakValueDictionary
 
 from prometheus_client import Metric
@@ -15,7 +16,7 @@ from elenco.actors.protocol.wire import SPAWNED
 from elenco.actors.state.service import StateActor
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import STATE, ActorInfo
+from elenco.cluster.engines.engine import ActorInfo, state_name
 from elenco.cluster.metrics.meter import Meter
 
 
@@ -34,30 +35,36 @@ class Lending:
 
 
 class InlineEngine:
-    def __init__(self, directory: Directory, settings: Settings) -> None:
+    def __init__(self, directory: Directory, shards: Sequence[Settings]) -> None:
         self._directory = directory
-        self._settings = settings
+        self._shards = shards
         self._meter = Meter("inline")
         self._stack = AsyncExitStack()
 
-    async def start(self) -> Transport:
+    async def start(self) -> Sequence[Transport]:
         self._stack.enter_context(self._meter.watching_loop())
-        state = StateActor(self._settings, urls.connect(self._settings.store), self._meter)
-        self._stack.callback(state.close)
+        states = []
+        for settings in self._shards:
+            states.append(state := StateActor(settings, urls.connect(settings.store), self._meter))
+            self._stack.callback(state.close)
         mailboxes = [*self._directory.actors, SPAWNED]
-        host = Host(
-            "inline", self._directory, mailboxes, transport=state, courier=Lending(), observer=self._meter
+        self._host = Host(
+            "inline", self._directory, mailboxes, transports=states, courier=Lending(), observer=self._meter
         )
-        await host.open()
-        self._stack.push_async_callback(host.close)
-        return state
+        await self._host.open()
+        self._stack.push_async_callback(self._host.close)
+        return states
+
+    async def settle(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._host.settle(), seconds)
 
     async def stop(self) -> None:
         await self._stack.aclose()
 
     async def actors(self) -> list[ActorInfo]:
         actors = [ActorInfo(path, "actor", os.getpid(), "inline") for path in self._directory.actors]
-        return [*actors, ActorInfo(STATE, "state", os.getpid(), "inline")]
+        return actors + [ActorInfo(state_name(s.shard), "state", os.getpid(), "inline") for s in self._shards]
 
     async def metrics(self) -> Iterable[Metric]:
         return self._meter.collect()

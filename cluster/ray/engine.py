@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import cache
 from typing import Any
@@ -19,7 +20,7 @@ from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol.link import Transport
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import STATE, ActorInfo
+from elenco.cluster.engines.engine import ActorInfo, state_name
 from elenco.cluster.ray import placement
 from elenco.cluster.ray.output import relay
 from elenco.cluster.ray.pickling import Pickling
@@ -33,9 +34,10 @@ _OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_concurrency": 10_000, "enabl
 
 
 class RayEngine:
-    def __init__(self, directory: Directory, settings: Settings, address: str | None) -> None:
+    def __init__(self, directory: Directory, shards: Sequence[Settings], address: str | None) -> None:
         self._directory = directory
-        self._settings = settings
+        self._shards = {state_name(settings.shard): settings for settings in shards}
+        self._id = uuid.uuid4().hex
         self._address = address
         self._plans: list[HostPlan] = []
         self._processes: dict[str, Any] = {}
@@ -43,7 +45,7 @@ class RayEngine:
         self._ready = False
         self._cleanup = ExitStack()
 
-    async def start(self) -> Transport:
+    async def start(self) -> Sequence[Transport]:
         if loading.is_set():
             raise DefinitionError("a module opens a runtime when it is imported")
         self._launched = asyncio.ensure_future(asyncio.to_thread(self._launch))
@@ -62,16 +64,19 @@ class RayEngine:
                 f"Ray did not start its process within {seconds} s. See `ray status`.", place=late[0]
             )
         self._ready = True
-        return RayTransport(self._processes[STATE])
+        return [RayTransport(self._processes[name]) for name in self._shards]
+
+    async def settle(self, seconds: float) -> None:
+        await self._call("settle", [plan.name for plan in self._plans], seconds)
 
     async def stop(self) -> None:
         try:
             if self._launched:
                 await asyncio.wait([self._launched])
             if self._ready:
-                listener = self._settings.owner if relay.active else None
+                listener = self._id if relay.active else None
                 closed = await self._call("close", [plan.name for plan in self._plans], 5, listener)
-                await self._call("close", [STATE], 5)
+                await self._call("close", self._shards, 5)
                 if listener:
                     await asyncio.to_thread(relay.drain, listener, len(closed))
         finally:
@@ -82,7 +87,7 @@ class RayEngine:
         up = await self._call("ready", self._processes, 10)
         mailboxes = [(plan.name, plan.mailboxes[0]) for plan in self._plans]
         actors = [ActorInfo(path, "actor", *up[name]) for name, path in mailboxes if name in up]
-        return [*actors, ActorInfo(STATE, "state", *up[STATE])] if STATE in up else actors
+        return actors + [ActorInfo(name, "state", *up[name]) for name in self._shards if name in up]
 
     async def metrics(self) -> Iterable[Metric]:
         return [
@@ -116,21 +121,15 @@ class RayEngine:
 
         here = ray.get_runtime_context().get_node_id()
         bundle = Bundle(definition, Code.collect(copy=environment is None), here, environment)
-        name = f"elenco/{self._settings.owner}"
+        name = f"elenco/{self._id}"
         internal_kv._internal_kv_put(name, cloudpickle.dumps(bundle))
         self._cleanup.callback(internal_kv._internal_kv_del, name)
 
-        beside_the_caller: dict[str, Any] = (
-            {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}
-            if urls.is_server(self._settings.store)
-            else {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}  # the file is here
-        )
-        # Hosts find it by name. Given a handle as an argument, Ray prints a warning about restarts.
-        self._spawn(STATE, StateProcess, {"name": name, **beside_the_caller}, self._settings, name)
+        # Processes find each other by name. Given a handle as an argument, Ray warns about restarts.
+        for shard, settings in self._shards.items():
+            self._spawn(name, shard, StateProcess, _state_scheduling(settings, here), settings)
         for plan in self._plans:
-            self._spawn(
-                plan.name, HostProcess, {"name": f"{name}/{plan.name}", **_scheduling(plan)}, plan, name
-            )
+            self._spawn(name, plan.name, HostProcess, _scheduling(plan), plan, list(self._shards))
 
     def _place(self) -> list[HostPlan]:
         # Resources that a runtime has just given back take a moment to show as free.
@@ -143,9 +142,12 @@ class RayEngine:
                     raise
             time.sleep(0.2)
 
-    def _spawn(self, name: str, kind: type, options: Mapping[str, Any], *arguments: Any) -> None:
+    def _spawn(
+        self, runtime: str, name: str, kind: type, options: Mapping[str, Any], *arguments: Any
+    ) -> None:
+        options = {**_OPTIONS, **options, "name": f"{runtime}/{name}"}
         try:
-            process = _remote(kind).options(**{**_OPTIONS, **options}).remote(*arguments)
+            process = _remote(kind).options(**options).remote(runtime, *arguments)
         except ValueError as error:
             raise DefinitionError(f"Ray refuses its resources= or labels=: {error}", place=name) from None
         self._processes[name] = process
@@ -168,6 +170,14 @@ def _nodes() -> list[Node]:
         for node in ray.nodes()
         if node["Alive"]
     ]
+
+
+def _state_scheduling(settings: Settings, here: str) -> dict[str, Any]:
+    if not urls.is_server(settings.store):
+        return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}  # the file is here
+    if settings.shard.number:
+        return {"scheduling_strategy": "SPREAD"}
+    return {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}
 
 
 def _scheduling(plan: HostPlan) -> dict[str, Any]:

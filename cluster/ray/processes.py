@@ -23,7 +23,7 @@ from elenco.actors.protocol.records import Fault
 from elenco.actors.state.service import StateActor
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import STATE
+from elenco.cluster.engines.engine import STATE, state_name
 from elenco.cluster.metrics.meter import Meter
 from elenco.cluster.ray import output
 from elenco.cluster.ray.pickling import Pickling
@@ -92,13 +92,13 @@ class _Process:
 
 
 class StateProcess(_Process):
-    async def __init__(self, settings: Settings, runtime: str) -> None:  # type: ignore[misc]
+    async def __init__(self, runtime: str, settings: Settings) -> None:  # type: ignore[misc]
         self._runtime = runtime
-        super().__init__(Meter(STATE))
+        super().__init__(Meter(name := state_name(settings.shard)))
         self._settings = settings
         self._state: StateActor | None = None
         if self._restarted:
-            self._meter.host_restarted(STATE)
+            self._meter.host_restarted(name)
 
     async def push(self, batch: bytes) -> bytes:
         return await self._opened().push(batch)
@@ -127,9 +127,10 @@ class StateProcess(_Process):
 
 
 class HostProcess(_Process):
-    async def __init__(self, plan: HostPlan, runtime: str) -> None:  # type: ignore[misc]
+    async def __init__(self, runtime: str, plan: HostPlan, shards: list[str]) -> None:  # type: ignore[misc]
         self._plan = plan
-        self._runtime = runtime  # the name of its bundle and of its state actor
+        self._runtime = runtime  # the name of its bundle, and the start of its processes' names
+        self._shards = shards
         super().__init__(Meter(plan.name, counts_runs=False))
 
     async def _start(self) -> None:
@@ -140,7 +141,7 @@ class HostProcess(_Process):
                 self._plan.name,
                 await asyncio.to_thread(self._load, courier),  # a user's module may run its own event loop
                 self._plan.mailboxes,
-                transport=RayTransport(await asyncio.to_thread(ray.get_actor, self._runtime)),
+                transports=await asyncio.to_thread(self._transports),
                 courier=courier,
                 observer=self._meter,
                 restarted=self._restarted,
@@ -156,7 +157,10 @@ class HostProcess(_Process):
         finally:
             loading.clear()
         await super()._start()
-        await self._host.ready.wait()
+        await self._host.ready()
+
+    def _transports(self) -> list[RayTransport]:
+        return [RayTransport(ray.get_actor(f"{self._runtime}/{shard}")) for shard in self._shards]
 
     def _load(self, courier: Pickling) -> Directory:
         bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(self._runtime))
@@ -168,6 +172,9 @@ class HostProcess(_Process):
         scratch = Path(self._context.worker.node.get_session_dir_path())
         bundle.code.install(local=self._context.get_node_id() == bundle.origin, scratch=scratch)
         return Directory(courier.unpack(bundle.definition))
+
+    async def settle(self) -> None:
+        await self._host.settle()
 
     async def close(self, listener: str | None) -> None:
         await self._host.close()

@@ -179,7 +179,7 @@ def test_an_error_is_one_line(shell, arguments, code, said):
 
 @pytest.mark.parametrize(
     ("engine", "number"),
-    [("inline", signal.SIGTERM), pytest.param("ray", signal.SIGINT, marks=pytest.mark.ray)],
+    [("inline", signal.SIGHUP), pytest.param("ray", signal.SIGINT, marks=pytest.mark.ray)],
 )
 async def test_a_signal_cancels_the_run_and_leaves_no_process(shell, store, tally, engine, number):
     shell.write(
@@ -215,6 +215,25 @@ async def test_a_signal_cancels_the_run_and_leaves_no_process(shell, store, tall
     await until(lambda: not running(children), seconds=10)
     async with e.Runtime(e.Agent("root", model=e.ScriptedModel("hi")), store=store, engine="inline") as rt:
         assert (await (await rt.attach(tally.entries[0])).result()).status == "cancelled"
+
+
+def test_sigterm_lets_the_run_finish(shell, store):
+    shell.write(
+        """
+        import asyncio, os, signal
+
+        async def last() -> str:
+            os.kill(os.getpid(), signal.SIGTERM)
+            await asyncio.sleep(0.5)
+            return "done"
+
+        model = e.ScriptedModel(e.call_tool("last"), lambda prompt: prompt.results[0])
+        root = e.Agent("root", model=model, tools=[last])
+        """,
+        "apps/my-app.py",
+    )
+    done = shell.elenco("run", "apps/my-app.py:root", "hello", "--engine", "inline", "--store", store)
+    assert (done.returncode, done.stdout) == (128 + signal.SIGTERM, "done\n")
 
 
 def test_version(shell):

@@ -120,13 +120,11 @@ async def test_ctrl_c_stops_everything_before_the_caller_ends(caller, moment, st
     assert not caller.leftovers()
 
 
-@pytest.mark.parametrize(
-    ("name", "moment"), [("SIGKILL", "start-up"), ("SIGKILL", "mid-run"), ("SIGTERM", "mid-run")]
-)
-async def test_ray_follows_a_caller_that_is_killed(caller, name, moment):
+@pytest.mark.parametrize("moment", ["start-up", "mid-run"])
+async def test_ray_follows_a_caller_that_is_killed(caller, moment):
     await reach(caller, moment, "async")
-    caller.process.send_signal(signal.Signals[name])
-    assert await caller.finish() == (-signal.Signals[name], "", "")
+    caller.process.kill()
+    assert await caller.finish() == (-signal.SIGKILL, "", "")
     await until(lambda: not caller.processes())
     assert not caller.leftovers()
 

@@ -1,4 +1,4 @@
-"""An engine of several hosts and a state actor, each of which is restarted when it crashes."""
+"""An engine of several hosts and state actors, each of which is restarted when it crashes."""
 
 import asyncio
 import contextvars
@@ -27,8 +27,9 @@ def _later(seconds, function, *args):
 
 
 class StateProcess:
-    def __init__(self, settings, faults, witness):
-        self.database = FaultyDatabase(faults, witness, self._crash)
+    def __init__(self, settings, faults, database):
+        self._database = database
+        database.crashes[settings.shard] = self._crash
         self._settings = settings
         self._faults = faults
         self._start()
@@ -56,8 +57,8 @@ class StateProcess:
             settle()
 
     def _start(self):
-        self._process, self._answers = Process("state"), {}
-        self._actor = self._process.run(StateActor, self._settings, self.database, Observer())
+        self._process, self._answers = Process(f"state-{self._settings.shard.number}"), {}
+        self._actor = self._process.run(StateActor, self._settings, self._database, Observer())
 
     def _crash(self):
         self._process.dead = True
@@ -82,10 +83,11 @@ class Courier:
 
 
 class FaultyEngine:
-    def __init__(self, directory, settings, faults, witness):
+    def __init__(self, directory, shards, faults, witness):
         self._directory = directory
         self._faults = faults
-        self._state = StateProcess(settings, faults, witness)
+        self._database = FaultyDatabase(faults, witness)
+        self._states = [StateProcess(settings, faults, self._database) for settings in shards]
         self._courier = Courier()
         self._mailboxes = {name: [SPAWNED] for name in HOSTS}
         for path in directory.actors:
@@ -95,10 +97,10 @@ class FaultyEngine:
     async def start(self):
         for name in HOSTS:
             self._start_host(name, False)
-        return FaultyTransport("caller", self._state, self._faults)
+        return [FaultyTransport("caller", state, self._faults) for state in self._states]
 
     async def stop(self):
-        self._state.database.close()
+        self._database.close()
 
     def _start_host(self, name, restarted):
         process = Process(name)
@@ -110,7 +112,7 @@ class FaultyEngine:
             process.name,
             self._directory,
             self._mailboxes[process.name],
-            transport=FaultyTransport(process.name, self._state, self._faults, crash),
+            transports=[FaultyTransport(process.name, state, self._faults, crash) for state in self._states],
             courier=self._courier,
             observer=Observer(),
             restarted=restarted,
@@ -123,11 +125,13 @@ class FaultyEngine:
 
 
 class FaultyRuntime(e.Runtime):
-    def __init__(self, root, faults, witness):
+    def __init__(self, root, faults, witness, shards):
         # With restarts to spare, no amount of bad luck excuses a failed run.
-        super().__init__(root, store="sqlite:///unused", host_timeout=HOST_TIMEOUT, max_restarts=1000)
-        self._make_engine = partial(FaultyEngine, self._directory, self._settings, faults, witness)
+        super().__init__(
+            root, store="sqlite:///unused", host_timeout=HOST_TIMEOUT, max_restarts=1000, state_shards=shards
+        )
+        self._make_engine = partial(FaultyEngine, self._directory, self._shards, faults, witness)
 
     async def __aenter__(self):
-        with mock.patch.object(urls, "connect"):  # opening would create the file
+        with mock.patch.object(urls, "check"):  # opening would create the file
             return await super().__aenter__()

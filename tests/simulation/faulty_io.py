@@ -67,10 +67,10 @@ class FaultyTransport:
 class FaultyDatabase(SQLite):
     """SQLite in memory, which outlives the state actors. It tells the witness what has been committed."""
 
-    def __init__(self, faults, witness, crash):
+    def __init__(self, faults, witness):
+        self.crashes = {}  # by shard
         self._faults = faults
         self._witness = witness
-        self._crash = crash
         self._rows = []
         super().__init__(Path(":memory:"))
 
@@ -80,18 +80,18 @@ class FaultyDatabase(SQLite):
             self._rows += rows
 
     @contextmanager
-    def transaction(self):
+    def transaction(self, shard=None):
         self._rows = []
         with super().transaction():
             yield
-            self._may_fail("commit failed", "state crash before a commit")
+            self._may_fail(shard, "commit failed", "state crash before a commit")
         for run, _, data in self._rows:
             self._witness.committed(run, _record(data))
-        self._may_fail("commit reported as failed", "state crash after a commit")
+        self._may_fail(shard, "commit reported as failed", "state crash after a commit")
 
-    def _may_fail(self, failure, crash):
+    def _may_fail(self, shard, failure, crash):
         if self._rows and self._faults.strikes(crash, "state"):
-            self._crash()
+            self.crashes[shard]()
             raise StoreError(crash)  # only to leave the transaction: no one hears from a dead process
         if self._rows and self._faults.strikes(failure, "state"):
             raise StoreError(failure)

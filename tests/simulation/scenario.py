@@ -73,7 +73,7 @@ def _play(seed, *, calm):
 async def _workload(seed, faults, witness, calm):
     choices = random.Random(f"workload {seed}")
     root = Generator(seed, faults, witness).actor(choices.randint(1, 3))
-    async with FaultyRuntime(root, faults, witness) as rt:
+    async with FaultyRuntime(root, faults, witness, choices.choice((1, 1, 2, 3))) as rt:
         people = [Person(rt, f"run{n}", seed, witness, calm) for n in range(choices.randint(2, 4))]
         try:
             async with asyncio.timeout(DEADLINE), asyncio.TaskGroup() as group:

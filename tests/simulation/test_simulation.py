@@ -16,11 +16,6 @@ from simulation.scenario import simulate
 
 SEEDS = range(200)
 
-#: Checks that the kernel is known to fail.
-KNOWN = {
-    "replaced_hosts_start_no_recorded_work": "a host that is cut off works on until it hears of its successor"
-}
-
 
 @pytest.fixture(scope="module")
 def outcomes():
@@ -28,9 +23,7 @@ def outcomes():
 
 
 @pytest.mark.parametrize("check", [check.__name__ for check in CHECKS])
-def test_under_faults(outcomes, check, request):
-    if check in KNOWN:
-        request.applymarker(pytest.mark.xfail(reason=KNOWN[check], strict=True))
+def test_under_faults(outcomes, check):
     failures = {seed: each.violations[check] for seed, each in outcomes.items() if check in each.violations}
     assert not failures, "see one with `python -m simulation SEED 1 --trace`, from tests/"
 

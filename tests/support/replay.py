@@ -44,8 +44,8 @@ def _snapshots():
     snapshots, transaction = {}, SQLite.transaction
 
     @contextmanager
-    def copying(database):
-        with transaction(database):
+    def copying(database, *shard):
+        with transaction(database, *shard):
             yield
         [(records,)] = database.execute("SELECT count(*) FROM journal")
         if records and records not in snapshots:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import elenco as e
-from elenco.actors.stores.sqlite import VERSION
+from elenco.actors.stores.schema import VERSION
 from support.scripts import relay
 
 FOLDER = Path(__file__).parents[1] / "fixtures/stores"

@@ -1,6 +1,7 @@
 """`elenco run`: one question to the user's own topology."""
 
 import asyncio
+import signal
 from contextlib import suppress
 from typing import Annotated, Literal, TextIO
 
@@ -16,6 +17,7 @@ from elenco.cluster.cli.terminal.events import EventView
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.terminal.text import complain, printable
 from elenco.cluster.runtime import Runtime
+from elenco.cluster.termination import LAST_WORDS
 
 _CANCEL_SECONDS = 5
 
@@ -25,7 +27,11 @@ def run(
     question: Annotated[str, typer.Argument(help="The message to send it.")],
     store: Annotated[
         str | None,
-        typer.Option(metavar="URL", help="Such as sqlite:///runs.db.", show_default="a file in .elenco/"),
+        typer.Option(
+            metavar="URL",
+            help="sqlite:///runs.db or postgresql://user@host/database.",
+            show_default="a file in .elenco/",
+        ),
     ] = None,
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="The session to continue.", show_default="a new one")
@@ -48,21 +54,36 @@ async def _ask(runtime: Runtime, question: str, session: str | None, stdout: Tex
     with EventView(stdout) as view:
         async with runtime:
             started = await runtime.start(question, session_id=session, stream=True)
-            result = await _follow(started, view)
+            following = asyncio.create_task(_follow(started, view))
+            try:
+                await asyncio.shield(following)
+            except asyncio.CancelledError as interruption:
+                if signal.SIGTERM not in interruption.args:
+                    following.cancel()
+                    await _cancel(started)
+                    raise
+                await runtime.drain()
+                await asyncio.wait([following], timeout=LAST_WORDS)
+                if following.cancel():
+                    view.close()
+                    complain(
+                        f"run {started.id} goes on when a runtime next opens its store.", label="stopped"
+                    )
+                    raise
             view.close()
-            return _report(result, stdout)
+            return _report(following.result(), stdout)
 
 
 async def _follow(started: Run, view: EventView) -> Result:
-    try:
-        async for event in started.events():
-            view.show(event)
-        return await started.result()
-    except asyncio.CancelledError:
-        # Left unfinished, the run would be resumed by the next command, with nobody to read its answer.
-        with suppress(ElencoError, TimeoutError):
-            await asyncio.wait_for(started.cancel(), _CANCEL_SECONDS)
-        raise
+    async for event in started.events():
+        view.show(event)
+    return await started.result()
+
+
+async def _cancel(started: Run) -> None:
+    """Left unfinished, the run would be resumed by the next command, with nobody to read its answer."""
+    with suppress(ElencoError, TimeoutError):
+        await asyncio.wait_for(started.cancel(), _CANCEL_SECONDS)
 
 
 def _report(result: Result, stdout: TextIO) -> Exit:

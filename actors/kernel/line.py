@@ -1,0 +1,57 @@
+"""A host's dealings with one shard of the state actor, and the calls that it has from there."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from elenco.actors.errors import ElencoError
+from elenco.actors.kernel.activation import Activation
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.link import Link, Transport, log
+
+if TYPE_CHECKING:
+    from elenco.actors.kernel.host import Host
+
+
+class Line:
+    def __init__(self, host: "Host", shard: int, transport: Transport, *, restarted: bool) -> None:
+        self.host = host
+        self.shard = shard
+        self.link = Link(transport, self)
+        self.ready = asyncio.Event()
+        self.activations: dict[tuple[str, str], Activation] = {}
+        self._restarted = restarted
+
+    def greeting(self, connection: str) -> wire.Hello:
+        room = {name: mailbox.reconnect(self.shard) for name, mailbox in self.host.mailboxes.items()}
+        working = [(*key, activation.delivery.attempt) for key, activation in self.activations.items()]
+        return wire.Hello(connection, self.host.name, room, working, self._restarted)
+
+    def connected(self) -> None:
+        self._restarted = False
+        self.ready.set()
+        for activation in self.activations.values():
+            activation.ask_again()
+
+    def notice(self, notice: wire.Notice) -> None:
+        assert not isinstance(notice, wire.News)
+        activation = self.activations.get((notice.run, notice.call))
+        match notice:
+            case wire.Deliver():
+                if activation:
+                    activation.drop()
+                if mailbox := self.host.mailboxes.get(wire.SPAWNED if notice.definition else notice.path):
+                    activation = self.activations[notice.run, notice.call] = Activation(self, mailbox, notice)
+                    mailbox.put(activation)
+            case wire.Reply() if activation:
+                activation.reply(notice.record)
+            case wire.Drop() if activation and activation.delivery.attempt == notice.attempt:
+                activation.drop()
+
+    def unreachable(self, error: ElencoError) -> None:
+        log.debug("%s keeps its work and waits for the state actor: %s", self.host.name, error)
+
+    def forget(self, activation: Activation) -> None:
+        del self.activations[activation.delivery.run, activation.delivery.call]
+
+    def announce_room(self, mailbox: str, total: int) -> None:
+        self.link.send(wire.Room(self.link.connection, mailbox, total))
