@@ -13,6 +13,9 @@ class Observer:
     def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
         """A step ran, as opposed to being replayed."""
 
+    def spent(self, mailbox: str, usage: dict[str, int]) -> None:
+        """A step reported usage."""
+
     def run_ended(self, status: str, seconds: float) -> None:
         """A run's end was committed."""
 

@@ -120,12 +120,9 @@ class Result:
             elif record.act in (Act.RETURNED, Act.ENDED):
                 _close(nodes[record.position], record)
             if record.usage:
-                nodes[record.position]._spent.update(record.usage)
+                _at_or_above(record.position, nodes)._spent.update(record.usage)
         for position in sorted(nodes.keys() - {ROOT}, key=_in_order):
-            above = position
-            while (above := above.rpartition(".")[0]) not in nodes:
-                pass
-            nodes[above].children.append(nodes[position])
+            _at_or_above(position.rpartition(".")[0], nodes).children.append(nodes[position])
         return nodes.get(ROOT)
 
     @cached_property
@@ -155,6 +152,12 @@ def _steps_below(node: Node) -> Iterator[StepOutput]:
             error = None if child.status == "completed" else str(child.error or child.status)
             output = StepOutput(output, success=error is None, error=error)
         yield replace(output, name=child.name, steps=list(_steps_below(child)))
+
+
+def _at_or_above(position: str, nodes: Mapping[str, Node]) -> Node:
+    while position not in nodes:
+        position = position.rpartition(".")[0]
+    return nodes[position]
 
 
 def _close(node: Node, record: Record) -> None:

@@ -31,6 +31,7 @@ class Activation:
         self._asks: dict[str, tuple[wire.Ask, asyncio.Future[Record]]] = {}
         self.steps: set[str] = set()  # the positions of those in flight
         self._held: list[str] = []
+        self._spendings = 0
         self.over = False
 
     def start(self) -> None:
@@ -53,8 +54,9 @@ class Activation:
         delivery = self.delivery
         try:
             self.actor = await self.host.actor_for(delivery)
-            with Strand(delivery.call):
+            with Strand(delivery.call) as strand:
                 output = await self.actor.receive(Context(self), values.decode(delivery.message))
+            self.replay.expect_nothing(strand.next())
             value = values.encode(output, "the answer")
             record = self.record(Act.RETURNED, delivery.call, value=value, notes=self.notes)
         except Suspended as suspended:
@@ -121,6 +123,21 @@ class Activation:
             if loop.time() - sent < patience:  # an older answer may have been held up by a partition
                 return None
             patience *= 2  # or by overload, which must not stop all work
+
+    def spend(self, strand: Strand, counts: dict[str, int]) -> None:
+        """Usage goes with the step's end if that comes at once. Otherwise a cancel would lose it."""
+        unreported = strand.usage
+        assert unreported is not None
+        for counter, amount in counts.items():
+            unreported[counter] = unreported.get(counter, 0) + amount
+        self.host.observer.spent(self.mailbox.name, counts)
+        asyncio.get_running_loop().call_soon(self._report, strand.position, unreported)
+
+    def _report(self, position: str, unreported: dict[str, int]) -> None:
+        if unreported and not self.over:
+            self._spendings += 1
+            self.write(self.record(Act.SPENT, f"{position}.u{self._spendings}", usage={**unreported}))
+            unreported.clear()
 
     def in_a_step(self) -> bool:
         """Whether a step is at work, as opposed to waiting for a child or for a step that is held."""

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from elenco.actors.errors import (
@@ -124,12 +124,13 @@ class Context:
                 )
 
         value = values.encode(details, f"the input of {name!r}")
+        usage, guarded = cost and _counts(cost), on_crash == "pause"
         began = activation.record(
-            Act.BEGAN, position, name=name, kind=kind, value=value, usage=cost and _counts(cost)
+            Act.BEGAN, position, name=name, kind=kind, value=value, usage=usage, guarded=guarded
         )
         try:
             await activation.begin(began, durably=effect or bool(cost and activation.delivery.budgeted))
-            ended = await self._perform(began, timeout, function, args)
+            ended = await self._perform(began, timeout, partial(threads.call, function, *args), effect)
         except Suspended as suspended:
             raise strand.suspend(suspended.pauses) from None
         finally:
@@ -147,6 +148,7 @@ class Context:
         parent = self._activation.strand()
         position = parent.next()
         self._activation.replay.expect_branches(position)
+        self._activation.replay.expect_nothing(f"{position}.{len(branches) + 1}")
         places = asyncio.Semaphore(limit)
 
         async def run(number: int, branch: Awaitable[T]) -> tuple[T] | Exception | Suspended:
@@ -190,10 +192,13 @@ class Context:
 
     def spend(self, **usage: int) -> None:
         """Add to the usage of the current step: `input_tokens`, `output_tokens` and so on."""
-        if (spent := current_strand.get().usage) is None:
+        strand = current_strand.get()
+        if strand.usage is None:
             raise DefinitionError("ctx.spend() works only inside a tool or a ctx.step().")
-        for counter, amount in _counts(usage).items():
-            spent[counter] = spent.get(counter, 0) + amount
+        if asyncio._get_running_loop() is self._loop:
+            self._activation.spend(strand, _counts(usage))
+        else:
+            self._loop.call_soon_threadsafe(self._activation.spend, strand, _counts(usage))
 
     async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """A connection or client, opened once on this host, shared by its runs and closed with it."""
@@ -218,23 +223,33 @@ class Context:
         return reply
 
     async def _perform(
-        self, began: Record, timeout: float | None, function: Callable[..., Any], args: tuple[Any, ...]
+        self, began: Record, timeout: float | None, work: Callable[[], Awaitable[Any]], effect: bool
     ) -> Record:
         usage: dict[str, int] = {}
         value, fault, deadline = values.NOTHING, None, asyncio.timeout(timeout)
         try:
             async with deadline:
-                with Strand(began.position, usage):
-                    result = await threads.call(function, *args)
+                with Strand(began.position, usage) as strand:
+                    result = await work()
+            if not effect:  # a tool that is tried again may well find less to do
+                self._activation.replay.expect_nothing(strand.next())
             value = values.encode(result, f"the result of {began.name!r}")
         except BaseException as error:
             late = deadline.expired() and isinstance(error, TimeoutError)
             fault = self._activation.fault(
                 TimedOut(f"{began.name!r} took over {timeout} s.") if late else error
             )
-        return self._activation.record(
-            Act.ENDED, began.position, name=began.name, kind=began.kind, value=value, fault=fault, usage=usage
+        ended = self._activation.record(
+            Act.ENDED,
+            began.position,
+            name=began.name,
+            kind=began.kind,
+            value=value,
+            fault=fault,
+            usage={**usage},
         )
+        usage.clear()
+        return ended
 
     def _pause(
         self, position: str, kind: str, name: str, details: Any, timeout: float | None = None

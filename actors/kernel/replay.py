@@ -41,6 +41,11 @@ class Replay:
         if recorded := self._opened.get(position):
             raise self._mismatch(position, _described(recorded), "parallel work")
 
+    def expect_nothing(self, position: str) -> None:
+        recorded = self._opened.get(position)
+        if recorded or position in self._branched:
+            raise self._mismatch(position, _described(recorded) if recorded else "parallel work", "nothing")
+
     def crashed_in(self, began: Record) -> bool:
         """Whether a step that never ended was cut short by a crash, rather than unwound by a pause."""
         return began.attempt not in self._unwound

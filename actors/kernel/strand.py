@@ -30,8 +30,9 @@ class Strand:
     streams: int = 0
     _token: "Token[Strand] | None" = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> "Strand":
         self._token = current_strand.set(self)
+        return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         assert self._token is not None

@@ -39,6 +39,7 @@ class Act(IntEnum):
     ANSWERED = 9  # and replied
     SUSPENDED = 10  # the call unwound; `value` lists the pauses that it waits for
     RESUMED = 11  # the call was handed out again, as `attempt`, for the reason `name`
+    SPENT = 12  # a step that is still at work used `usage`
 
 
 class Fault(Struct, frozen=True, array_like=True):
@@ -87,6 +88,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     notes: bytes = values.NOTHING  # of a call that returned
     quiet: bool = False  # of a call whose events are kept from listeners
     timeout: float | None = None  # of a pause
+    guarded: bool = False  # of a step that must not run again unless a person says so
 
     def outcome(self) -> Any:
         """The value, or the error raised. Live runs read their own records too, so replay is no different."""

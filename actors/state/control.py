@@ -100,4 +100,6 @@ def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
         raise RequestError(f"there is no {where}. Take the id from result.pauses.")
     if ledger.status not in UNFINISHED or ledger.calls[pause.call].outcome:
         raise RequestError(f"{where} is no longer open: the work that asked has ended.")
+    if pause.timeout and time.time() > pause.at + pause.timeout and answer.value != _EXPIRED:
+        raise RequestError(f"{where} has expired, and is declined.")
     return True

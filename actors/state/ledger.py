@@ -33,6 +33,12 @@ class Call:
     def recorded(self, record: Record) -> Record | None:
         return self.journal.get((record.act, record.position, record.attempt))
 
+    def in_doubt(self) -> list[Record]:
+        """The guarded steps, here and below, that began and have not ended."""
+        ended = {record.position for record in self.journal.values() if record.act == Act.ENDED}
+        own = [record for record in self.journal.values() if record.guarded and record.position not in ended]
+        return own + [record for child in self.children.values() for record in child.in_doubt()]
+
     def note(self, record: Record) -> None:
         self.journal[record.act, record.position, record.attempt] = record
 

@@ -80,12 +80,17 @@ class Runs:
 
     def recover(self, call: Call) -> None:
         """Deal with a call whose host died."""
-        if call.crashes < self._settings.max_restarts:
+        doubts = call.in_doubt() if call.crashes >= self._settings.max_restarts else []
+        will_pause = any((each.call, each.attempt) == (call.position, call.attempt) for each in doubts)
+        if call.crashes < self._settings.max_restarts or will_pause:
             return self.resume(call, "crash")
         lost = HostLost(
             f"its host died {call.crashes + 1} times while it had this message. Look for a tool that "
             "crashes or exhausts the process, or raise Runtime(max_restarts=)."
         )
+        if doubts:  # a parent would try again, and no one would be asked
+            lost.message += f" {doubts[0].name!r} was cut short, and may have acted."
+            return self.finish(call.ledger, "failed", Fault.of(lost, call.path))
         self.abort(call, Fault.of(lost, call.path))
         return self.report(call)
 

@@ -85,9 +85,10 @@ class Meter(Observer):
             self._tool(mailbox, SPAWNED if mailbox == SPAWNED else record.name, record.status()).observe(
                 seconds
             )
-        if record.usage:
-            for direction in ("input", "output"):
-                self._tokens(mailbox, direction).inc(record.usage.get(f"{direction}_tokens", 0))
+
+    def spent(self, mailbox: str, usage: dict[str, int]) -> None:
+        for direction in ("input", "output"):
+            self._tokens(mailbox, direction).inc(usage.get(f"{direction}_tokens", 0))
 
     def run_ended(self, status: str, seconds: float) -> None:
         self._runs.labels(status).inc()

@@ -53,9 +53,11 @@ async def test_an_endless_run_is_handed_on_with_no_step_cut_short(runtime, inlin
 
 
 PROGRAM = """
+    seconds = float(sys.argv[2])
+
     def wait() -> str:
         Path("waiting").touch()
-        time.sleep(float(sys.argv[2]))
+        time.sleep(seconds)
         return "done"
 
     options = {"store": "sqlite:///runs.db", "engine": sys.argv[3], "drain_timeout": 4}

@@ -16,6 +16,7 @@ from support.scripts import desk, saying
 
 import elenco as e
 from elenco.actors.protocol import link
+from elenco.actors.protocol.records import Order
 from elenco.actors.stores import postgres, urls
 from elenco.actors.stores.store import Store
 
@@ -126,6 +127,7 @@ def test_long_keys_and_requests_fit_the_indexes(store):
     request = os.urandom(100_000)
     with closing(Store(urls.connect(store), "owner")) as view, view.transaction():
         view.set_value(session, key, b"\0")
+        view.add_run(Order("run", session, "root", b"", e.Limits(), False), "running")
         view.post("run", request)
         view.post("run", request)
         assert (view.values(session), view.collect_post()) == ({key: b"\0"}, [request])

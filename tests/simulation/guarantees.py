@@ -131,7 +131,7 @@ def superseded_attempts_store_nothing(seen, calm):
 
 
 def nothing_is_stored_twice(seen, calm):
-    repeatable = (Act.BEGAN, Act.STREAMED, Act.SUSPENDED, Act.RESUMED)  # once in each attempt
+    repeatable = (Act.BEGAN, Act.STREAMED, Act.SPENT, Act.SUSPENDED, Act.RESUMED)  # once in each attempt
     acts = Counter(
         (run, record.act.name, record.position, record.act in repeatable and record.attempt)
         for run, record in seen.commits
