@@ -1,5 +1,6 @@
 import os
 import secrets
+import signal
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -23,6 +24,10 @@ os.environ.update(
 )
 for name in ("RAY_ADDRESS", "OPENAI_API_KEY", "OPENAI_BASE_URL", "OPENAI_ADMIN_KEY"):
     os.environ.pop(name, None)
+# Under `nohup` or `&` these are ignored, and programs that the tests start would inherit that.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

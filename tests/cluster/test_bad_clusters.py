@@ -37,9 +37,10 @@ async def test_an_address_that_is_not_ray(caller, server):
     assert not caller.leftovers()
 
 
-async def test_a_machine_that_runs_no_ray(caller, cluster):
+async def test_a_machine_that_runs_no_ray(caller, cluster, tmp_path):
     blind = unshared("--pid", "--fork", "--mount-proc")  # Ray looks for clusters among the processes
-    auto, outside = await caller.run(JOIN, "auto", cluster.address, under=blind, **joining())
+    elsewhere = joining() | {"RAY_TMPDIR": str(tmp_path)}  # and in the folder where they note their address
+    auto, outside = await caller.run(JOIN, "auto", cluster.address, under=blind, **elsewhere)
     assert auto.startswith("address='auto' finds no Ray on this machine")
     assert outside.startswith(f"this machine is not a node of the Ray cluster at {cluster.address}")
 

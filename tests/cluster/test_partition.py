@@ -92,7 +92,7 @@ async def story():
 
         # A link keeps its order, so a reply to the incr shows that the result has arrived too.
         gates["far", "result"].open()
-        await seen(f"{jobs['result']} far answered")
+        await seen(f"{jobs['result']} far worked")
         gates["far", "incr"].open()
         await seen(f"{jobs['incr']} far worked")
 
@@ -137,7 +137,7 @@ async def test_a_host_that_comes_back_from_a_partition_is_refused(caller):
     once = {"output": "near tool, near model", "state": {"total": 1}}
     handed_over, finished = ["far began", "near began", "far worked"], ["near worked", "near answered"]
     assert {late: runs[late] for late in LATE_WRITES} == {
-        "result": once | {"effects": [*handed_over, "far answered", *finished]},
+        "result": once | {"effects": [*handed_over, *finished]},  # and no model call from far
         "incr": once
         | {"effects": [*handed_over, "far was refused", "near worked", "near counted", "near answered"]},
     }
