@@ -140,17 +140,23 @@ async def measure(cluster: Any, folder: str, options: argparse.Namespace) -> boo
         await killing
         await asyncio.wait(runs, timeout=120)
         results = [run.result() for run in runs if run.done() and not run.exception()]
+        # A result is the nonce of a try that was recorded. Any try after that one repeated it.
+        recorded = {
+            event.data
+            for result in results
+            async for event in (await rt.attach(result.run_id)).events()
+            if (event.type, event.name) == ("tool_finished", "act")
+        }
         totals = [(await rt.state(f"s{n}")).get("acts") for n in range(len(runs) // RUNS_PER_SESSION)]
 
     tries: defaultdict[str, list[str]] = defaultdict(list)
     for act in sorted(log.acts()):
         tries[act.key].append(act.nonce)
-    # A result is the nonce of the try that was recorded. Any try after that one repeated it.
-    recorded = {node.output for result in results for node in result.tree.walk() if node.name == "act"}
     tools_per_run = len(MEMBERS) + 1
     faults = {
         "Runs lost or failed": len(runs) - sum(result.status == "completed" for result in results),
         "Recorded effects repeated": sum(nonce in recorded for each in tries.values() for nonce in each[:-1]),
+        "Effects never recorded": sum(recorded.isdisjoint(each) for each in tries.values()),
         "Effects missing or under a second key": abs(len(tries) - len(runs) * tools_per_run),
         "Sessions with a wrong total": sum(total != RUNS_PER_SESSION * tools_per_run for total in totals),
     }
