@@ -53,7 +53,9 @@ class Context:
     @property
     def idempotency_key(self) -> str:
         """Names the current tool call or step: the same on every retry, and different for every other."""
-        return hashlib.sha256(f"{self.run_id}/{current_strand.get().position}".encode()).hexdigest()[:32]
+        accepted = self._activation.delivery.accepted  # a deleted run's id can be used again
+        name = f"{self.run_id}/{accepted!r}/{current_strand.get().position}"
+        return hashlib.sha256(name.encode()).hexdigest()[:32]
 
     def remember(self, notes: Any) -> None:
         """Keep `notes` with this turn: for the session in the root, or for a parent that used `converse`."""
@@ -142,7 +144,7 @@ class Context:
     async def gather(self, *branches: Awaitable[T], limit: int = MAX_PARALLEL) -> list[T]:
         """Run coroutines in parallel, `limit` at a time, and return their results in order.
 
-        Every branch runs to its end or its pause. Then the first error, if any, is raised.
+        Every branch runs to its end, through its pauses. Then the first error, if any, is raised.
         """
         require_count(self.path, "limit", limit)
         parent = self._activation.strand()
@@ -161,10 +163,14 @@ class Context:
 
         runs = [run(number, branch) for number, branch in enumerate(branches, 1)]
         ends = [await runs[0]] if len(runs) == 1 else await asyncio.gather(*runs)
-        if errors := [end for end in ends if isinstance(end, Exception)]:
-            raise next((error for error in errors if getattr(error, "fatal", False)), errors[0])
-        if pauses := [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]:
+        errors = [end for end in ends if isinstance(end, Exception)]
+        pauses = [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]
+        if fatal := [error for error in errors if getattr(error, "fatal", False)]:
+            raise fatal[0]
+        if pauses:  # before errors: a caller that caught one would go on past a question still open
             raise parent.suspend(pauses)
+        if errors:
+            raise errors[0]
         return [end[0] for end in ends if isinstance(end, tuple)]
 
     @from_any_thread

@@ -208,6 +208,7 @@ class Deliver(_Message):
     definition: bytes | None
     stream: bool
     budgeted: bool
+    accepted: float  # the time of the run's first record
     at: float
 
 

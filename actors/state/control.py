@@ -76,10 +76,10 @@ class Control:
         return None
 
     def expire_pauses(self) -> None:
-        for run in self._store.due_runs():
-            for pause, deadline in self._runs.load(run)[0].deadlines().items():
+        for ledger in self._runs.readable(self._store.due_runs()):
+            for pause, deadline in ledger.deadlines().items():
                 if deadline <= time.time():
-                    self.steer(wire.Answer(run, pause, _EXPIRED))
+                    self.steer(wire.Answer(ledger.order.run, pause, _EXPIRED))
 
     def collect_post(self) -> None:
         for data in self._store.collect_post():

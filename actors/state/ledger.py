@@ -33,6 +33,9 @@ class Call:
     def recorded(self, record: Record) -> Record | None:
         return self.journal.get((record.act, record.position, record.attempt))
 
+    def descends_from(self, other: "Call") -> bool:
+        return self.ledger is other.ledger and self.position.startswith(f"{other.position}.")
+
     def in_doubt(self) -> list[Record]:
         """The guarded steps, here and below, that began and have not ended."""
         ended = {record.position for record in self.journal.values() if record.act == Act.ENDED}
@@ -57,7 +60,9 @@ class Ledger:
         self._since: float | None = None
 
     def apply(self, record: Record) -> None:
-        if (record.act, record.call, record.name) == (Act.RESUMED, ROOT, "recovery"):  # downtime is not work
+        taken_up = record.act == Act.CALLED or (record.act == Act.RESUMED and record.name != "crash")
+        if taken_up and record.position == ROOT:
+            # The run may have had no runtime since its last record, and that was not work.
             self._worked, self._since = self.seconds_at_work(self.records[-1].at), record.at
         self.records.append(record)
         if record.usage:

@@ -36,9 +36,13 @@ class Quarantine:
     def admit(self) -> Iterator[Call]:
         # One that waits for a child is not at work, and that child may be waiting here.
         working = Counter(self._left(call) for call in self._admitted if not call.children)
+        # A last attempt cannot spare a death even while it waits, so only its own descendants join it.
+        last = [call for call in self._admitted if not self._left(call)]
         for call in list(self._waiting):
-            if working[left := self._left(call)] < COMPANY[left]:
+            left = self._left(call)
+            if working[left] < COMPANY[left] if left else all(map(call.descends_from, last)):
                 working[left] += not call.children
+                last += [call] * (not left)
                 self._admitted[call] = self._waiting.pop(call)
                 yield call
 

@@ -1,6 +1,7 @@
 """The life of runs and of their calls: every decision here becomes a record first."""
 
 import time
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from elenco.actors.errors import Cancelled, HostLost, LimitReached, RequestError
@@ -40,6 +41,15 @@ class Runs:
         for record in self._store.journal(run):
             ledger.apply(record)
         return ledger, stored.owner not in (None, self._store.owner)
+
+    def readable(self, runs: Iterable[str]) -> Iterator[Ledger]:
+        """Their ledgers. A run of a newer format is left to the runtime that started it."""
+        for run in runs:
+            try:
+                ledger, _ = self.load(run)
+            except RequestError:
+                continue
+            yield ledger
 
     def append(self, ledger: Ledger, record: Record) -> None:
         self._store.append(ledger.order.run, len(ledger.records), record)
@@ -137,7 +147,9 @@ class Runs:
         ledger.calls.clear()  # calls point back at their ledger, and this frees both without the collector
         for run, waiting in self._store.unfinished_runs(order.session)[:1]:
             if waiting == "queued":
-                self.activate(self.load(run)[0])
+                self._store.set_status(run, "running")  # for any runtime to take, if this one cannot
+                for following in self.readable([run]):
+                    self.activate(following)
 
     def reach_limit(self, ledger: Ledger, limit: str, place: str) -> None:
         error = LimitReached(f"the run reached {limit}. Raise that limit, or give the run less to do.")
@@ -157,6 +169,7 @@ class Runs:
             definition=ask.definition if ask else None,
             stream=order.stream and not call.quiet,
             budgeted=order.limits.model_calls is not None or order.limits.tokens is not None,
+            accepted=call.ledger.records[0].at,
             at=call.since,
         )
 

@@ -96,8 +96,9 @@ class Scheduler:
                 self.runs.reach_limit(ledger, f"Limits(seconds={seconds})", ledger.order.root)
         for owner in self._store.dead_owners() if now >= self._leases_count_from else ():
             self._store.resign(owner)
-        for run in self._store.ownerless_runs(self._settings.root) if not self.runs.draining else ():
-            self.runs.activate(self.runs.load(run)[0])
+        if not self.runs.draining:
+            for ledger in self.runs.readable(self._store.ownerless_runs(self._settings.root)):
+                self.runs.activate(ledger)
         self.runs.dispatcher.admit_suspects()
         self._control.collect_post()
         self._control.expire_pauses()

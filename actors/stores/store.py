@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
-from elenco.actors.errors import StoreError
+from elenco.actors.errors import RequestError, StoreError
 from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
 from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
 from elenco.actors.stores.catalog import Catalog, scope_of
@@ -136,7 +136,9 @@ class Store:
     def run(self, run: str) -> StoredRun | None:
         for data, *rest in self._execute('SELECT "order", number, status, owner FROM runs WHERE id = ?', run):
             if (order := _order(data)).format > FORMAT:
-                raise StoreError(f"run {run!r} has record format {order.format}. Upgrade Elenco to read it.")
+                raise RequestError(
+                    f"run {run!r} has record format {order.format}. Upgrade Elenco to read it."
+                )
             return StoredRun(order, *rest)
         return None
 

@@ -116,3 +116,14 @@ async def test_pruning_takes_only_what_is_old_and_over(inline, monkeypatch):
             await asyncio.sleep(0.02)
         assert [each.id for each in sessions.items] == ["waiting"]
         assert [run.status for run in (await rt.runs()).items] == ["paused"]
+
+
+async def test_a_run_id_that_is_used_again_has_new_idempotency_keys(inline):
+    @e.actor
+    async def keyed(ctx, message):
+        return await ctx.step("pay", lambda: ctx.idempotency_key)
+
+    async with inline(keyed) as rt:
+        first = await rt.run("go", run_id="job")
+        await rt.delete_run("job")
+        assert (await rt.run("go", run_id="job")).output != first.output

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from unittest import mock
 
 import pytest
 from support.gates import until
@@ -236,3 +237,48 @@ async def test_an_edit_to_what_was_approved_fails_the_run_however_forgiving_its_
         result = await run.result()
     assert isinstance(result.error, e.ReplayError), result
     assert "'pay'" in str(result.error) and not tally.entries
+
+
+async def test_an_error_in_one_branch_waits_for_the_pause_in_another(inline):
+    @e.actor
+    async def both(ctx, message):
+        try:
+            await ctx.gather(ctx.step("divide", lambda: 1 / 0), ctx.pause("go_on"))
+        except e.ActorError:
+            return "caught"
+
+    async with inline(both) as rt:
+        run = await rt.start("go")
+        [pause] = (await run.result()).pauses
+        await run.answer(pause.id)
+        assert (await run.result()).output == "caught"
+
+
+async def test_each_retry_of_an_approved_step_is_approved_anew(inline, tally):
+    def pay(step):
+        tally.add("paid")
+        raise TimeoutError
+
+    async with inline(e.Workflow("w", steps=[e.Step("pay", pay, approval=True, max_retries=5)])) as rt:
+        run = await rt.start("go")
+        for approve in (True, True, False):
+            [pause] = (await run.result()).pauses
+            await run.answer(pause.id, approve=approve)
+        assert isinstance((await run.result()).error, e.Declined)
+    assert tally.entries == ["paid"] * 2
+
+
+async def test_the_wait_for_a_runtime_after_an_answer_is_not_time_at_work(inline):
+    @e.actor
+    async def asking(ctx, message):
+        await ctx.pause("go_on")
+        await asyncio.sleep(0.3)  # the limit is looked at meanwhile
+        return "done"
+
+    async with inline(asking) as rt:
+        [pause] = (await rt.run("go", run_id="job", limits=e.Limits(seconds=600))).pauses
+    async with inline(e.Agent("other", model=e.ScriptedModel("hi"))) as rt:
+        await (await rt.attach("job")).answer(pause.id)
+    with mock.patch("time.time", lambda now=time.time: now() + 3600):
+        async with inline(asking) as rt:
+            assert (await (await rt.attach("job")).result()).output == "done"

@@ -165,7 +165,8 @@ def test_downtime_does_not_count_against_a_runs_seconds():
     ledger = Ledger(Order("job", "s", "root", b"", e.Limits(), False), 1)
     for act, call, at, name in [
         (Act.STATUS, "", 0, "running"),
-        (Act.CALLED, "", 2, "root"),
+        (Act.CALLED, "", 100, "root"),
+        (Act.EMITTED, ROOT, 102, "progress"),
         (Act.RESUMED, ROOT, 500, "recovery"),
     ]:
         ledger.apply(Record(act, ROOT, call, 2, at, name))

@@ -5,7 +5,9 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import stored
@@ -13,6 +15,7 @@ from support.scripts import desk, saying
 
 import elenco as e
 from elenco.actors.protocol import link
+from elenco.actors.protocol.records import Order
 from elenco.actors.stores import urls
 from elenco.actors.stores.sqlite import SQLite
 from elenco.actors.stores.store import Store
@@ -163,3 +166,26 @@ async def test_every_stored_format_opens_whole_and_resumes(fixture, tmp_path):
         assert (await interrupted.result()).output == "interrupted shipped"
         assert await rt.state("interrupted") == {"seen": [stored.SAMPLE]}
         assert "finished shipped" in (await rt.run("recall", session_id="finished")).output
+
+
+async def test_runs_of_a_newer_format_are_left_alone_and_stop_no_other(inline):
+    @e.actor
+    async def asking(ctx, message):
+        if message == "wait":
+            await ctx.pause("go_on", timeout=0.3 if ctx.run_id == "due" else None)
+        await asyncio.sleep(0.6 if message == "work" else 0)
+        return message
+
+    newer = mock.patch("elenco.cluster.runtime.Order", partial(Order, format=2))
+    async with inline(asking) as rt:
+        old = await rt.run("wait", run_id="old", session_id="s")
+        with newer, mock.patch("elenco.actors.stores.store.FORMAT", 2):
+            await rt.start("next", run_id="queued", session_id="s")
+            await rt.run("wait", run_id="due")
+        await (run := await rt.attach("old")).answer(old.pauses[0].id)
+        assert (await run.result()).output == "wait"
+        assert (await rt.run("work")).output == "work"
+        with pytest.raises(e.RequestError, match="has record format 2"):
+            await rt.attach("due")
+        with mock.patch("elenco.actors.stores.store.FORMAT", 2):
+            assert (await (await rt.attach("queued")).result()).output == "next"

@@ -42,7 +42,8 @@ class Generator:
 
     def _leaf(self):
         approvals = [self._random.random() < 0.3 for _ in range(self._random.randint(1, 2))]
-        works = [self._work("pay" if approval else "count") for approval in approvals]
+        kinds = ["pay" if each else self._random.choice(("count", "count", "fail")) for each in approvals]
+        works = [self._work(kind) for kind in kinds]
         calls = [e.call_tool(work.__name__) for work in works]
         replies = self._random.choice((calls, [calls]))  # one after the other, or at once
         return e.Agent(
@@ -75,6 +76,8 @@ class Generator:
             await self._take_time(name)
             self._witness.counted(ctx, name, await ctx.state.incr("total"))
             await self._take_time(name)
+            if kind == "fail":
+                raise ConnectionError(f"{name} is down")
             return f"{name} of {ctx.run_id}"
 
         work.__name__ = name

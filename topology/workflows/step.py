@@ -112,12 +112,8 @@ class Step(Part):
 
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
         ctx, on_error = flow.ctx, self.on_error or flow.on_error
-        if self.approval:
-            decision = await ctx.pause(self.name, given.previous_step_content, kind="approval")
-            if not decision.approve:
-                return _failed(
-                    Declined(f"a person declined step {self.name!r}. {decision.note}".strip()), on_error
-                )
+        if declined := await self._ask_first(ctx, given):
+            return _failed(declined, on_error)
         while isinstance(outcome := await self._with_retries(flow, given), ElencoError):
             asks = on_error == "pause" and not isinstance(outcome, Declined)
             if not (asks and (await ctx.pause(self.name, str(outcome), kind="error")).approve):
@@ -125,6 +121,13 @@ class Step(Part):
         if not outcome.success:  # it stops the workflow as well, so it is neither retried nor skipped
             raise self._failure(outcome)
         return outcome
+
+    async def _ask_first(self, ctx: Context, given: StepInput) -> Declined | None:
+        if not self.approval:
+            return None
+        decision = await ctx.pause(self.name, given.previous_step_content, kind="approval")
+        refusal = f"a person declined step {self.name!r}. {decision.note}".strip()
+        return None if decision.approve else Declined(refusal)
 
     async def _with_retries(self, flow: Flow, given: StepInput) -> StepOutput | ElencoError:
         ctx, retries = flow.ctx, flow.max_retries if self.max_retries is None else self.max_retries
@@ -143,6 +146,8 @@ class Step(Part):
                 break
             delay = min(FIRST_BACKOFF * 2 ** min(tried, 10), LONGEST_BACKOFF)
             await ctx.step(self.name, asyncio.sleep, delay, kind="backoff", details=delay, effect=False)
+            if declined := await self._ask_first(ctx, given):  # the attempt that failed may have acted
+                return declined
         return outcome
 
     async def _attempt(self, ctx: Context, given: StepInput) -> StepOutput:
