@@ -32,6 +32,33 @@ class ModelError(ElencoError):
     """A model could not be reached, refused the request, or gave no usable reply."""
 
 
+class ModelUnavailable(ModelError):
+    """A failure that may pass, so the call is tried again. `rate_limited` makes every host wait."""
+
+    def __init__(
+        self, message: str, *, place: str = "", retry_after: float | None = None, rate_limited: bool = False
+    ) -> None:
+        super().__init__(message, place=place)
+        self.retry_after = retry_after
+        self.rate_limited = rate_limited
+
+
+class ModelRefused(ModelError):
+    """The model declined to answer."""
+
+
+class ModelTruncated(ModelError):
+    """The reply was cut off at its token limit."""
+
+
+class ContentFiltered(ModelError):
+    """The provider's filter stopped the prompt or the reply."""
+
+
+class ContextOverflow(ModelError):
+    """The prompt is longer than the model can read."""
+
+
 class BadValue(ElencoError):
     """A value cannot be stored, is too large, or does not suit the operation."""
 
@@ -41,7 +68,7 @@ class TimedOut(ElencoError):
 
 
 class Declined(ElencoError):
-    """A person refused a step, or refused to repeat one that a crash cut short."""
+    """A person or a hook refused something."""
 
 
 class HostLost(ElencoError):
@@ -92,6 +119,11 @@ def require_count(place: str, option: str, value: object, *, least: int = 1) -> 
 def require_seconds(place: str, option: str, value: object) -> None:
     if value is not None and not (type(value) in (int, float) and cast(float, value) > 0):
         raise DefinitionError(f"{option}={value!r} must be a number of seconds above 0.", place=place)
+
+
+def require_amount(place: str, option: str, value: object) -> None:
+    if not (type(value) in (int, float) and 0 <= cast(float, value) < 10**9):
+        raise DefinitionError(f"{option}={value!r} must be an int or a float of 0 or more.", place=place)
 
 
 def require_choice(place: str, option: str, value: object, choices: tuple[str, ...]) -> None:

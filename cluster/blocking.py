@@ -18,6 +18,7 @@ def run_sync(
     message: Any,
     *,
     session_id: str | None = None,
+    user_id: str | None = None,
     run_id: str | None = None,
     limits: Limits | None = None,
     history: ChatHistory | None = None,
@@ -30,7 +31,7 @@ def run_sync(
     async def once() -> Result:
         async with runtime:
             return await runtime.run(
-                message, session_id=session_id, run_id=run_id, limits=limits, history=history, on_busy=on_busy
+                message, session_id=session_id, user_id=user_id, run_id=run_id, limits=limits, history=history, on_busy=on_busy
             )
 
     # A notebook's thread already runs an event loop, so ours gets another thread.

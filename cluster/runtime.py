@@ -135,6 +135,7 @@ class Runtime(Catalog):
         message: Any,
         *,
         session_id: str | None = None,
+        user_id: str | None = None,
         run_id: str | None = None,
         stream: bool = False,
         limits: Limits | None = None,
@@ -146,7 +147,7 @@ class Runtime(Catalog):
         `history` is a chat to start from, after the session's own turns. `on_busy` says what to do
         if the session has an unfinished run.
         """
-        start = self._order(message, session_id, run_id, stream, limits, history, on_busy)
+        start = self._order(message, session_id, user_id, run_id, stream, limits, history, on_busy)
         return self._run(start.order.run, await self._client(start.order.session).request(start))
 
     async def run(
@@ -154,13 +155,14 @@ class Runtime(Catalog):
         message: Any,
         *,
         session_id: str | None = None,
+        user_id: str | None = None,
         run_id: str | None = None,
         limits: Limits | None = None,
         history: ChatHistory | None = None,
         on_busy: wire.OnBusy = "queue",
     ) -> Result:
         """Start a run, and wait until it ends or pauses."""
-        start = self._order(message, session_id, run_id, False, limits, history, on_busy)
+        start = self._order(message, session_id, user_id, run_id, False, limits, history, on_busy)
         client = self._client(start.order.session)
         started = client.send(start)
         with client.follow(start.order.run, live=False) as following:  # goes in the same batch
@@ -173,13 +175,6 @@ class Runtime(Catalog):
         """Find a run that any process started on this store."""
         session = await self._session_of(run_id)
         return Run(self._client(session), run_id, session)
-
-    async def state(self, session_id: str) -> dict[str, Any]:
-        response = await self._client(require_id("session_id", session_id)).request(
-            wire.ReadState(session_id)
-        )
-        assert isinstance(response, wire.Values)
-        return {key: values.decode(value) for key, value in response.values.items()}
 
     async def actors(self) -> list[ActorInfo]:
         return await self._opened()[0].actors()
@@ -208,6 +203,7 @@ class Runtime(Catalog):
         self,
         message: Any,
         session_id: str | None,
+        user_id: str | None,
         run_id: str | None,
         stream: bool,
         limits: Limits | None,
@@ -225,6 +221,7 @@ class Runtime(Catalog):
             limits=limits or _NO_LIMITS,
             stream=bool(stream),
             history=given_turn(history).encode() if history else None,
+            user=None if user_id is None else require_id("user_id", user_id),
         )
         return wire.Start(order, self._initial_state, on_busy)
 

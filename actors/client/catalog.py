@@ -1,14 +1,15 @@
-"""Listing, deleting and pruning, from the caller's side."""
+"""Reading state, listing, deleting and pruning, from the caller's side."""
 
 import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Generic, TypeVar, get_args
+from typing import Any, Generic, TypeVar, get_args
 
 from elenco.actors.client.client import Client
 from elenco.actors.errors import BadValue, RequestError, require_choice, require_count, require_seconds
-from elenco.actors.protocol import wire
+from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Status, require_id
+from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.shards import shard_of
 
 MAX_PAGE = 1_000
@@ -39,6 +40,15 @@ class Catalog(ABC):
         assert isinstance(found, wire.Found)
         return found.session
 
+    async def state(self, session_id: str) -> dict[str, Any]:
+        return await self._values(stored_scope("session", require_id("session_id", session_id)))
+
+    async def user_state(self, user_id: str) -> dict[str, Any]:
+        return await self._values(stored_scope("user", user=require_id("user_id", user_id)))
+
+    async def app_state(self) -> dict[str, Any]:
+        return await self._values(stored_scope("app"))
+
     async def runs(
         self,
         *,
@@ -57,10 +67,13 @@ class Catalog(ABC):
         last = runs[limit - 1] if len(runs) > limit else None
         return Page(runs[:limit], f"{last.created!r}/{last.id}" if last else None)
 
-    async def sessions(self, *, after: str | None = None, limit: int = 100) -> Page[wire.SessionInfo]:
+    async def sessions(
+        self, *, user_id: str | None = None, after: str | None = None, limit: int = 100
+    ) -> Page[wire.SessionInfo]:
         """One page of sessions, in the order of their ids."""
+        user = None if user_id is None else require_id("user_id", user_id)
         start = require_id("after", after) if after else ""
-        sessions = (await self._list(wire.ListSessions(start, _more(limit)))).sessions
+        sessions = (await self._list(wire.ListSessions(user, start, _more(limit)))).sessions
         return Page(sessions[:limit], sessions[limit - 1].id if len(sessions) > limit else None)
 
     async def delete_run(self, run_id: str) -> None:
@@ -71,6 +84,13 @@ class Catalog(ABC):
         """Delete a session whose runs have all ended, with those runs, its history and its state."""
         await self._client(require_id("session_id", session_id)).request(wire.DeleteSession(session_id))
 
+    async def delete_user(self, user_id: str) -> None:
+        """Delete a user's sessions, whose runs must all have ended, and then the user's state."""
+        while sessions := (await self.sessions(user_id=require_id("user_id", user_id))).items:
+            for session in sessions:
+                await self.delete_session(session.id)
+        await self._clients[0].request(wire.DeleteUserState(user_id))
+
     async def prune(self, *, older_than: float) -> int:
         """Delete the runs that ended over this many seconds ago, and the sessions that this leaves empty."""
         require_seconds("prune", "older_than", older_than or 0)
@@ -80,6 +100,11 @@ class Catalog(ABC):
                 assert isinstance(pruned, wire.Pruned)
                 total += pruned.runs
         return total
+
+    async def _values(self, scope: str) -> dict[str, Any]:
+        response = await self._clients[0].request(wire.ReadState(scope))
+        assert isinstance(response, wire.Values)
+        return {key: values.decode(value) for key, value in response.values.items()}
 
     async def _list(self, request: wire.ListRuns | wire.ListSessions) -> wire.Listing:
         listing = await self._clients[0].request(request)

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 from elenco.actors.errors import ElencoError, RequestError
 from elenco.actors.protocol import values
-from elenco.actors.protocol.records import ROOT, Act, Record, Status
+from elenco.actors.protocol.records import NANO, ROOT, Act, Record, Status
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,14 @@ class Usage:
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0  # among the input tokens
+    reasoning_tokens: int = 0  # among the output tokens
+    cost: float = 0.0  # of the models that have prices
 
     @classmethod
     def of(cls, counts: Mapping[str, int]) -> Self:
-        return cls(*(counts.get(counter.name, 0) for counter in fields(cls)))
+        counted = {each.name: counts.get(each.name, 0) for each in fields(cls) if each.name != "cost"}
+        return cls(**counted, cost=counts.get("nanocost", 0) / NANO)
 
 
 @dataclass(frozen=True)

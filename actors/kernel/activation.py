@@ -23,6 +23,7 @@ class Activation:
     def __init__(self, line: "Line", mailbox: Mailbox, delivery: wire.Deliver) -> None:
         self.line = line
         self.host = line.host
+        self.loop = asyncio.get_running_loop()
         self.mailbox = mailbox
         self.delivery = delivery
         self.replay = Replay(delivery.path, delivery.journal)
@@ -110,7 +111,7 @@ class Activation:
 
     async def begin(self, began: Record, *, durably: bool) -> None:
         """Record the start of a step, and return when it may run: never, on a host that has been replaced."""
-        loop, patience = asyncio.get_running_loop(), TRUST
+        loop, patience = self.loop, TRUST
         if self.host.holding:
             self._held.append(began.position)
             await loop.create_future()
@@ -131,7 +132,7 @@ class Activation:
         for counter, amount in counts.items():
             unreported[counter] = unreported.get(counter, 0) + amount
         self.host.observer.spent(self.mailbox.name, counts)
-        asyncio.get_running_loop().call_soon(self._report, strand.position, unreported)
+        self.loop.call_soon(self._report, strand.position, unreported)
 
     def _report(self, position: str, unreported: dict[str, int]) -> None:
         if unreported and not self.over:
@@ -146,7 +147,7 @@ class Activation:
 
     async def ask(self, ask: wire.Ask) -> Record:
         position = ask.record.position
-        reply: asyncio.Future[Record] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[Record] = self.loop.create_future()
         self._asks[position] = ask, reply
         self.send(ask)
         self.mailbox.release(self)

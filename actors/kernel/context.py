@@ -19,6 +19,7 @@ from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor, Worker, require_actors, require_name
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.history import Turn
+from elenco.actors.kernel.permits import Permit
 from elenco.actors.kernel.state import State
 from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.kernel.text import TextStream
@@ -38,12 +39,24 @@ OnCrash = Literal["retry", "pause"]
 class Context:
     def __init__(self, activation: "Activation") -> None:
         self._activation = activation
-        self._loop = asyncio.get_running_loop()
+        self._loop = activation.loop
         self.run_id = activation.delivery.run
         self.session_id = activation.delivery.session
         self.path = activation.delivery.path
         self.call = activation.delivery.call
-        self.state = State(activation)
+        self.user_id = activation.delivery.user
+        self.limits = activation.delivery.limits
+        self.state = State(activation, "session")
+
+    @cached_property
+    def user_state(self) -> State:
+        """Shared by all sessions of the run's `user_id`."""
+        return State(self._activation, "user")
+
+    @cached_property
+    def app_state(self) -> State:
+        """Shared by all sessions in the store."""
+        return State(self._activation, "app")
 
     @cached_property
     def history(self) -> list[Turn]:
@@ -131,7 +144,7 @@ class Context:
             Act.BEGAN, position, name=name, kind=kind, value=value, usage=usage, guarded=guarded
         )
         try:
-            await activation.begin(began, durably=effect or bool(cost and activation.delivery.budgeted))
+            await activation.begin(began, durably=effect or bool(cost and self.limits.budgeted))
             ended = await self._perform(began, timeout, partial(threads.call, function, *args), effect)
         except Suspended as suspended:
             raise strand.suspend(suspended.pauses) from None
@@ -209,6 +222,10 @@ class Context:
     async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """A connection or client, opened once on this host, shared by its runs and closed with it."""
         return await self._activation.host.resource(key, opener)
+
+    def permit(self, quota: wire.Quota, units: int = 0) -> AbstractAsyncContextManager[Permit]:
+        """Inside a step: wait for a share of a quota that holds across all hosts, and keep it for a block."""
+        return self._activation.host.permits.hold(quota, self.session_id, units)
 
     async def _ask(
         self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn] | None, quiet: bool

@@ -46,6 +46,7 @@ class Host:
         #: While this is set, no step starts.
         self.holding = False
         self._lines = [Line(self, *shard, restarted=restarted) for shard in enumerate(transports)]
+        self.permits = self._lines[0].permits
         announcers = [line.announce_room for line in self._lines]
         self.mailboxes = {
             path: Mailbox(path, self._hosting(path), observer, announcers) for path in mailboxes

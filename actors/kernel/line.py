@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from elenco.actors.errors import ElencoError
 from elenco.actors.kernel.activation import Activation
+from elenco.actors.kernel.permits import Permits
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.link import Link, Transport, log
 
@@ -17,6 +18,7 @@ class Line:
         self.host = host
         self.shard = shard
         self.link = Link(transport, self)
+        self.permits = Permits(self.link)
         self.ready = asyncio.Event()
         self.activations: dict[tuple[str, str], Activation] = {}
         self._restarted = restarted
@@ -24,7 +26,7 @@ class Line:
     def greeting(self, connection: str) -> wire.Hello:
         room = {name: mailbox.reconnect(self.shard) for name, mailbox in self.host.mailboxes.items()}
         working = [(*key, activation.delivery.attempt) for key, activation in self.activations.items()]
-        return wire.Hello(connection, self.host.name, room, working, self._restarted)
+        return wire.Hello(connection, self.host.name, room, working, self._restarted, self.permits.declared())
 
     def connected(self) -> None:
         self._restarted = False
@@ -34,6 +36,8 @@ class Line:
 
     def notice(self, notice: wire.Notice) -> None:
         assert not isinstance(notice, wire.News)
+        if isinstance(notice, wire.Granted):
+            return self.permits.grant(notice.ticket)
         activation = self.activations.get((notice.run, notice.call))
         match notice:
             case wire.Deliver():
@@ -46,6 +50,7 @@ class Line:
                 activation.reply(notice.record)
             case wire.Drop() if activation and activation.delivery.attempt == notice.attempt:
                 activation.drop()
+        return None
 
     def unreachable(self, error: ElencoError) -> None:
         log.debug("%s keeps its work and waits for the state actor: %s", self.host.name, error)

@@ -1,4 +1,4 @@
-"""`ctx.state`: the session's shared values, changed atomically by the state actor."""
+"""`ctx.state`: the shared values of a session, a user or the app, changed atomically by the state actor."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from elenco.actors.kernel import threads
 from elenco.actors.kernel.threads import from_any_thread
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Act, Record, require_id
+from elenco.actors.protocol.scopes import Scope, kind_of, stored_scope
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.activation import Activation
@@ -20,9 +21,11 @@ _turns: WeakValueDictionary[tuple[int, str, str], asyncio.Lock] = WeakValueDicti
 class State:
     """Each operation commits together with its journal record, so it happens exactly once."""
 
-    def __init__(self, activation: "Activation") -> None:
+    def __init__(self, activation: "Activation", scope: Scope) -> None:
         self._activation = activation
-        self._loop = asyncio.get_running_loop()
+        self._loop = activation.loop
+        self._scope = scope
+        self._stored = stored_scope(scope, activation.delivery.session, activation.delivery.user)
 
     @from_any_thread
     async def get(self, key: str, default: Any = None) -> Any:
@@ -51,7 +54,7 @@ class State:
     async def update(self, key: str, function: Callable[[Any], Any], default: Any = None) -> Any:
         """Replace the value with `function(value)` and return it. The function may run more than once."""
         position, record = self._claim("update", key)
-        turn = id(self._loop), self._activation.delivery.session, key
+        turn = id(self._loop), self._stored, key
         async with _turns.setdefault(turn, asyncio.Lock()):
             while record is None:
                 old = (await self._read(key)).get(key)
@@ -60,9 +63,10 @@ class State:
         return record.outcome()
 
     @from_any_thread
-    async def peek(self) -> dict[str, Any]:
-        """All the values as they are now. This is not journaled, so use it only inside a tool or a step."""
-        return {key: values.decode(value) for key, value in (await self._read(None)).items()}
+    async def peek(self, key: str | None = None) -> dict[str, Any]:
+        """All the values as they are now, or one. It is not journaled, so use it only in a tool or a step."""
+        found = await self._read(None if key is None else require_id("a state key", key))
+        return {name: values.decode(value) for name, value in found.items()}
 
     async def _apply(self, operation: wire.Operation, key: str, operand: Any = None) -> Any:
         position, record = self._claim(operation, key)
@@ -73,18 +77,18 @@ class State:
     def _claim(self, operation: wire.Operation, key: str) -> tuple[str, Record | None]:
         require_id("a state key", key)
         position = self._activation.strand().next()
-        return position, self._activation.replay.expect(Act.CHANGED, position, operation, key)
+        return position, self._activation.replay.expect(Act.CHANGED, position, kind_of(self._scope, operation), key)
 
     async def _change(
         self, position: str, operation: wire.Operation, key: str, operand: Any, expected: bytes | None = None
     ) -> Record | None:
         activation = self._activation
         value = values.encode(operand, f"state[{key!r}]")
-        record = activation.record(Act.CHANGED, position, name=key, kind=operation, value=value)
+        record = activation.record(Act.CHANGED, position, name=key, kind=kind_of(self._scope, operation), value=value)
         response = await activation.request(wire.Change(activation.delivery.run, record, expected))
         return response.record if isinstance(response, wire.Changed) else None
 
     async def _read(self, key: str | None) -> dict[str, bytes]:
-        response = await self._activation.request(wire.ReadState(self._activation.delivery.session, key))
+        response = await self._activation.request(wire.ReadState(self._stored, key))
         assert isinstance(response, wire.Values)
         return response.values

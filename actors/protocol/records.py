@@ -17,6 +17,8 @@ from elenco.actors.protocol import values
 
 FORMAT = 1
 MAX_DEPTH = 128  # a run's tree is walked by recursion
+#: Money is counted as `nanocost`, in billionths, so that its sums are exact.
+NANO = 10**9
 
 #: Positions are dotted paths in the call tree. A call is named by the position of its `ask`.
 ROOT = "0"
@@ -112,8 +114,15 @@ class Limits:
     tokens: int | None = None
     seconds: float | None = None
     depth: int = 32
+    cost: float | None = None
+
+    @property
+    def budgeted(self) -> bool:
+        return (self.model_calls, self.tokens, self.cost) != (None, None, None)
 
     def __post_init__(self) -> None:
+        if self.cost is not None:
+            errors.require_amount("Limits", "cost", self.cost)
         errors.require_seconds("Limits", "seconds", self.seconds)
         errors.require_count("Limits", "depth", self.depth)
         if self.depth > MAX_DEPTH:
@@ -145,6 +154,7 @@ class Order(Struct, frozen=True, array_like=True):
     stream: bool
     format: int = FORMAT
     history: bytes | None = None  # a turn to put before this one
+    user: str | None = None
 
 
 def require_id(what: str, text: object) -> str:

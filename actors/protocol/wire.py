@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from elenco.actors.protocol.records import Fault, Order, Record, Status
+from elenco.actors.protocol.records import Fault, Limits, Order, Record, Status
 
 VERSION = 1
 
@@ -22,14 +22,45 @@ class _Message(Struct, tag=True, array_like=True, gc=False):
     pass
 
 
+class Quota(Struct, frozen=True, array_like=True):
+    """Limits on the permits of one name. A permit also uses some units, whatever those stand for."""
+
+    name: str
+    at_once: int | None = None
+    per_minute: int | None = None
+    units_per_minute: int | None = None
+
+
+class Claim(Struct, frozen=True, array_like=True):
+    ticket: int  # grows with each claim of a host
+    quota: Quota
+    session: str
+    units: int
+
+
 class Hello(_Message):
-    """Opens a connection. A host lists its mailboxes and the calls that it is still working on."""
+    """Opens a connection. A host lists its mailboxes, and the calls and claims that it still has."""
 
     connection: str
     name: str = ""
     room: dict[str, int] = {}
     working: list[tuple[str, str, int]] = []  # run, call, attempt
     restarted: bool = False  # a new process, so any earlier one of this name is dead
+    claims: list[tuple[Claim, bool]] = []  # and whether each was granted
+
+
+class Acquire(_Message):
+    connection: str
+    claim: Claim
+
+
+class Release(_Message):
+    """Ends a claim, granted or not."""
+
+    connection: str
+    ticket: int
+    units: int
+    rest: float
 
 
 class Room(_Message):
@@ -65,7 +96,7 @@ class Change(Write):
 
 
 class ReadState(_Message):
-    session: str
+    scope: str
     key: str | None = None
 
 
@@ -117,6 +148,7 @@ class ListRuns(_Message):
 
 
 class ListSessions(_Message):
+    user: str | None
     after: str
     limit: int
 
@@ -129,13 +161,17 @@ class DeleteSession(_Message):
     session: str
 
 
+class DeleteUserState(_Message):
+    user: str
+
+
 class Prune(_Message):
     before: float
 
 
-Chore = ListRuns | ListSessions | DeleteRun | DeleteSession | Prune
+Chore = ListRuns | ListSessions | DeleteRun | DeleteSession | DeleteUserState | Prune
 Request = (
-    Hello | Room | Write | Ask | Abandon | Return | Change | ReadState
+    Hello | Room | Write | Ask | Abandon | Return | Change | ReadState | Acquire | Release
     | Start | Find | Follow | Unfollow | Answer | Cancel | Drain | Chore
 )  # fmt: skip
 
@@ -181,6 +217,7 @@ class SessionInfo(Struct, frozen=True):
     id: str
     runs: int  # ever started
     updated: float
+    user_id: str | None
 
 
 class Listing(_Message):
@@ -199,6 +236,7 @@ Response = Welcome | Refused | Stale | Again | Changed | Values | Found | Listin
 class Deliver(_Message):
     run: str
     session: str
+    user: str | None
     call: str
     attempt: int
     path: str
@@ -207,8 +245,8 @@ class Deliver(_Message):
     history: list[bytes] | None  # None where no one keeps the call's notes
     definition: bytes | None
     stream: bool
-    budgeted: bool
     accepted: float  # the time of the run's first record
+    limits: Limits
     at: float
 
 
@@ -226,6 +264,10 @@ class Drop(_Message):
     attempt: int
 
 
+class Granted(_Message):
+    ticket: int
+
+
 class News(_Message):
     follower: int
     cursor: int
@@ -233,4 +275,4 @@ class News(_Message):
     settled: bool
 
 
-Notice = Deliver | Reply | Drop | News
+Notice = Deliver | Reply | Drop | Granted | News

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from elenco.actors.errors import BadValue
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Act, Fault
+from elenco.actors.protocol.scopes import parts_of, stored_scope
 from elenco.actors.state import operations
 from elenco.actors.state.ledger import MAX_RECORDS, Call
 from elenco.actors.state.runs import CANCELLED, Runs
@@ -78,20 +79,24 @@ class Calls:
         self._runs.report(call, returned.record.notes)
 
     def _change(self, call: Call, change: wire.Change) -> wire.Response:
-        record, session = change.record, call.ledger.order.session
+        record, order = change.record, call.ledger.order
         if done := call.recorded(record):
             return wire.Changed(done)
-        stored = self._store.values(session, record.name).get(record.name)
-        if record.kind == "update" and stored != change.expected:
+        whose, operation = parts_of(record.kind)
+        scope = stored_scope(whose, order.session, order.user)
+        if whose != "session":
+            self._store.lock_shared_state()
+        stored = self._store.values(scope, record.name).get(record.name)
+        if operation == "update" and stored != change.expected:
             return wire.Again()
         try:
-            value, result = operations.apply(record.kind, record.name, stored, record.value)
+            value, result = operations.apply(operation, record.name, stored, record.value)
         except BadValue as error:
             record = replace(record, value=values.NOTHING, fault=Fault.of(error, call.path))
         else:
             record = replace(record, value=result)
             if value != stored:
-                self._store.set_value(session, record.name, value)
+                self._store.set_value(scope, record.name, value)
         self._runs.append(call.ledger, record)
         return wire.Changed(record)
 

@@ -17,6 +17,7 @@ class Connection:
         self.allowed = dict(hello.room)  # by mailbox: how many deliveries there may be in all
         self.delivered = dict.fromkeys(hello.room, 0)
         self.calls: dict[Call, None] = {}
+        self.last_ticket = 0
         self.seen = asyncio.get_running_loop().time()
         self.changed = asyncio.Event()
         self._outbox: list[wire.Notice] = []

@@ -8,6 +8,7 @@ import msgspec
 from elenco.actors.errors import Cancelled, Overloaded, RequestError, SessionBusy
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import UNFINISHED, Act, Decision, Fault, Status
+from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.state.ledger import Ledger
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import MAX_QUEUED_PER_SESSION, Settings
@@ -26,7 +27,13 @@ class Control:
     def start(self, start: wire.Start) -> wire.Found:
         order = start.order
         if existing := self._store.run(order.run):
+            if order.user is not None and existing.order.user != order.user:
+                raise RequestError(f"run {order.run!r} is not this user's. Choose another run_id.")
             return wire.Found(existing.order.session)
+        if (user := self._store.user_of(order.session)) is not None:
+            if order.user not in (None, user):
+                raise RequestError(f"session {order.session!r} is another user's. Choose another session_id.")
+            order = msgspec.structs.replace(order, user=user)
         if self._runs.draining:
             raise Overloaded("this runtime is draining, and takes no new runs. Start it on another.")
         unfinished = self._store.unfinished_runs(order.session)
@@ -52,7 +59,7 @@ class Control:
         ledger = Ledger(order, self._store.add_run(order, status))
         if ledger.number == 1:
             for key, value in start.initial_state.items():
-                self._store.set_value(order.session, key, value)
+                self._store.set_value(stored_scope("session", order.session), key, value)
         self._runs.announce(ledger, status)
         if not ahead:
             self._runs.drive(ledger)

@@ -5,6 +5,7 @@ import time
 from elenco.actors.errors import RequestError
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.records import UNFINISHED
+from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.stores.store import Store
 
 LONGEST_REST = 60.0
@@ -22,7 +23,7 @@ class Housekeeping:
             case wire.ListRuns():
                 return wire.Listing(runs=self._catalog.runs(request))
             case wire.ListSessions():
-                return wire.Listing(sessions=self._catalog.sessions(request.after, request.limit))
+                return wire.Listing(sessions=self._catalog.sessions(request))
             case wire.DeleteRun():
                 if (stored := self._store.run(request.run)) and stored.status in UNFINISHED:
                     raise RequestError(f"run {request.run!r} is {stored.status}. Cancel it first.")
@@ -31,6 +32,9 @@ class Housekeeping:
                 for run, status in self._store.unfinished_runs(request.session):
                     raise RequestError(f"run {run!r} of that session is {status}. Cancel it first.")
                 self._catalog.delete_session(request.session)
+            case wire.DeleteUserState():
+                self._store.lock_shared_state()
+                self._catalog.delete_state(stored_scope("user", user=request.user))
             case wire.Prune():
                 return wire.Pruned(*self._catalog.prune(request.before))
         return None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import ROOT, Act, Order, Record
+from elenco.actors.protocol.records import NANO, ROOT, Act, Order, Record
 
 MAX_RECORDS = 1_000_000
 
@@ -131,4 +131,6 @@ class Ledger:
             return f"Limits(model_calls={limits.model_calls})"
         if limits.tokens is not None and usage["input_tokens"] + usage["output_tokens"] >= limits.tokens:
             return f"Limits(tokens={limits.tokens})"
+        if limits.cost is not None and usage["nanocost"] >= round(limits.cost * NANO):
+            return f"Limits(cost={limits.cost})"
         return None

@@ -160,6 +160,7 @@ class Runs:
         return wire.Deliver(
             run=order.run,
             session=order.session,
+            user=order.user,
             call=call.position,
             attempt=call.attempt,
             path=call.path,
@@ -168,8 +169,8 @@ class Runs:
             history=ask.history if ask else self._history(call.ledger),
             definition=ask.definition if ask else None,
             stream=order.stream and not call.quiet,
-            budgeted=order.limits.model_calls is not None or order.limits.tokens is not None,
             accepted=call.ledger.records[0].at,
+            limits=order.limits,
             at=call.since,
         )
 

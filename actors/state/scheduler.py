@@ -12,6 +12,7 @@ from elenco.actors.state.connections import Connection
 from elenco.actors.state.control import Control
 from elenco.actors.state.housekeeping import Housekeeping
 from elenco.actors.state.ledger import Call
+from elenco.actors.state.quotas import Quotas
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores.store import LEASE, Store
@@ -37,6 +38,7 @@ class Scheduler:
         self._ticked = self._clock()
         # While the store was away no owner could renew its lease, so each gets a whole one from now.
         self._leases_count_from = self._ticked + LEASE * after_outage
+        self.quotas = Quotas(self._clock, self._ticked + GRACE * after_outage)
         self._unclaimed: dict[Call, None] = {}
         for run in store.owned_runs():
             ledger = self.runs.running[run] = self.runs.load(run)[0]
@@ -63,11 +65,15 @@ class Scheduler:
                 self.runs.draining = True
                 return wire.Again() if self.runs.running else None
             case wire.ReadState():
-                return wire.Values(self._store.values(request.session, request.key))
+                return wire.Values(self._store.values(request.scope, request.key))
             case wire.Follow() if request.connection in self.connections:
                 self.runs.followers.add(request, self.connections[request.connection])
             case wire.Unfollow():
                 self.runs.followers.remove(request.run, (request.connection, request.follower))
+            case wire.Acquire() if request.connection in self.connections:
+                self.quotas.acquire(self.connections[request.connection], request.claim)
+            case wire.Release() if request.connection in self.connections:
+                self.quotas.release(self.connections[request.connection], request)
             case wire.Room():
                 self.runs.dispatcher.make_room(request)
             case wire.Hello():
@@ -113,6 +119,8 @@ class Scheduler:
             for earlier in [each for each in self.connections.values() if each.name == hello.name]:
                 self._disconnect(earlier)
         connection = dispatcher.connect(hello)
+        for claim, held in hello.claims:
+            self.quotas.acquire(connection, claim, held)
         for run, position, attempt in hello.working:
             ledger = self.runs.running.get(run)
             if ledger and (call := ledger.current(position, attempt)):
@@ -124,6 +132,7 @@ class Scheduler:
 
     def _disconnect(self, connection: Connection) -> None:
         self.runs.followers.forget(connection)
+        self.quotas.forget(connection)
         for call in self.runs.dispatcher.disconnect(connection):
             if not call.outcome and (call.ask or not call.parent):  # otherwise its parent will ask again
                 self.runs.recover(call)

@@ -40,9 +40,10 @@ class StateActor:
         self._loop = asyncio.get_running_loop()
         self._pending: list[tuple[list[wire.Request], asyncio.Future[bytes]]] = []
         self._scheduler: Scheduler | None = None
-        self._closed = self._failed = False
+        self._closed = False
         self._last_bug = ""
         with self._store.transaction():
+            self._interrupted = self._store.registered()
             self._store.register(replace=True)
         self._timer = self._loop.call_later(0, self._tick)
 
@@ -113,9 +114,10 @@ class StateActor:
                     self._store.register(replace=False)
                 self._store.check_epoch()
                 scheduler = self._scheduler = self._scheduler or Scheduler(
-                    self._store, self._settings, self._observer, after_outage=self._failed
+                    self._store, self._settings, self._observer, after_outage=self._interrupted
                 )
                 work(scheduler)
+                scheduler.quotas.grant()
                 scheduler.runs.followers.publish()
                 if scheduler.runs.running:
                     self._store.renew()
@@ -125,7 +127,7 @@ class StateActor:
                 link.log.exception("the state actor failed, and starts again from the store")
                 self._last_bug = repr(error)
             self._forget()
-            self._failed = True
+            self._interrupted = True
             return (
                 error if isinstance(error, StoreError) else StoreError(f"the state actor failed: {error!r}")
             )

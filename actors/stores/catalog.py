@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from elenco.actors.protocol.wire import ListRuns, RunInfo, SessionInfo
+from elenco.actors.protocol.scopes import stored_scope
+from elenco.actors.protocol.wire import ListRuns, ListSessions, RunInfo, SessionInfo
 
 if TYPE_CHECKING:
     from elenco.actors.stores.store import Database
@@ -35,9 +36,11 @@ class Catalog:
         )
         return [RunInfo(*row) for row in rows]
 
-    def sessions(self, after: str, limit: int) -> list[SessionInfo]:
+    def sessions(self, query: ListSessions) -> list[SessionInfo]:
+        whose, user = ("", ()) if query.user is None else ('AND "user" = ?', (query.user,))
         rows = self._execute(
-            "SELECT id, runs, updated FROM sessions WHERE id > ? ORDER BY id LIMIT ?", after, limit
+            f'SELECT id, runs, updated, "user" FROM sessions WHERE id > ? {whose} ORDER BY id LIMIT ?',
+            *(query.after, *user, query.limit),
         )
         return [SessionInfo(*row) for row in rows]
 
@@ -51,8 +54,11 @@ class Catalog:
         for (run,) in self._execute("SELECT id FROM runs WHERE session = ?", session):
             self.delete_run(run)
         self._execute("DELETE FROM turns WHERE session = ?", session)
-        self._execute("DELETE FROM state WHERE scope = ?", scope_of(session))
+        self.delete_state(stored_scope("session", session))
         self._execute("DELETE FROM sessions WHERE id = ?", session)
+
+    def delete_state(self, scope: str) -> None:
+        self._execute("DELETE FROM state WHERE scope = ?", scope)
 
     def prune(self, before: float) -> tuple[int, int]:
         """Delete a batch of the runs that ended before then, and of the old sessions left without runs."""
@@ -71,7 +77,3 @@ class Catalog:
         for (session,) in sessions:
             self.delete_session(session)
         return len(runs), len(sessions)
-
-
-def scope_of(session: str) -> str:
-    return f"session/{session}"

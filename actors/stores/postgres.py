@@ -13,7 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from elenco.actors.errors import StoreError
-from elenco.actors.protocol.shards import WHOLE, Shard
+from elenco.actors.protocol.shards import BUCKETS, WHOLE, Shard
 from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, require_readable
 
 CONNECT_SECONDS = 5
@@ -59,7 +59,7 @@ class Postgres:
         self._place = f"postgresql://{user}{user and '@'}{host}{port and ':'}{port}/{name}"
         self._retry_at = 0.0
         self._failure = ""
-        self._closed = False
+        self._closed = self._has_shared_state = False
         self._connect(create=True)
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
@@ -75,8 +75,14 @@ class Postgres:
             raise StoreError(f"the store {self._place} is closed. Open a new runtime on it.")
         if self._connection.closed:
             self._reconnect()
+        self._has_shared_state = False
         with self._errors(), self._locked(shard):
             yield
+
+    def lock_shared_state(self) -> None:
+        if not self._has_shared_state:
+            self.execute(f"SELECT {_lock(BUCKETS)} IS NULL")  # it comes after every bucket's
+            self._has_shared_state = True
 
     def close(self) -> None:
         self._closed = True
@@ -167,10 +173,14 @@ def _begin(shard: Shard) -> str:
     # At a stricter level, the snapshot would be taken before the locks, and miss their last holder's writes.
     return (
         "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; "
-        f"SELECT count(pg_advisory_xact_lock({APPLICATION_ID} + bucket, "
-        "(SELECT oid::int FROM pg_namespace WHERE nspname = current_schema()))) "
+        f"SELECT count({_lock('bucket')}) "
         f"FROM generate_series({locks.start}, {locks[-1]}, {locks.step}) AS bucket"
     )
+
+
+def _lock(number: object) -> str:
+    schema = "(SELECT oid::int FROM pg_namespace WHERE nspname = current_schema())"
+    return f"pg_advisory_xact_lock({APPLICATION_ID} + {number}, {schema})"
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ APPLICATION_ID = int.from_bytes(b"Elnc")
 TABLES = """
 CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT NULL);
 CREATE TABLE sessions (
-    id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL, bucket INTEGER NOT NULL
+    id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL, bucket INTEGER NOT NULL, "user" TEXT
 ) WITHOUT ROWID;
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL, root TEXT NOT NULL,
@@ -18,6 +18,7 @@ CREATE TABLE runs (
 CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
 CREATE INDEX runs_by_age ON runs (created, id);
 CREATE INDEX sessions_by_age ON sessions (updated);
+CREATE INDEX sessions_of_user ON sessions ("user", id) WHERE "user" IS NOT NULL;
 CREATE INDEX runs_of_session ON runs (session, number);
 CREATE INDEX runs_at_work ON runs (owner) WHERE status = 'running';
 CREATE TABLE journal (

@@ -44,6 +44,9 @@ class SQLite:
             finally:
                 self._connection.rollback()
 
+    def lock_shared_state(self) -> None:
+        """The one lock covers it."""
+
     def close(self) -> None:
         self._connection.close()
 

@@ -11,7 +11,7 @@ import msgspec
 from elenco.actors.errors import RequestError, StoreError
 from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
 from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
-from elenco.actors.stores.catalog import Catalog, scope_of
+from elenco.actors.stores.catalog import Catalog
 
 #: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
 LEASE = 8.0
@@ -32,6 +32,9 @@ class Database(Protocol):
 
         Raises StoreError for whatever goes wrong in the database. The commit may still have happened.
         """
+
+    def lock_shared_state(self) -> None:
+        """Until this transaction ends, be the only one to change the state that no shard owns."""
 
     def close(self) -> None: ...
 
@@ -54,6 +57,7 @@ class Store:
         self.catalog = Catalog(database, self._flush, self._ours)
         self._database = database
         self._execute = database.execute
+        self.lock_shared_state = database.lock_shared_state
         self._epoch = uuid.uuid4().hex
         self._renewed = 0.0
         self._records: list[tuple[str, int, bytes]] = []
@@ -70,6 +74,9 @@ class Store:
         self._database.close()
 
     # Ownership
+
+    def registered(self) -> bool:
+        return bool(self._execute("SELECT 1 FROM owners WHERE name = ?", self.owner))
 
     def register(self, *, replace: bool) -> None:
         """Become the owner. With `replace`, an earlier process of this name can no longer write."""
@@ -142,13 +149,16 @@ class Store:
             return StoredRun(order, *rest)
         return None
 
+    def user_of(self, session: str) -> str | None:
+        return next((user for (user,) in self._execute('SELECT "user" FROM sessions WHERE id = ?', session)), None)
+
     def add_run(self, order: Order, status: Status) -> int:
         """Store a new run, and return its place in its session, counting from 1."""
         now, bucket = time.time(), bucket_of(order.session)
         [(number,)] = self._execute(
-            "INSERT INTO sessions VALUES (?, 1, ?, ?) ON CONFLICT (id) "
-            "DO UPDATE SET runs = sessions.runs + 1, updated = excluded.updated RETURNING runs",
-            *(order.session, now, bucket),
+            "INSERT INTO sessions VALUES (?, 1, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            'SET runs = sessions.runs + 1, updated = excluded.updated, "user" = excluded."user" RETURNING runs',
+            *(order.session, now, bucket, order.user),
         )
         owner = self.owner if status == "running" else None
         self._execute(
@@ -205,23 +215,23 @@ class Store:
 
     # Shared state
 
-    def values(self, session: str, key: str | None = None) -> dict[str, bytes]:
+    def values(self, scope: str, key: str | None = None) -> dict[str, bytes]:
         if key is None:
             return dict(
-                self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", scope_of(session))
+                self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", scope)
             )
         return dict(
-            self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", scope_of(session), key)
+            self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", scope, key)
         )
 
-    def set_value(self, session: str, key: str, value: bytes | None) -> None:
+    def set_value(self, scope: str, key: str, value: bytes | None) -> None:
         if value is None:
-            self._execute("DELETE FROM state WHERE scope = ? AND key = ?", scope_of(session), key)
+            self._execute("DELETE FROM state WHERE scope = ? AND key = ?", scope, key)
         else:
             self._execute(
                 "INSERT INTO state VALUES (?, ?, ?) "
                 "ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value",
-                *(scope_of(session), key, value),
+                *(scope, key, value),
             )
 
     def _flush(self) -> None:

@@ -1,0 +1,50 @@
+"""Permits to use something that all hosts share, such as a server with a rate limit.
+
+The first shard of the state actor grants them. They are not journaled: a permit ends with its host's
+connection, and a host that reconnects declares the ones that it has.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.link import Link
+
+
+@dataclass(slots=True)
+class Permit:
+    claim: wire.Claim
+    #: The holder corrects this estimate once it knows better.
+    units: int
+    #: The holder sets this to make everyone wait for some seconds.
+    rest: float = 0
+    granted: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Permits:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._tickets = 0
+        self._open: dict[int, Permit] = {}
+
+    @asynccontextmanager
+    async def hold(self, quota: wire.Quota, session: str, units: int) -> AsyncIterator[Permit]:
+        self._tickets += 1
+        claim = wire.Claim(self._tickets, quota, session, units)
+        permit = self._open[claim.ticket] = Permit(claim, units)
+        self._link.send(wire.Acquire(self._link.connection, claim))
+        try:
+            await permit.granted.wait()
+            yield permit
+        finally:
+            del self._open[claim.ticket]
+            self._link.send(wire.Release(self._link.connection, claim.ticket, permit.units, permit.rest))
+
+    def grant(self, ticket: int) -> None:
+        if permit := self._open.get(ticket):
+            permit.granted.set()
+
+    def declared(self) -> list[tuple[wire.Claim, bool]]:
+        return [(permit.claim, permit.granted.is_set()) for permit in self._open.values()]
