@@ -1,9 +1,7 @@
 """The kernel, agents and models. Patterns are written with these names and no others."""
 
-from elenco.actors.agents.agent import Agent, AgentOptions, Instructions
+from elenco.actors.agents.agent import Agent, AgentOptions
 from elenco.actors.agents.dialogue import Dialogue
-from elenco.actors.agents.signature import wants
-from elenco.actors.agents.tools import Occasion, Tool, ToolResult, delegation
 from elenco.actors.agents.transcript import messages_of, opening
 from elenco.actors.client.result import StepOutput
 from elenco.actors.errors import (
@@ -18,13 +16,17 @@ from elenco.actors.errors import (
     require_seconds,
 )
 from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_name, require_unique
+from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.history import Turn
 from elenco.actors.kernel.sketch import Arrow, Sketch
 from elenco.actors.kernel.threads import call
-from elenco.actors.models.chat import Message, Model, as_text
+from elenco.actors.models.chat import Message, as_text
+from elenco.actors.models.media import media_of, with_media
+from elenco.actors.models.model import Model
 from elenco.actors.protocol.values import stored_as
+from elenco.actors.tools.tool import Occasion, Signal, Tool, ToolResult, delegation
 
 __all__ = [
     "Actor",
@@ -34,17 +36,18 @@ __all__ = [
     "AgentOptions",
     "Arrow",
     "BadValue",
+    "Callback",
     "Context",
     "Declined",
     "DefinitionError",
     "Dialogue",
     "Directory",
     "ElencoError",
-    "Instructions",
     "LimitReached",
     "Message",
     "Model",
     "Occasion",
+    "Signal",
     "Sketch",
     "StepOutput",
     "Tool",
@@ -53,6 +56,7 @@ __all__ = [
     "as_text",
     "call",
     "delegation",
+    "media_of",
     "messages_of",
     "opening",
     "require_actors",
@@ -62,5 +66,5 @@ __all__ = [
     "require_seconds",
     "require_unique",
     "stored_as",
-    "wants",
+    "with_media",
 ]

@@ -59,6 +59,10 @@ class ContextOverflow(ModelError):
     """The prompt is longer than the model can read."""
 
 
+class InvalidOutput(ModelError):
+    """The answer did not fit `output_schema`, even after repairs."""
+
+
 class BadValue(ElencoError):
     """A value cannot be stored, is too large, or does not suit the operation."""
 

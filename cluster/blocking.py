@@ -31,7 +31,13 @@ def run_sync(
     async def once() -> Result:
         async with runtime:
             return await runtime.run(
-                message, session_id=session_id, user_id=user_id, run_id=run_id, limits=limits, history=history, on_busy=on_busy
+                message,
+                session_id=session_id,
+                user_id=user_id,
+                run_id=run_id,
+                limits=limits,
+                history=history,
+                on_busy=on_busy,
             )
 
     # A notebook's thread already runs an event loop, so ours gets another thread.

@@ -7,21 +7,23 @@ from typing import Any, Unpack
 from elenco.actors import (
     Actor,
     ActorError,
-    ActorOptions,
     Agent,
+    AgentOptions,
     BadValue,
     Context,
     DefinitionError,
     Dialogue,
     ElencoError,
-    Instructions,
     LimitReached,
     Model,
+    Occasion,
     Tool,
     as_text,
     call,
+    media_of,
     require_count,
     stored_as,
+    with_media,
 )
 from elenco.topology.common import labelled, listed, or_error, require_members, roster, with_results
 from elenco.topology.dependencies import cycle_in, run_when_ready
@@ -69,15 +71,13 @@ class Planner(Agent):
         max_rounds: int = 5,
         prompt: str | None = None,
         parser: Parser | None = None,
-        instructions: Instructions = "",
-        **options: Unpack[ActorOptions],
+        **options: Unpack[AgentOptions],
     ) -> None:
         require_count(name, "max_rounds", max_rounds)
         if "max_turns" in set(options):
             raise DefinitionError("a planner is bounded by max_rounds=, not max_turns=.", place=name)
-        super().__init__(
-            name, model=model, members=members, instructions=instructions, max_turns=max_rounds + 1, **options
-        )
+        options["max_turns"] = max_rounds + 1
+        super().__init__(name, model=model, members=members, **options)
         require_members(name, self.roster)
         if parser and not (callable(parser) and prompt):
             raise DefinitionError(
@@ -112,23 +112,28 @@ class Planner(Agent):
                 raise self.out_of_turns()
             if not isinstance(plan, ElencoError):
                 plan = await or_error(
-                    ctx.step("run_plan", self.run_plan, ctx, plan, kind="plan", effect=False)
+                    ctx.step(
+                        "run_plan", self._carry_out, ctx, plan, dialogue.input, kind="plan", effect=False
+                    )
                 )
             dialogue.tell(f"That plan is invalid. {plan.message}" if isinstance(plan, ElencoError) else plan)
 
-    async def run_plan(self, ctx: Context, steps: list[PlanStep]) -> str:
+    async def run_plan(self, ctx: Context, occasion: Occasion, steps: list[PlanStep]) -> str:
         """Carry out a plan, and get the result of each step."""
+        return await self._carry_out(ctx, steps, occasion.input)
+
+    async def _carry_out(self, ctx: Context, steps: list[PlanStep], asked: Any) -> str:
         self._validate(steps)
         await ctx.emit("plan", steps)
         by_id = {step.id: step for step in steps}
 
-        async def carry_out(id: str, inputs: dict[str, Any]) -> Any:
+        async def take(id: str, inputs: dict[str, Any]) -> Any:
             if failed := [name for name, result in inputs.items() if isinstance(result, ElencoError)]:
                 return ActorError(f"not run, because {listed(failed)} failed.")
             task = with_results(by_id[id].input, "Results of earlier steps:", inputs)
-            return await or_error(ctx.ask(by_id[id].member, task))
+            return await or_error(ctx.ask(by_id[id].member, with_media(task, media_of(asked))))
 
-        results = await run_when_ready(ctx, {step.id: step.depends_on for step in steps}, carry_out)
+        results = await run_when_ready(ctx, {step.id: step.depends_on for step in steps}, take)
         report = [labelled(f"Step {id} ({by_id[id].member})", result) for id, result in results.items()]
         if state := await ctx.state.peek():
             report.append(f"The state is now: {as_text(state)}")

@@ -136,7 +136,7 @@ class Supervisor(Agent):
 
     def _attributed(self, message: Message) -> Message:
         named = self.name_addition and message.role == "assistant"
-        return replace(message, name=message.author.rpartition("/")[2] if named else "")
+        return replace(message, name=message.author.rpartition("/")[2] if named else "", summary=None)
 
     def check(self) -> None:
         super().check()

@@ -14,6 +14,7 @@ from elenco.actors import (
     DefinitionError,
     LimitReached,
     Message,
+    Signal,
     Sketch,
     Tool,
     ToolResult,
@@ -29,7 +30,7 @@ from elenco.topology.common import listed, require_members, roster
 
 @stored_as("handoff")
 @dataclass(frozen=True)
-class Handoff:
+class Handoff(Signal):
     """A member's way of passing control. It is returned, never called, so A to B to A cannot deadlock."""
 
     to_agent: str
@@ -102,7 +103,8 @@ class Swarm(Actor):
 def _contribution(turn: Turn, author: str) -> list[Message]:
     """What a member adds to the conversation. One that keeps no messages adds its answer."""
     if isinstance(turn.output, Handoff) and turn.notes is None:
-        return [Message("user", f"Handed off to you: {turn.output.reason}")] if turn.output.reason else []
+        note = Message("user", f"Handed off to you: {turn.output.reason}", author=author)
+        return [note] if turn.output.reason else []
     # The conversation already has the question.
     return list(dropwhile(lambda message: message.role == "user", messages_of(turn, author)))
 

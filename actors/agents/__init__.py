@@ -1,1 +1,1 @@
-"""The agent loop and its tools."""
+"""The agent loop."""

@@ -1,27 +1,43 @@
 """An agent: a model, instructions and tools."""
 
 import copy
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Self, Unpack
 
 from elenco.actors.agents.dialogue import Dialogue
+from elenco.actors.agents.hooks import HookChain, Hooks
+from elenco.actors.agents.output import Output
 from elenco.actors.agents.routing import Router
-from elenco.actors.agents.tools import Tool, delegation
-from elenco.actors.errors import DefinitionError, LimitReached, require_count
+from elenco.actors.errors import DefinitionError, LimitReached, require_choice, require_count
 from elenco.actors.kernel import threads
-from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_unique
+from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_name, require_unique
 from elenco.actors.kernel.context import Context
-from elenco.actors.models.chat import Model, as_text
-from elenco.actors.models.openai import as_model
+from elenco.actors.models.chat import TOOL_CHOICES, as_text
+from elenco.actors.models.model import Model
+from elenco.actors.models.providers.openai import as_model
+from elenco.actors.tools import knowledge as knowledge_tools
+from elenco.actors.tools import memory as memory_tools
+from elenco.actors.tools.mcp import MCPTools
+from elenco.actors.tools.tool import Signal, Tool, delegation
 
 Instructions = str | Callable[[dict[str, Any]], str | Awaitable[str]]
+Toollike = Tool | Actor | MCPTools | Callable[..., Any]
 
 
 class AgentOptions(ActorOptions, total=False):
     instructions: Instructions
-    tools: Iterable[Tool | Actor | Callable[..., Any]]
+    tools: Iterable[Toollike]
     router: Router | None
     max_turns: int
+    tool_call_limit: int | None
+    tool_choice: str
+    output_schema: Any
+    max_repairs: int
+    history_tokens: int | None
+    summarize: bool
+    hooks: Hooks | Sequence[Hooks]
+    memory: bool
+    knowledge: Callable[..., Any] | None
 
 
 class Agent(Actor):
@@ -29,9 +45,13 @@ class Agent(Actor):
 
     Args:
         instructions: Text, or a function from the session's current state to text.
-        tools: Functions, and actors, which become tools of their name with one argument, `task`.
+        tools: Functions, `MCPTools`, and actors, which become tools of their name with one argument, `task`.
         router: A function of each reply and the context, which may choose other actions than the model's.
         max_turns: The most model calls for one message.
+        tool_choice: For its first reply: "auto", "required", "none" or a tool's name.
+        history_tokens: The most of the conversation that the model is shown. `summarize` sums up the rest.
+        memory: Keep and recall facts about the run's user.
+        knowledge: A function from a query to passages, offered as a search tool.
         members: Actors that its tools or its router ask, so that they get hosts of their own.
     """
 
@@ -41,9 +61,18 @@ class Agent(Actor):
         *,
         model: Model | str,
         instructions: Instructions = "",
-        tools: Iterable[Tool | Actor | Callable[..., Any]] = (),
+        tools: Iterable[Toollike] = (),
         router: Router | None = None,
         max_turns: int = 20,
+        tool_call_limit: int | None = None,
+        tool_choice: str = "auto",
+        output_schema: Any = None,
+        max_repairs: int = 2,
+        history_tokens: int | None = None,
+        summarize: bool = False,
+        hooks: Hooks | Sequence[Hooks] = (),
+        memory: bool = False,
+        knowledge: Callable[..., Any] | None = None,
         members: Iterable[Actor] = (),
         **options: Unpack[ActorOptions],
     ) -> None:
@@ -55,37 +84,58 @@ class Agent(Actor):
         if router is not None and not callable(router):
             raise DefinitionError("router must be a function of (reply, ctx).", place=name)
         require_count(name, "max_turns", max_turns)
+        require_count(name, "tool_call_limit", tool_call_limit or 0, least=0)
+        if history_tokens is not None:
+            require_count(name, "history_tokens", history_tokens)
+        elif summarize:
+            raise DefinitionError("summarize=True needs history_tokens=, which says when.", place=name)
         self.model = as_model(name, model)
         self.instructions = instructions
         self.router = router
         self.max_turns = max_turns
+        self.tool_call_limit = tool_call_limit
+        self.tool_choice = require_name(tool_choice)
+        self.output = None if output_schema is None else Output(name, output_schema, max_repairs)
+        self.history_tokens = history_tokens
+        self.summarize = summarize
+        self.hooks = HookChain(name, hooks)
+        self.memory = memory
+        self.knowledge = knowledge
         #: The members that it leads. Actors among its tools are members too, but only as tools.
         self.roster = self.members
         self.tools: dict[str, Tool] = {}
-        #: What a router may choose: the tools, and the members that the model is not shown.
+        self.servers: list[MCPTools] = []
+        #: What a router may choose beside the tools: members, which the model is not shown.
         self.routable = {member.name: delegation(member) for member in self.members} if router else {}
-        self.equip(*tools)
+        self.equip(*tools, *(memory_tools.tools() if memory else ()))
+        if knowledge is not None:
+            self.equip(knowledge_tools.search_tool(name, knowledge))
 
-    def equip(self, *tools: Tool | Actor | Callable[..., Any]) -> None:
+    def equip(self, *tools: Toollike) -> None:
         """Add tools to an agent that is being constructed, or to a `copy`."""
         try:
-            added = [_as_tool(each) for each in tools]
+            added = [_as_tool(each) for each in tools if not isinstance(each, MCPTools)]
         except DefinitionError as error:
             raise DefinitionError(error.message, place=self.name) from None
         require_unique(self.name, "tools", [*self.tools, *(each.name for each in added)])
         actors = [each for each in tools if isinstance(each, Actor) and each not in self.members]
         self.members = require_actors(self.name, [*self.members, *actors])
         self.tools = self.tools | {each.name: each for each in added}
-        self.routable = self.routable | self.tools
+        self.servers = self.servers + [each for each in tools if isinstance(each, MCPTools)]
 
     def copy(self) -> Self:
         """A twin for a pattern to equip, since a parent never changes its members."""
         return copy.copy(self)
 
     async def receive(self, ctx: Context, message: Any) -> Any:
-        dialogue = Dialogue(self, ctx, message)
+        message = await self.hooks.fire(ctx, "before_run", message)
+        dialogue = Dialogue(self, ctx, message, await self._all_tools(ctx))
         output = await self.work(dialogue)
-        ctx.remember(dialogue.messages)
+        if not isinstance(output, Signal):
+            answer = await self.output.enforce(dialogue, output) if self.output else output
+            if (output := await self.hooks.fire(ctx, "after_run", answer)) is not answer:
+                dialogue.amend(output)
+        dialogue.remember()
         return output
 
     async def work(self, dialogue: Dialogue) -> Any:
@@ -94,7 +144,10 @@ class Agent(Actor):
     async def system_prompt(self, ctx: Context) -> str:
         own = self.instructions
         text = own if isinstance(own, str) else as_text(await threads.call(own, await ctx.state.peek()))
-        return "\n\n".join(filter(None, (text, self.briefing())))
+        searching = knowledge_tools.BRIEF if self.knowledge else ""
+        facts = await memory_tools.recall(ctx) if self.memory else ""
+        parts = text, self.briefing(), searching, self.output.brief if self.output else "", facts
+        return "\n\n".join(filter(None, parts))
 
     def briefing(self) -> str:
         """What a pattern adds to the instructions."""
@@ -106,10 +159,32 @@ class Agent(Actor):
         )
 
     def check(self) -> None:
-        self.model.check()
+        for part in self._outside_parts():
+            part.check()
+        if not self.servers:
+            self._check_tool_choice(self.tools)
 
     def warm_up(self) -> None:
-        self.model.warm_up()
+        for part in self._outside_parts():
+            part.warm_up()
+
+    def _outside_parts(self) -> list[Model | MCPTools]:
+        return [*self.model.with_fallbacks(), *self.servers]
+
+    async def _all_tools(self, ctx: Context) -> dict[str, Tool]:
+        if not self.servers:
+            return self.tools
+        tools = dict(self.tools)
+        for remote in [tool for server in self.servers for tool in await server.tools(ctx)]:
+            if tools.setdefault(remote.name, remote) is not remote:
+                raise DefinitionError(f"two of its tools are named {remote.name!r}. Give MCPTools a prefix=.")
+        self._check_tool_choice(tools)
+        return tools
+
+    def _check_tool_choice(self, tools: dict[str, Tool]) -> None:
+        require_choice(
+            "", "tool_choice", self.tool_choice, (*TOOL_CHOICES, *tools) if tools else ("auto", "none")
+        )
 
 
 def _as_tool(given: Tool | Actor | Callable[..., Any]) -> Tool:

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from elenco.actors.agents.tools import Tool
 from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.context import Context
 from elenco.actors.models.chat import Message, ToolCall, call_tool
+from elenco.actors.tools.tool import Tool
 
 Action = ToolCall | Actor | tuple[Actor, str] | Tool | Callable[..., Any]
 Router = Callable[[Message, Context], Sequence[Action] | Awaitable[Sequence[Action] | None] | None]

@@ -8,7 +8,7 @@ from typing import Any
 
 from elenco.actors.errors import BadValue
 from elenco.actors.kernel.history import Turn
-from elenco.actors.models.chat import Message, ToolCall, as_text
+from elenco.actors.models.chat import Message, ToolCall, as_text, message_from
 
 ChatHistory = Sequence[Mapping[str, Any] | Message]
 
@@ -19,12 +19,12 @@ def messages_of(turn: Turn, author: str = "") -> list[Message]:
     """An agent remembers its messages. Any other actor's turn is a question and an answer."""
     if isinstance(turn.notes, list) and turn.notes and all(isinstance(each, Message) for each in turn.notes):
         return turn.notes
-    return [Message("user", as_text(turn.input)), Message("assistant", as_text(turn.output), author=author)]
+    return [message_from("user", turn.input), Message("assistant", as_text(turn.output), author=author)]
 
 
 def opening(history: Sequence[Turn], message: Any) -> list[Message]:
     """How a turn starts: with the message, unless another actor has already begun on it."""
-    return [] if history and not history[-1].finished else [Message("user", as_text(message))]
+    return [] if history and not history[-1].finished else [message_from("user", message)]
 
 
 def with_usable_ids(calls: Iterable[ToolCall], taken: set[str]) -> list[ToolCall]:
@@ -39,49 +39,49 @@ def with_usable_ids(calls: Iterable[ToolCall], taken: set[str]) -> list[ToolCall
     return usable
 
 
-def joined(*parts: Iterable[Message]) -> tuple[list[Message], set[str]]:
+def joined(history: Iterable[Message]) -> tuple[list[Message], set[str]]:
     """One transcript, and its call ids. Parts that were written in parallel may have chosen the same ones."""
     messages, renamed = [], {}
     taken: set[str] = set()
-    for part in parts:
-        for message in part:
-            if message.tool_calls:
-                calls = with_usable_ids(message.tool_calls, taken)
-                renamed = {
-                    old.id: new.id
-                    for old, new in zip(message.tool_calls, calls, strict=True)
-                    if old is not new
-                }
-                message = replace(message, tool_calls=calls) if renamed else message
-            elif message.call_id in renamed:
-                message = replace(message, call_id=renamed[message.call_id])
-            messages.append(message)
+    for message in history:
+        if message.tool_calls:
+            calls = with_usable_ids(message.tool_calls, taken)
+            pairs = zip(message.tool_calls, calls, strict=True)
+            renamed = {old.id: new.id for old, new in pairs if old is not new}
+            message = replace(message, tool_calls=calls) if renamed else message
+        elif message.call_id in renamed:
+            message = replace(message, call_id=renamed[message.call_id])
+        messages.append(message)
     return messages, taken
 
 
 def given_turn(history: ChatHistory) -> Turn:
     """A caller's chat history, in Chat Completions' form or ours, as a turn."""
+    return Turn(notes=checked(history, "history"))
+
+
+def checked(history: ChatHistory, what: str) -> list[Message]:
     messages: list[Message] = []
     unanswered: list[str] = []
     for number, given in enumerate(history):
-        message = given if isinstance(given, Message) else _read(number, given)
+        message = given if isinstance(given, Message) else _read(what, number, given)
         if message.role == "tool" and message.call_id in unanswered:
             unanswered.remove(message.call_id)
         elif message.role == "tool" or unanswered:
             raise BadValue(
-                f"history[{number}] is out of place. Follow each tool call with exactly one result."
+                f"{what}[{number}] is out of place. Follow each tool call with exactly one result."
             )
         else:
             unanswered = [call.id for call in message.tool_calls]
             if len(set(unanswered)) < len(unanswered):
-                raise BadValue(f"history[{number}] has tool calls that share an id. Give each its own.")
+                raise BadValue(f"{what}[{number}] has tool calls that share an id. Give each its own.")
         messages.append(message)
     if unanswered:
-        raise BadValue(f"the history ends before tool call {unanswered[0]!r} has a result. Add one.")
-    return Turn(notes=messages)
+        raise BadValue(f"in the {what}, tool call {unanswered[0]!r} has no result. Add one.")
+    return messages
 
 
-def _read(number: int, given: Mapping[str, Any]) -> Message:
+def _read(what: str, number: int, given: Mapping[str, Any]) -> Message:
     try:
         role, content = given["role"], given.get("content") or ""
         calls = [
@@ -93,6 +93,6 @@ def _read(number: int, given: Mapping[str, Any]) -> Message:
     except (KeyError, TypeError):
         pass
     raise BadValue(
-        f"history[{number}] is not a chat message. Write {{'role': 'user', 'content': 'some text'}}, "
+        f"{what}[{number}] is not a chat message. Write {{'role': 'user', 'content': 'some text'}}, "
         "with the role system, user, assistant or tool."
     )

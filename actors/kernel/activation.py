@@ -2,11 +2,15 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
+from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.mailbox import Mailbox
+from elenco.actors.kernel.permits import Permit
 from elenco.actors.kernel.replay import Replay
 from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.protocol import values, wire
@@ -30,7 +34,7 @@ class Activation:
         self.notes = values.NOTHING
         self.tasks: set[asyncio.Task[Any]] = set()
         self._asks: dict[str, tuple[wire.Ask, asyncio.Future[Record]]] = {}
-        self.steps: set[str] = set()  # the positions of those in flight
+        self.steps: dict[str, Record] = {}  # those in flight, by position
         self._held: list[str] = []
         self._spendings = 0
         self.over = False
@@ -111,18 +115,32 @@ class Activation:
 
     async def begin(self, began: Record, *, durably: bool) -> None:
         """Record the start of a step, and return when it may run: never, on a host that has been replaced."""
-        loop, patience = self.loop, TRUST
         if self.host.holding:
             self._held.append(began.position)
-            await loop.create_future()
-        self.steps.add(began.position)
-        if not durably and self.line.link.trusted():
-            return self.write(began)
+            await self.loop.create_future()
+        self.steps[began.position] = began
+        if durably or not self.line.link.trusted():
+            await self._confirm(began)
+        else:
+            self.write(began)
+
+    @asynccontextmanager
+    async def permit(self, quota: wire.Quota, units: int) -> AsyncIterator[Permit]:
+        if (began := next(iter(self.steps.values()), None)) is None:
+            raise DefinitionError("ctx.permit() works only inside a tool or a ctx.step().")
+        async with self.host.permits.hold(quota, self.delivery.session, units) as permit:
+            if not self.line.link.trusted():  # the grant may have been held up while this host was replaced
+                await self._confirm(began)
+            yield permit
+
+    async def _confirm(self, began: Record) -> None:
+        """Have the store say that this attempt still stands. It ignores a record that it has."""
+        loop, patience = self.loop, TRUST
         while True:
             sent = loop.time()
             await self.request(wire.Write(self.delivery.run, began))
             if loop.time() - sent < patience:  # an older answer may have been held up by a partition
-                return None
+                return
             patience *= 2  # or by overload, which must not stop all work
 
     def spend(self, strand: Strand, counts: dict[str, int]) -> None:

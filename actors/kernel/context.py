@@ -149,7 +149,7 @@ class Context:
         except Suspended as suspended:
             raise strand.suspend(suspended.pauses) from None
         finally:
-            activation.steps.discard(position)
+            activation.steps.pop(position, None)
         activation.write(ended, urgent=effect)
         activation.host.observer.step_ended(activation.mailbox.name, ended, ended.at - began.at)
         return ended.outcome()
@@ -225,7 +225,7 @@ class Context:
 
     def permit(self, quota: wire.Quota, units: int = 0) -> AbstractAsyncContextManager[Permit]:
         """Inside a step: wait for a share of a quota that holds across all hosts, and keep it for a block."""
-        return self._activation.host.permits.hold(quota, self.session_id, units)
+        return self._activation.permit(quota, units)
 
     async def _ask(
         self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn] | None, quiet: bool

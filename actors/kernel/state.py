@@ -77,14 +77,18 @@ class State:
     def _claim(self, operation: wire.Operation, key: str) -> tuple[str, Record | None]:
         require_id("a state key", key)
         position = self._activation.strand().next()
-        return position, self._activation.replay.expect(Act.CHANGED, position, kind_of(self._scope, operation), key)
+        return position, self._activation.replay.expect(
+            Act.CHANGED, position, kind_of(self._scope, operation), key
+        )
 
     async def _change(
         self, position: str, operation: wire.Operation, key: str, operand: Any, expected: bytes | None = None
     ) -> Record | None:
         activation = self._activation
         value = values.encode(operand, f"state[{key!r}]")
-        record = activation.record(Act.CHANGED, position, name=key, kind=kind_of(self._scope, operation), value=value)
+        record = activation.record(
+            Act.CHANGED, position, name=key, kind=kind_of(self._scope, operation), value=value
+        )
         response = await activation.request(wire.Change(activation.delivery.run, record, expected))
         return response.record if isinstance(response, wire.Changed) else None
 

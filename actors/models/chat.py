@@ -1,17 +1,22 @@
-"""Chat messages, and what a model is. Nothing here belongs to one provider."""
+"""Chat messages and prompts. Nothing here belongs to one provider."""
 
 import itertools
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic_core import to_json, to_jsonable_python
 
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.text import TextStream
+from elenco.actors.models.media import File, Media, parts_of
 from elenco.actors.protocol.values import stored_as
+
+#: Any other choice is the name of the tool to call.
+TOOL_CHOICES = ("auto", "required", "none")
+#: No tokenizer suits every model, so sizes are estimated.
+BYTES_PER_TOKEN, TOKENS_PER_MEDIUM = 4, 1_000
+
+Role = Literal["system", "user", "assistant", "tool"]
 
 
 @stored_as("tool_call")
@@ -20,17 +25,36 @@ class ToolCall:
     name: str
     arguments: str = "{}"  # as the model wrote them, so not always valid JSON
     id: str = ""
+    extra: dict[str, Any] = field(default_factory=dict, repr=False)
+
+
+@stored_as("summary")
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """Stands for everything before the reply that has it, except the last `keeps` messages."""
+
+    text: str
+    keeps: int
 
 
 @stored_as("message")
 @dataclass(frozen=True, slots=True)
 class Message:
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     content: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
     call_id: str = ""  # of the call that a tool message answers
     author: str = ""  # the path of the actor that wrote it, which no model is shown
     name: str = ""  # the author as models are told it
+    media: list[Media] = field(default_factory=list)
+    model: str = ""  # the one that gave this reply
+    #: What a provider needs back, such as reasoning, under a key that only that provider reads.
+    extra: dict[str, Any] = field(default_factory=dict, repr=False)
+    summary: Summary | None = field(default=None, repr=False)
+
+    def tokens(self) -> int:
+        text = self.content + "".join(call.name + call.arguments for call in self.tool_calls)
+        return 4 + tokens_in(text) + TOKENS_PER_MEDIUM * len(self.media)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +62,9 @@ class ToolSpec:
     name: str
     description: str
     parameters: dict[str, Any]
+
+    def fields(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +74,8 @@ class Prompt:
     messages: Sequence[Message]
     tools: Sequence[ToolSpec] = ()
     path: str = ""  # of the agent that asks
+    tool_choice: str = "auto"
+    schema: dict[str, Any] | None = None  # that the answer must fit
 
     @property
     def user(self) -> str:
@@ -69,25 +98,36 @@ class Prompt:
         """The content of all the messages."""
         return "\n".join(message.content for message in self.messages)
 
+    def tokens(self) -> int:
+        specs = [spec.fields() for spec in self.tools]
+        return sum(message.tokens() for message in self.messages) + tokens_in(as_text(specs))
 
-class Model(ABC):
-    name: str
 
-    @abstractmethod
-    async def reply(self, ctx: Context, prompt: Prompt, stream: TextStream | None) -> Message:
-        """Answer the prompt. Report tokens with `ctx.spend`, and write text to `stream` as it comes."""
+def tokens_in(text: str) -> int:
+    return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
 
-    def check(self) -> None:  # noqa: B027
-        """See `Actor.check`."""
 
-    def warm_up(self) -> None:  # noqa: B027
-        """See `Actor.warm_up`."""
+def message_from(role: Role, value: Any, **fields: Any) -> Message:
+    """A value as a message. Text files go into the content, which every model can read."""
+    texts, media = [], []
+    for part in parts_of(value):
+        if isinstance(part, File) and part.is_text:
+            texts.append(f"<file name={json.dumps(part.name)}>\n{part.data.decode()}\n</file>")
+        elif isinstance(part, Media):
+            media.append(part)
+        else:
+            texts.append(as_text(part))
+    return Message(role, "\n".join(texts) if texts else as_text(media), media=media, **fields)
 
 
 def as_text(value: Any) -> str:
     """How a model is shown a value: text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
+    if isinstance(value, Media):
+        return f"[{value.name or type(value).__name__.lower()}]"
+    if any(isinstance(part, Media) for part in parts_of(value)):
+        return "\n".join(map(as_text, value))
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()
     try:

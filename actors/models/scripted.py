@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, Unpack
 
 from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel import threads
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.text import TextStream
-from elenco.actors.models.chat import Message, Model, Prompt, ToolCall
+from elenco.actors.models.chat import Message, Prompt, ToolCall
+from elenco.actors.models.model import Attempt, Model, ModelOptions
 
 Reply = str | ToolCall | Sequence[ToolCall]
 Script = Callable[[Prompt], Reply | Awaitable[Reply]]
@@ -22,24 +21,28 @@ class ScriptedModel(Model):
     Usage counts words as tokens.
     """
 
-    name = "scripted"
-
-    def __init__(self, *replies: Reply | Script) -> None:
+    def __init__(
+        self, *replies: Reply | Script, name: str = "scripted", **options: Unpack[ModelOptions]
+    ) -> None:
+        options.setdefault("max_retries", 0)
+        options.setdefault("timeout", None)
+        super().__init__(name, **options)
         if not replies:
             raise DefinitionError(
                 "ScriptedModel needs a reply: text, call_tool(...) or a function of the prompt."
             )
         self._replies = replies
 
-    async def reply(self, ctx: Context, prompt: Prompt, stream: TextStream | None) -> Message:
+    async def reply(self, prompt: Prompt, attempt: Attempt) -> Message:
         turn = sum(message.role == "assistant" for message in prompt.own)
         script = self._replies[min(turn, len(self._replies) - 1)]
         message = _message(await threads.call(script, prompt) if callable(script) else script)
         words = re.findall(r"\s*\S+\s*|\s+", message.content)
-        if stream:
-            for word in words:
-                stream.write(word)
-        ctx.spend(input_tokens=len(prompt.text.split()), output_tokens=len(words) + len(message.tool_calls))
+        for word in words:
+            attempt.write(word)
+        attempt.spend(
+            input_tokens=len(prompt.text.split()), output_tokens=len(words) + len(message.tool_calls)
+        )
         return message
 
 

@@ -8,17 +8,20 @@ loaded and still fits, and as plain data elsewhere.
 import dataclasses
 import json
 import sys
-from collections.abc import Callable, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, ItemsView, Mapping, Sequence, Set, ValuesView
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from fractions import Fraction
 from functools import partial
+from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path, PurePath
+from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 import msgpack
-from pydantic import BaseModel
+from pydantic import AnyUrl, BaseModel
 
 from elenco.actors.errors import BadValue
 
@@ -47,15 +50,19 @@ _EXTENSIONS = (
     _Extension(9, Decimal, str, Decimal),
     _Extension(10, UUID, str, UUID),
     _Extension(11, PurePath, str, Path),
+    _Extension(13, complex, lambda z: [z.real, z.imag], lambda z: complex(*z)),
+    _Extension(14, Fraction, lambda f: [f.numerator, f.denominator], lambda f: Fraction(*f)),
 )
 _INSTANCE = 12
-_PLAIN: dict[type, type] = {
+_PLAIN: dict[Any, Callable[[Any], Any]] = {
     str: str,
     float: float,
     bytes: bytes,
     Mapping: dict,
     Sequence: list,
     ValuesView: list,
+    SimpleNamespace: vars,
+    IPv4Address | IPv6Address | AnyUrl: str,
 }
 _REBUILD = {extension.code: extension.rebuild for extension in _EXTENSIONS}
 
@@ -76,7 +83,7 @@ def stored_as(name: str) -> Callable[[C], C]:
 def encode(value: Any, what: str = "the value") -> bytes:
     try:
         data = _pack(value, 0)
-    except (TypeError, ValueError, RecursionError) as error:
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise BadValue(
             f"{what} cannot be stored: {error}. Use plain data, dataclasses or pydantic models."
         ) from None
@@ -118,9 +125,15 @@ def _pack(value: Any, depth: int) -> bytes:
 def _flatten(depth: int, value: Any) -> Any:
     if (fields := _fields(value)) is not NotImplemented:
         return msgpack.ExtType(_INSTANCE, _pack([_name(type(value)), fields], depth))
+    if isinstance(value, ItemsView):  # it counts as a set, but its values need not be hashable
+        return list(value)
+    if isinstance(value, range) and value[MAX_BYTES:]:
+        raise ValueError(f"it holds a range of over {MAX_BYTES:,} numbers")
     for extension in _EXTENSIONS:
         if isinstance(value, extension.covers):
             return msgpack.ExtType(extension.code, _pack(extension.flatten(value), depth))
+    if callable(getattr(value, "to_dict", None)):  # a table of pandas, or a reply from some SDK
+        return value.to_dict()
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars, and their kin
         return value.tolist()
     for family, plain in _PLAIN.items():

@@ -20,7 +20,7 @@ class _Ticket:
 
 
 class _Pace:
-    """The time until which a rate has been used up. A grant may overdraw it, so that a large one has its turn."""
+    """Until when a rate is used up. A grant may overdraw it, so that a large one has its turn."""
 
     def __init__(self, per_minute: int | None) -> None:
         self._interval = PERIOD / per_minute if per_minute else 0

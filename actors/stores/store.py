@@ -150,14 +150,17 @@ class Store:
         return None
 
     def user_of(self, session: str) -> str | None:
-        return next((user for (user,) in self._execute('SELECT "user" FROM sessions WHERE id = ?', session)), None)
+        return next(
+            (user for (user,) in self._execute('SELECT "user" FROM sessions WHERE id = ?', session)), None
+        )
 
     def add_run(self, order: Order, status: Status) -> int:
         """Store a new run, and return its place in its session, counting from 1."""
         now, bucket = time.time(), bucket_of(order.session)
         [(number,)] = self._execute(
             "INSERT INTO sessions VALUES (?, 1, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
-            'SET runs = sessions.runs + 1, updated = excluded.updated, "user" = excluded."user" RETURNING runs',
+            'SET runs = sessions.runs + 1, updated = excluded.updated, "user" = excluded."user" '
+            "RETURNING runs",
             *(order.session, now, bucket, order.user),
         )
         owner = self.owner if status == "running" else None
@@ -217,12 +220,8 @@ class Store:
 
     def values(self, scope: str, key: str | None = None) -> dict[str, bytes]:
         if key is None:
-            return dict(
-                self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", scope)
-            )
-        return dict(
-            self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", scope, key)
-        )
+            return dict(self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", scope))
+        return dict(self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", scope, key))
 
     def set_value(self, scope: str, key: str, value: bytes | None) -> None:
         if value is None:

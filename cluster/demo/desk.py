@@ -4,7 +4,7 @@ import random
 
 from elenco.actors.agents.agent import Agent
 from elenco.actors.kernel.context import Context
-from elenco.actors.models.chat import Model
+from elenco.actors.models.model import Model
 from elenco.topology.teams.team import Team
 
 _QUESTIONS = ("Do refunds cover {order}? It arrived broken.", "Has shipping sent {order} yet?")

@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 
 from ray.cloudpickle import cloudpickle
 
-from elenco.actors.agents.tools import Tool
 from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.directory import Directory
+from elenco.actors.tools.tool import Tool
 
 
 class Pickling:

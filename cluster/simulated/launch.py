@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
 from elenco.actors.errors import DefinitionError, ModelError
-from elenco.actors.models.openai import OpenAIModel
+from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.cluster.simulated.completions import MODEL
 
 

@@ -1,7 +1,7 @@
 """Elenco runs teams of LLM agents as Ray actors, durably. These names are its public API."""
 
 from elenco.actors.agents.agent import Agent
-from elenco.actors.agents.tools import tool
+from elenco.actors.agents.hooks import Hooks
 from elenco.actors.client.events import Event
 from elenco.actors.client.result import Node, Pause, Result, StepOutput, Usage
 from elenco.actors.client.run import Run
@@ -10,12 +10,18 @@ from elenco.actors.errors import (
     BadValue,
     Cancelled,
     ClusterError,
+    ContentFiltered,
+    ContextOverflow,
     Declined,
     DefinitionError,
     ElencoError,
     HostLost,
+    InvalidOutput,
     LimitReached,
     ModelError,
+    ModelRefused,
+    ModelTruncated,
+    ModelUnavailable,
     Overloaded,
     ReplayError,
     RequestError,
@@ -26,10 +32,15 @@ from elenco.actors.errors import (
 from elenco.actors.kernel.actor import Actor, actor
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.history import Turn
-from elenco.actors.models.chat import Message, Prompt, call_tool
-from elenco.actors.models.openai import OpenAIModel
+from elenco.actors.models.chat import Message, Prompt, ToolCall, call_tool
+from elenco.actors.models.media import File, Image
+from elenco.actors.models.model import Attempt, Model, Prices
+from elenco.actors.models.providers.azure import AzureOpenAIModel
+from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.actors.models.scripted import ScriptedModel
 from elenco.actors.protocol.records import Limits
+from elenco.actors.tools.mcp import MCPTools
+from elenco.actors.tools.tool import tool
 from elenco.cluster.blocking import run_sync
 from elenco.cluster.runtime import Runtime
 from elenco.topology.graph import Graph
@@ -46,23 +57,36 @@ __all__ = [
     "Actor",
     "ActorError",
     "Agent",
+    "Attempt",
+    "AzureOpenAIModel",
     "BadValue",
     "Cancelled",
     "ClusterError",
     "Condition",
+    "ContentFiltered",
     "Context",
+    "ContextOverflow",
     "Declined",
     "DefinitionError",
     "ElencoError",
     "Event",
+    "File",
     "Graph",
     "Handoff",
+    "Hooks",
     "HostLost",
+    "Image",
+    "InvalidOutput",
     "LimitReached",
     "Limits",
     "Loop",
+    "MCPTools",
     "Message",
+    "Model",
     "ModelError",
+    "ModelRefused",
+    "ModelTruncated",
+    "ModelUnavailable",
     "Node",
     "OpenAIModel",
     "Overloaded",
@@ -70,6 +94,7 @@ __all__ = [
     "Pause",
     "PlanStep",
     "Planner",
+    "Prices",
     "Prompt",
     "ReplayError",
     "RequestError",
@@ -88,6 +113,7 @@ __all__ = [
     "Swarm",
     "Team",
     "TimedOut",
+    "ToolCall",
     "Turn",
     "Usage",
     "Workflow",

@@ -11,7 +11,7 @@ from support.gates import until
 from support.server import completion, delta, events, refusal
 
 import elenco as e
-from elenco.actors.models.completions import Assembly
+from elenco.actors.models.providers.completions import Completion
 
 STREAMS = Path(__file__).parents[1] / "fixtures/streams"
 
@@ -67,7 +67,10 @@ async def test_captured_streams(server, ask, source):
 
 @given(st.lists(st.dictionaries(st.text(max_size=3), st.integers()), min_size=1, max_size=4), st.data())
 def test_calls_are_reassembled_however_they_are_cut_and_numbered(calls, data):
-    assembly, index = Assembly(), data.draw(st.sampled_from([lambda n: n, lambda n: 0, lambda n: None]))
+    assembly, index = (
+        Completion("m", "here"),
+        data.draw(st.sampled_from([lambda n: n, lambda n: 0, lambda n: None])),
+    )
     for number, arguments in enumerate(map(json.dumps, calls)):
         cut = data.draw(st.integers(0, len(arguments)))
         for function in (

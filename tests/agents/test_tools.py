@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 import elenco as e
-from elenco.actors.agents.tools import Tool
+from elenco.actors.tools.tool import Tool
 
 
 class Address(BaseModel):

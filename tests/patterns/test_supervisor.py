@@ -112,7 +112,7 @@ async def test_a_given_history_stays_in_the_session(run):
     await run(saying("a"), "one", session_id="s", history=history)
     assert "GIVEN\none\na(one)\ntwo" in (await run(echoing("a"), "two", session_id="s")).output
     for bad, fact in [
-        (history[:1], "ends before"),
+        (history[:1], "has no result"),
         (history[1:], "out of place"),
         (["hi"], "not a chat message"),
     ]:

@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+import warnings
 from collections import Counter
 
 from simulation.scenario import simulate
@@ -14,6 +15,7 @@ def main():
     parser.add_argument("count", type=int, help="how many seeds")
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # a crash leaves them so
     injected, broken, failed = Counter(), Counter(), 0
     for seed in range(options.first, options.first + options.count):
         outcome = simulate(seed)

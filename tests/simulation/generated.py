@@ -48,7 +48,7 @@ class Generator:
         replies = self._random.choice((calls, [calls]))  # one after the other, or at once
         return e.Agent(
             self._name("leaf"),
-            model=e.ScriptedModel(*replies, relay),
+            model=e.ScriptedModel(*replies, relay, max_concurrency=self._random.choice((None, None, 1))),
             tools=[e.tool(approval=approval)(work) for work, approval in zip(works, approvals, strict=True)],
             **self._random.choice(({}, {"concurrency": 1, "mailbox_size": 1})),
         )

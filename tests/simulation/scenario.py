@@ -45,10 +45,10 @@ def _play(seed, *, calm):
     faults = Faults(seed, witness, calm=calm)
     reply = e.ScriptedModel.reply
 
-    async def slow_reply(model, ctx, prompt, stream):
-        witness.prompted(ctx, prompt)
+    async def slow_reply(model, prompt, attempt):
+        witness.prompted(attempt.ctx, prompt)
         await asyncio.sleep(faults.seconds(0.3))
-        return await reply(model, ctx, prompt, stream)
+        return await reply(model, prompt, attempt)
 
     loop.set_exception_handler(
         lambda _, context: witness.errors.append(f"{context['message']}: {context.get('exception')!r}")

@@ -1,4 +1,4 @@
-"""A Chat Completions server on loopback, whose answers the test supplies."""
+"""A model server on loopback, whose answers the test supplies."""
 
 import inspect
 import json
@@ -8,11 +8,11 @@ from aiohttp import web
 import elenco as e
 
 
-def completion(content=None, *calls, finish="stop", **extra):
+def completion(content=None, *calls, finish="stop", usage=None, **extra):
     """A whole reply. Each call is (id, name, arguments)."""
     made = [{"id": id, "type": "function", "function": {"name": n, "arguments": a}} for id, n, a in calls]
     message = {"role": "assistant", "content": content, "tool_calls": made or None, **extra}
-    usage = {"prompt_tokens": 7, "completion_tokens": 3}
+    usage = usage or {"prompt_tokens": 7, "completion_tokens": 3}
     return web.json_response({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
 
 
@@ -31,18 +31,19 @@ def refusal(status, message, code=None, **headers):
 
 class ModelServer:
     def __init__(self):
-        self.bodies, self.headers = [], []
+        self.bodies, self.headers, self.paths = [], [], []
         self.in_flight = 0
         self._answers = []
 
-    def model(self, *answers, **options):
+    def model(self, *answers, name="test", **options):
         """A model that gets these responses in turn. The last one repeats, so it should be a function."""
         self._answers = list(answers)
-        return e.OpenAIModel("test", **{"base_url": self.url, "api_key": "sk-test-key", **options})
+        return e.OpenAIModel(name, **{"base_url": self.url, "api_key": "sk-test-key", **options})
 
     async def _serve(self, request):
         self.bodies.append(body := await request.json())
         self.headers.append(request.headers)
+        self.paths.append(request.path_qs)
         answer = self._answers[min(len(self.bodies), len(self._answers)) - 1]
         self.in_flight += 1
         try:
@@ -52,8 +53,8 @@ class ModelServer:
             self.in_flight -= 1
 
     async def __aenter__(self):
-        app = web.Application()
-        app.router.add_post("/v1/chat/completions", self._serve)
+        app = web.Application(client_max_size=2**27)
+        app.router.add_post("/{path:.*}", self._serve)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()

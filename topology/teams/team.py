@@ -18,8 +18,10 @@ from elenco.actors import (
     Tool,
     Turn,
     as_text,
+    media_of,
     require_choice,
     require_count,
+    with_media,
 )
 from elenco.topology.common import labelled, or_error, require_members, roster, with_results
 from elenco.topology.teams.tasks import TaskTools
@@ -115,6 +117,7 @@ class Team(Agent):
             message = with_results(as_text(message), "Results of the tasks that this one depends on:", needs)
         if self.share_member_interactions and (earlier := list(_interactions(occasion.messages, ctx.path))):
             message = with_results(as_text(message), "What the team has done so far:", earlier)
+        message = with_media(message, media_of(occasion.input))
         quiet = not self.stream_member_events
         if not self.add_team_history_to_members:
             return await ctx.ask(member, message, quiet=quiet)

@@ -9,6 +9,7 @@ from typing import Any
 from elenco.actors import (
     Actor,
     Arrow,
+    Callback,
     DefinitionError,
     Sketch,
     StepOutput,
@@ -17,7 +18,7 @@ from elenco.actors import (
     require_unique,
 )
 from elenco.topology.common import listed
-from elenco.topology.workflows.inputs import Callback, StepInput
+from elenco.topology.workflows.inputs import StepInput
 from elenco.topology.workflows.step import Flow, Part, Step
 
 Steplike = Part | Actor | Callable[..., Any] | Sequence["Steplike"]

@@ -12,6 +12,8 @@ from typing import Any, Literal
 from elenco.actors import (
     Actor,
     ActorError,
+    Agent,
+    Callback,
     Context,
     Declined,
     DefinitionError,
@@ -20,13 +22,15 @@ from elenco.actors import (
     StepOutput,
     Tool,
     Turn,
+    media_of,
     require_choice,
     require_count,
     require_name,
     require_seconds,
+    with_media,
 )
 from elenco.topology.common import or_error
-from elenco.topology.workflows.inputs import Callback, StepInput
+from elenco.topology.workflows.inputs import StepInput
 
 OnError = Literal["fail", "skip", "pause"]
 ON_ERROR = ("fail", "skip", "pause")
@@ -160,6 +164,8 @@ class Step(Part):
         else:
             if getattr(worker, "takes_step_input", False) and (given.additional_data or given.media):
                 content = StepInput(content, additional_data=given.additional_data, media=given.media)
+            elif isinstance(worker, Agent):
+                content = with_media(content, media_of(given.media))
             if given.history:
                 value = (await ctx.converse(worker, content, given.history)).output
             else:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from elenco.actors.errors import DefinitionError
-from elenco.actors.models.openai import OpenAIModel
+from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.terminal.demo import DemoView
 from elenco.cluster.cli.terminal.progress import counting, waiting

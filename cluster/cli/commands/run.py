@@ -36,6 +36,9 @@ def run(
     session: Annotated[
         str | None, typer.Option(metavar="ID", help="The session to continue.", show_default="a new one")
     ] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="ID", help="The user who asks, for user state and memory.")
+    ] = None,
     address: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="A Ray cluster to join.", show_default="an embedded Ray"),
@@ -47,13 +50,15 @@ def run(
     """Ask your own agent or team a question. The answer goes to stdout, and progress to stderr."""
     with reserved_stdout() as stdout:
         runtime = Runtime(load(app), store=store, engine=engine, address=address)
-        finish(_ask(runtime, question, session, stdout))
+        finish(_ask(runtime, question, session, user, stdout))
 
 
-async def _ask(runtime: Runtime, question: str, session: str | None, stdout: TextIO) -> Exit:
+async def _ask(
+    runtime: Runtime, question: str, session: str | None, user: str | None, stdout: TextIO
+) -> Exit:
     with EventView(stdout) as view:
         async with runtime:
-            started = await runtime.start(question, session_id=session, stream=True)
+            started = await runtime.start(question, session_id=session, user_id=user, stream=True)
             following = asyncio.create_task(_follow(started, view))
             try:
                 await asyncio.shield(following)

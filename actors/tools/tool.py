@@ -1,18 +1,21 @@
 """Tools: typed functions that a model may call."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypedDict, Unpack, overload
 
-from elenco.actors.agents.signature import Signature
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor, require_name
 from elenco.actors.kernel.context import Context, OnCrash
 from elenco.actors.models.chat import Message, ToolCall, ToolSpec
 from elenco.actors.protocol.values import stored_as
+from elenco.actors.tools.signature import Signature
+
+MAX_ITEMS = 100_000
 
 
 class ToolOptions(TypedDict, total=False):
@@ -21,6 +24,7 @@ class ToolOptions(TypedDict, total=False):
     approval: bool
     on_crash: OnCrash
     timeout: float | None
+    final: bool
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,12 @@ class ToolResult:
     work: list[Message] = field(default_factory=list)
 
 
+class Signal:
+    """A returned value that tells a pattern what to do next. It is no answer, so nothing validates it."""
+
+
 class Tool:
-    """What `@tool` makes. The options after `timeout` are for those who write patterns.
+    """What `@tool` makes. `effect`, `raises` and `choices` are for those who write patterns.
 
     Args:
         approval: Pause for a person before each call.
@@ -53,6 +61,8 @@ class Tool:
         raises: An error fails the agent, instead of going back to the model.
         choices: The only values that these arguments may have.
     """
+
+    effect, final, raises = True, False, False
 
     def __init__(
         self,
@@ -89,6 +99,10 @@ class Tool:
             self._signature.schema["properties"][argument]["enum"] = list(allowed)
         self.spec = ToolSpec(self.name, description or self._signature.description, self._signature.schema)
 
+    async def offer(self, ctx: Context) -> ToolSpec | None:
+        """What the model is told of it."""
+        return self.spec
+
     def parse(self, arguments: str) -> dict[str, Any]:
         """Validate a model's arguments. The error is written for that model to read."""
         parsed = self._signature.parse(arguments)
@@ -101,9 +115,8 @@ class Tool:
 
     async def invoke(self, provided: Mapping[type, object], arguments: Mapping[str, Any]) -> Any:
         named = {**arguments, **{name: provided[kind] for name, kind in self._signature.provided.items()}}
-        return await threads.call(
-            self.function, *[named.pop(name) for name in self._signature.positional], **named
-        )
+        positional = [named.pop(name) for name in self._signature.positional]
+        return await _gathered(await threads.call(self.function, *positional, **named))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A decorated function can still be called as it was."""
@@ -132,6 +145,23 @@ def delegation(actor: Actor) -> Tool:
 
     description = actor.description or f"Give a task to {actor.name} and get its answer."
     return Tool(delegate, name=actor.name, description=description, effect=False)
+
+
+async def _gathered(result: Any) -> Any:
+    """A cursor, a `map` or a generator becomes a list while its tool's timeout still counts."""
+    if isinstance(result, Iterator):
+        items = await threads.call(list, itertools.islice(result, MAX_ITEMS + 1))
+    elif isinstance(result, AsyncIterator):
+        items = []
+        async for item in result:
+            items.append(item)
+            if len(items) > MAX_ITEMS:
+                break
+    else:
+        return result
+    if len(items) > MAX_ITEMS:
+        raise BadValue(f"its result has over {MAX_ITEMS:,} items. Return a page of them.")
+    return items
 
 
 def _name_of(function: Callable[..., Any]) -> str:

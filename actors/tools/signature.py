@@ -1,7 +1,6 @@
 """A function's arguments as a JSON schema for models, and as a validator for what they send."""
 
 import inspect
-import re
 import typing
 from collections.abc import Callable, Collection
 from functools import cached_property, partial
@@ -12,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, Validation
 from pydantic.json_schema import GenerateJsonSchema
 
 from elenco.actors.errors import BadValue, DefinitionError
-from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.callbacks import wants
 
 _EMPTY = inspect.Parameter.empty
 
@@ -39,7 +38,7 @@ class Signature:
                 default = ... if parameter.default is _EMPTY else parameter.default
                 self._arguments[parameter.name] = annotation, default, described.get(parameter.name)
         try:
-            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
+            self.schema = self._model.model_json_schema(schema_generator=Untitled)
         except PydanticUserError as error:
             raise DefinitionError(
                 f"tool {name!r} has a parameter that JSON cannot express. Use plain types, dataclasses or "
@@ -51,12 +50,8 @@ class Signature:
         try:
             parsed = self._model.model_validate_json(arguments)
         except ValidationError as error:
-            problems = (
-                f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors()[:10]
-            )
-            raise BadValue(
-                f"{self._name} did not run. Correct the arguments. {'; '.join(problems)}"
-            ) from None
+            wrong = problems(error, "arguments")
+            raise BadValue(f"{self._name} did not run. Correct the arguments. {wrong}") from None
         return dict(zip(self._arguments, vars(parsed).values(), strict=True))
 
     @cached_property
@@ -89,17 +84,12 @@ class Signature:
         return {name: value for name, value in vars(self).items() if name != "_model"}
 
 
-def wants(parameter: inspect.Parameter, kind: type) -> bool:
-    """Whether the runtime should fill this parameter with a `kind`. A bare `ctx` is the context."""
-    annotation = parameter.annotation
-    if annotation is _EMPTY:
-        return kind is Context and parameter.name == "ctx"
-    if isinstance(annotation, str):
-        return kind.__name__ in re.findall(r"\w+", annotation)
-    return kind in (annotation, *typing.get_args(annotation))
+def problems(error: ValidationError, whole: str) -> str:
+    """What is wrong, for a model to read."""
+    return "; ".join(f"{'.'.join(map(str, e['loc'])) or whole}: {e['msg']}" for e in error.errors()[:10])
 
 
-class _Untitled(GenerateJsonSchema):
+class Untitled(GenerateJsonSchema):
     """Titles repeat the names, and every token of a schema is paid for in every call."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:

@@ -1,0 +1,114 @@
+"""Running the tool calls of a reply, so that each gets exactly one result."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from elenco.actors.errors import BadValue, Declined, ElencoError
+from elenco.actors.kernel.context import Context
+from elenco.actors.models.chat import Message, ToolCall, as_text
+from elenco.actors.tools.tool import Occasion, Tool, ToolResult
+
+if TYPE_CHECKING:
+    from elenco.actors.agents.dialogue import Dialogue
+
+MAX_PARALLEL_CALLS = 64
+
+
+@dataclass(frozen=True)
+class Outcome:
+    shown: Any  # to the model
+    value: Any = None
+    final: bool = False
+    work: list[Message] = field(default_factory=list)
+
+
+class Calls:
+    def __init__(self, dialogue: "Dialogue") -> None:
+        self._dialogue = dialogue
+        self._ctx = dialogue.ctx
+        self._hooks = dialogue.agent.hooks
+        self._limit = dialogue.agent.tool_call_limit
+        self._made = 0
+
+    async def run(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Outcome]:
+        """Ordinary calls run together. Then final ones run in turn, until one ends the work."""
+        ordinary = [call for call in calls if not is_final(call, tools)]
+        numbered = enumerate(ordinary, self._made + 1)
+        self._made += len(ordinary)
+        branches = (self._call(call, tools, number) for number, call in numbered)
+        ends = await self._ctx.gather(*branches, limit=MAX_PARALLEL_CALLS)
+        outcomes = {call.id: end for call, end in zip(ordinary, ends, strict=True)}
+        for call in calls:
+            if call.id not in outcomes:
+                over = any(outcome.final for outcome in outcomes.values())
+                outcomes[call.id] = (
+                    Outcome("Not run: an earlier call took over.") if over else await self._call(call, tools)
+                )
+        return [outcomes[call.id] for call in calls]
+
+    async def _call(self, call: ToolCall, tools: Mapping[str, Tool], number: int = 0) -> Outcome:
+        tool = tools.get(call.name)
+        try:
+            if self._limit is not None and number > self._limit:
+                raise BadValue(f"you have used all {self._limit} tool calls. Answer with what you have.")
+            if tool is None:
+                known = ", ".join(self._dialogue.tools) or "none"
+                raise BadValue(f"there is no tool {call.name!r}. Your tools are: {known}.")
+            arguments = tool.parse(call.arguments)
+        except Exception as error:  # a validator of the user's can raise anything
+            return await self._refuse(call, error)
+        try:
+            return await self._guarded(tool, call, arguments)
+        except ElencoError as error:
+            if error.fatal or tool.raises:
+                raise
+            own = error.place in ("", self._ctx.path)
+            return Outcome(f"Error: {call.name if own else error.place} failed. {error.message}")
+
+    async def _guarded(self, tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> Outcome:
+        written = json.loads(call.arguments)
+        try:  # before approval, so that a person sees what would really run
+            shown = await self._hooks.fire(self._ctx, "before_tool", tool.name, written)
+        except Declined as refusal:
+            return Outcome(f"Not run: {refusal.message}")
+        if shown is not written:
+            arguments = tool.parse(as_text(shown))
+        if tool.approval:
+            decision = await self._ctx.pause(tool.name, shown, kind="approval")
+            if not decision.approve:
+                return Outcome(f"Not run: a person declined this call. {decision.note}".strip())
+        provided = {
+            Context: self._ctx,
+            Occasion: Occasion(self._dialogue.input, self._dialogue.messages, call),
+        }
+        value = await self._ctx.step(
+            tool.name,
+            partial(tool.invoke, provided, arguments),
+            kind="tool",
+            details=shown,
+            effect=tool.effect,
+            timeout=tool.timeout,
+            on_crash=tool.on_crash,
+        )
+        if isinstance(value, ToolResult):
+            outcome = Outcome(value.text, value, tool.final, value.work)
+            return replace(outcome, shown=await self._after(tool, shown, value.text))
+        value = await self._after(tool, shown, value)
+        return Outcome(value, value, tool.final)
+
+    async def _after(self, tool: Tool, arguments: Any, result: Any) -> Any:
+        return await self._hooks.fire(self._ctx, "after_tool", tool.name, arguments, result)
+
+    async def _refuse(self, call: ToolCall, error: Exception) -> Outcome:
+        reason = error.message if isinstance(error, ElencoError) else f"{call.name} did not run. {error!r}"
+        await self._ctx.emit(
+            "tool_refused", {"name": call.name, "arguments": call.arguments, "reason": reason}
+        )
+        return Outcome(f"Error: {reason}")
+
+
+def is_final(call: ToolCall, tools: Mapping[str, Tool]) -> bool:
+    return call.name in tools and tools[call.name].final

@@ -1,0 +1,157 @@
+"""What a model is. A provider makes one attempt at a reply, and `policy` does the rest."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypedDict
+
+from elenco.actors.errors import DefinitionError, require_amount, require_count, require_seconds
+from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.text import TextStream
+from elenco.actors.models.chat import Message, Prompt
+from elenco.actors.protocol.records import NANO
+from elenco.actors.protocol.wire import Quota
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prices:
+    """For a million tokens, in any one currency."""
+
+    input: float
+    output: float
+    cached_input: float | None = None
+
+    def __post_init__(self) -> None:
+        for option, price in vars(self).items():
+            if not (option == "cached_input" and price is None):
+                require_amount("Prices", option, price)
+
+    def nanocost(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> int:
+        cached = 0 if self.cached_input is None else min(cached_tokens, input_tokens)
+        cost = (input_tokens - cached) * self.input + output_tokens * self.output
+        return round((cost + cached * (self.cached_input or 0)) * NANO / 10**6)
+
+
+class Attempt:
+    """What a provider is given for one try."""
+
+    def __init__(self, ctx: Context, stream: TextStream | None, prices: Prices | None) -> None:
+        self.ctx = ctx
+        self.streaming = stream is not None
+        self.usage: Counter[str] = Counter()
+        self._stream = stream
+        self._prices = prices
+
+    def write(self, text: str) -> None:
+        """Pass text to listeners as it comes. If the attempt fails, they are told to discard it."""
+        if self._stream and text:
+            self._stream.write(text)
+
+    def spend(
+        self,
+        *,
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cached_tokens: int = 0,
+        reasoning_tokens: int = 0,
+    ) -> None:
+        """Cached tokens are among the input tokens, and reasoning tokens among the output tokens."""
+        usage = Counter(
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cached_tokens=cached_tokens,
+            reasoning_tokens=reasoning_tokens,
+            nanocost=self._prices.nanocost(input_tokens, output_tokens, cached_tokens) if self._prices else 0,
+        )
+        self.usage += usage
+        self.ctx.spend(**+usage)
+
+
+class ModelOptions(TypedDict, total=False):
+    timeout: float | None
+    deadline: float | None
+    max_retries: int
+    max_concurrency: int | None
+    requests_per_minute: int | None
+    tokens_per_minute: int | None
+    prices: Prices | None
+    fallbacks: Iterable["Model"]
+
+
+class Model(ABC):
+    """Subclass this and write `reply` to add a provider.
+
+    Args:
+        timeout: Seconds for one attempt.
+        deadline: Seconds for all attempts and the waits between them, but not the wait for a limit.
+        max_concurrency: Calls at once. This and the limits for a minute hold across all hosts.
+        fallbacks: The models to turn to, in order, when this one fails.
+    """
+
+    #: Until a reply's length is known, this much of `tokens_per_minute` is set aside for it.
+    expected_output_tokens = 256
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        timeout: float | None = 600,
+        deadline: float | None = None,
+        max_retries: int = 3,
+        max_concurrency: int | None = None,
+        requests_per_minute: int | None = None,
+        tokens_per_minute: int | None = None,
+        prices: Prices | None = None,
+        fallbacks: Iterable["Model"] = (),
+    ) -> None:
+        if not isinstance(name, str) or not name:
+            raise DefinitionError(f"a model needs a name, such as 'gpt-5-mini', not {name!r}.")
+        require_seconds(name, "timeout", timeout)
+        require_seconds(name, "deadline", deadline)
+        require_count(name, "max_retries", max_retries, least=0)
+        self.name = name
+        self.timeout = timeout
+        self.deadline = deadline
+        self.max_retries = max_retries
+        self.max_concurrency = max_concurrency
+        self.requests_per_minute = requests_per_minute
+        self.tokens_per_minute = tokens_per_minute
+        self.prices = prices
+        self.fallbacks = list(fallbacks) if isinstance(fallbacks, Iterable) else [fallbacks]
+        for option in ("max_concurrency", "requests_per_minute", "tokens_per_minute"):
+            if getattr(self, option) is not None:
+                require_count(name, option, getattr(self, option))
+        if not isinstance(prices, Prices | None):
+            raise DefinitionError("write prices=Prices(input=..., output=...).", place=name)
+        if not all(isinstance(each, Model) for each in self.fallbacks):
+            raise DefinitionError("fallbacks is a list of models, such as [OpenAIModel(...)].", place=name)
+
+    @abstractmethod
+    async def reply(self, prompt: Prompt, attempt: Attempt) -> Message:
+        """Try once. Raise `ModelUnavailable` to be tried again, or another `ModelError` not to be."""
+
+    def account(self) -> str:
+        """Models with the same account and the same limits share those limits."""
+        return f"{type(self).__name__} {self.name}"
+
+    def quota(self) -> Quota | None:
+        limits = self.max_concurrency, self.requests_per_minute, self.tokens_per_minute
+        return Quota(self.account(), *limits) if any(limits) else None
+
+    def with_fallbacks(self) -> Iterator["Model"]:
+        yield self
+        for fallback in self.fallbacks:
+            yield from fallback.with_fallbacks()
+
+    def check(self) -> None:  # noqa: B027
+        """See `Actor.check`."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """See `Actor.warm_up`."""
+
+    def __str__(self) -> str:
+        return f"model {self.name!r}"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"

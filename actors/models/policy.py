@@ -1,0 +1,124 @@
+"""The one way that any model is called: within its limits, with retries, and then its fallbacks."""
+
+import asyncio
+import itertools
+import math
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from elenco.actors.errors import (
+    ContentFiltered,
+    ContextOverflow,
+    DefinitionError,
+    ModelError,
+    ModelRefused,
+    ModelTruncated,
+    ModelUnavailable,
+)
+from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.text import TextStream
+from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt
+from elenco.actors.models.model import Attempt, Model
+
+FIRST_WAIT, LONGEST_WAIT = 0.25, 60.0
+#: These are verdicts on the request, so no fallback is asked.
+_VERDICTS = (ModelRefused, ModelTruncated, ContentFiltered, ContextOverflow)
+
+
+class _Unusable(ModelUnavailable):
+    """A reply came, and the model is told what was wrong with it."""
+
+    def __init__(self, message: str, nudge: str) -> None:
+        super().__init__(message, retry_after=0)
+        self.nudge = nudge
+
+
+async def answer(ctx: Context, first: Model, prompt: Prompt, stream: TextStream | None) -> Message:
+    failures: list[str] = []
+    for model in first.with_fallbacks():
+        if ctx.limits.cost is not None and model.prices is None:
+            raise DefinitionError(f"this run has a cost limit, and {model} has no prices. Give it prices=.")
+        try:
+            return replace(await _persist(ctx, model, prompt, stream), model=model.name)
+        except ModelError as error:
+            failures.append(f"{model} {error.message}")
+            error.message, last = " Then ".join(failures), error
+            if isinstance(error, _VERDICTS):
+                break
+    raise last
+
+
+async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStream | None) -> Message:
+    clock, asked, left = asyncio.get_running_loop().time, prompt, model.deadline or math.inf
+    for retries in itertools.count():
+        attempt = Attempt(ctx, stream, model.prices)
+        backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(retries, 10))
+        try:
+            async with _within_limits(model, asked, attempt, backoff):
+                began = clock()
+                return await _try(model, asked, attempt, min(left, model.timeout or math.inf))
+        except ModelError as error:
+            if stream:
+                stream.discard()
+            if not isinstance(error, ModelUnavailable) or retries >= model.max_retries:
+                raise
+            wait = backoff if error.retry_after is None else error.retry_after
+            if wait > LONGEST_WAIT:
+                raise ModelUnavailable(f"{error.message} It asks for a wait of {wait:.0f} s.") from None
+            wait *= random.uniform(1, 1.5)
+            if (left := left - (clock() - began) - wait) <= 0:
+                raise ModelUnavailable(f"{error.message} Its deadline= leaves no time to retry.") from None
+            if isinstance(error, _Unusable):
+                asked = _nudged(prompt, error.nudge)
+        await asyncio.sleep(wait)
+    raise AssertionError
+
+
+@asynccontextmanager
+async def _within_limits(model: Model, prompt: Prompt, attempt: Attempt, rest: float) -> AsyncIterator[None]:
+    if (quota := model.quota()) is None:
+        yield
+        return
+    estimate = prompt.tokens() + model.expected_output_tokens if quota.units_per_minute else 0
+    async with attempt.ctx.permit(quota, estimate) as permit:
+        try:
+            yield
+        except ModelUnavailable as error:
+            if error.rate_limited:
+                permit.rest = min(LONGEST_WAIT, error.retry_after or rest)
+            raise
+        finally:
+            permit.units = attempt.usage["input_tokens"] + attempt.usage["output_tokens"] or estimate
+
+
+async def _try(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -> Message:
+    try:
+        async with asyncio.timeout(None if seconds == math.inf else seconds) as patience:
+            reply = await model.reply(prompt, attempt)
+    except TimeoutError:
+        if not patience.expired():
+            raise ModelUnavailable("timed out. Check that it is up.") from None
+        option = "timeout" if seconds == model.timeout else "deadline"
+        raise ModelUnavailable(f"gave no reply within {seconds:.3g} s. Raise {option}= if need be.") from None
+    if not (isinstance(reply, Message) and reply.role == "assistant"):
+        raise DefinitionError(f"{model} gave {reply!r:.80}. Return Message('assistant', text).")
+    choice, called = prompt.tool_choice if prompt.tools else "auto", [call.name for call in reply.tool_calls]
+    ignored = f"ignored tool_choice={choice!r}. Use a model that supports it, or leave it out."
+    if not (reply.content.strip() or called):
+        raise _Unusable("gave an empty reply. Check that it supports tools, or try another.", "Reply now.")
+    if choice == "required" and not called:
+        raise _Unusable(ignored, "Call one of your tools now.")
+    if choice not in TOOL_CHOICES and choice not in called:
+        raise _Unusable(ignored, f"Call the tool {choice} now.")
+    if choice == "none" and called:
+        raise _Unusable(ignored, "Answer without calling a tool.")
+    return reply
+
+
+def _nudged(prompt: Prompt, nudge: str) -> Prompt:
+    *earlier, last = prompt.messages
+    if last.role == "user":  # some chat templates refuse two user messages in a row
+        return replace(prompt, messages=[*earlier, replace(last, content=f"{last.content}\n\n{nudge}")])
+    return replace(prompt, messages=[*earlier, last, Message("user", nudge)])

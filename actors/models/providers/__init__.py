@@ -1,0 +1,1 @@
+"""Servers that speak one of OpenAI's two APIs."""

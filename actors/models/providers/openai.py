@@ -1,0 +1,169 @@
+"""Models at OpenAI, or on any server that speaks one of its APIs."""
+
+import hashlib
+import importlib
+import json
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, Unpack
+from urllib.parse import urlsplit
+
+from elenco.actors.errors import DefinitionError, ModelError, require_choice
+from elenco.actors.kernel import threads
+from elenco.actors.models.chat import Message, Prompt
+from elenco.actors.models.model import Attempt, Model, ModelOptions
+from elenco.actors.models.providers.api import Exchange
+from elenco.actors.models.providers.completions import Completion
+from elenco.actors.models.providers.responses import Response
+from elenco.actors.models.secrets import conceal, require_headers
+
+OPENAI_URL = "https://api.openai.com/v1"
+
+Key = str | Callable[[], str | Awaitable[str]]
+Api = Literal["responses", "chat"]
+
+_APIS: dict[str, type[Exchange]] = {"responses": Response, "chat": Completion}
+_AT_OPENAI = re.compile(r"https://([\w-]+\.)?api\.openai\.com(/|$)")
+_RESERVED = {"model", "messages", "input", "tools", "tool_choice", "stream", "previous_response_id"}
+
+
+class OpenAIModel(Model):
+    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY in the runtime's process.
+
+    Args:
+        api_key: Text, or a function that gives a fresh token. It is called for each request.
+        api: By default "responses" at OpenAI itself, and "chat" elsewhere.
+        settings: Added to each request's body. None removes a field.
+    """
+
+    _key_variable = "OPENAI_API_KEY"
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: Key | None = None,
+        api: Api | None = None,
+        settings: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        **options: Unpack[ModelOptions],
+    ) -> None:
+        if unknown := sorted(options.keys() - ModelOptions.__annotations__.keys()):
+            raise DefinitionError(
+                f"a model has no option {unknown[0]!r}. A field of the request goes in settings=.", place=name
+            )
+        super().__init__(name, **options)
+        require_choice(name, "api", api or "chat", tuple(_APIS))
+        self._api = api
+        self._settings = _checked_settings(name, dict(settings or {}))
+        self._headers = require_headers(name, headers or {})
+        self._base_url = base_url
+        self._api_key = api_key
+
+    def check(self) -> None:
+        if not _is_plain_url(self._url()):
+            raise DefinitionError(
+                f"the base_url of model {self.name!r} must look like http://localhost:8000/v1. "
+                "A key goes in api_key=."
+            )
+        if not (key := self._key()) and self._needs_key():
+            raise DefinitionError(
+                f"model {self.name!r} has no key. Set {self._key_variable}, or pass api_key=."
+            )
+        if not callable(key):
+            self._usable(key)
+
+    def warm_up(self) -> None:
+        importlib.import_module("elenco.actors.models.providers.http")
+
+    async def reply(self, prompt: Prompt, attempt: Attempt) -> Message:
+        from elenco.actors.models.providers import http  # the SDK takes a second to import, so only hosts do
+
+        url, key = self._url(), self._key()
+        api = self._api or ("responses" if _AT_OPENAI.match(url) else "chat")
+        exchange = _APIS[api](self.name, _digest(api, url, self.name))
+        token = self._usable(await threads.call(key)) if callable(key) else key
+        body = exchange.body(prompt, self._settings, stream=attempt.streaming)
+        headers = self._authorization(token) | self._headers
+        try:
+            await http.post(self._address(exchange.path), headers, body, exchange, attempt)
+            return exchange.message()
+        except ModelError as error:
+            error.message = conceal(error.message, [token, *self._headers.values()])
+            raise
+        finally:
+            attempt.spend(**exchange.usage)
+
+    def account(self) -> str:
+        key = self._key()
+        return f"{self.name} {_digest(self._url(), '' if callable(key) else key)}"
+
+    def _url(self) -> str:
+        return (self._base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI_URL).strip().rstrip("/")
+
+    def _key(self) -> Key:
+        key = self._api_key if self._api_key is not None else os.environ.get(self._key_variable, "")
+        return key.strip() if isinstance(key, str) else key
+
+    def _usable(self, key: object) -> str:
+        if not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
+            raise DefinitionError(
+                f"the key of model {self.name!r} holds characters that no key has. Copy it again."
+            )
+        return key.strip()
+
+    def _needs_key(self) -> bool:
+        return bool(_AT_OPENAI.match(self._url()))
+
+    def _authorization(self, token: str) -> dict[str, str]:
+        return {"Authorization": f"Bearer {token}"} if token else {}
+
+    def _address(self, path: str) -> str:
+        return self._url() + path
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Other nodes do not have this process's environment.
+        return vars(self) | {"_base_url": self._url(), "_api_key": self._key()}
+
+    def __str__(self) -> str:
+        return f"model {self.name!r} at {self._url()}"
+
+
+def as_model(place: str, model: Model | str) -> Model:
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, str) and model.startswith("openai:"):
+        return OpenAIModel(model.removeprefix("openai:"))
+    raise DefinitionError(
+        f"model={model!r} is not a model. Write 'openai:gpt-5-mini' or OpenAIModel(...).", place=place
+    )
+
+
+def _checked_settings(place: str, settings: dict[str, Any]) -> dict[str, Any]:
+    if reserved := sorted(_RESERVED & settings.keys()):
+        raise DefinitionError(f"settings cannot hold {reserved[0]!r}, which the agent sets.", place=place)
+    if inside := sorted({"extra_body", "extra_headers"} & settings.keys()):
+        raise DefinitionError(
+            f"settings needs no {inside[0]!r}. Put fields straight in settings=, and headers in headers=.",
+            place=place,
+        )
+    try:
+        json.dumps(settings, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise DefinitionError(f"settings must be plain JSON. {error}.", place=place) from None
+    return settings
+
+
+def _is_plain_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        reachable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(reachable) and not (parts.username or parts.query)
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:12]

@@ -1,0 +1,179 @@
+"""The Responses API, used without storing anything at the provider."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, ToolCall
+from elenco.actors.models.media import Image, Media
+from elenco.actors.models.providers import api
+from elenco.actors.models.providers.failures import failure
+
+Item = dict[str, Any]
+
+
+class _Part(msgspec.Struct):
+    type: str = ""
+    text: str = ""
+    refusal: str = ""
+
+
+class _Item(msgspec.Struct):
+    type: str
+    name: str = ""
+    arguments: Any = ""
+    call_id: str | None = None
+    phase: str | None = None
+    content: list[_Part] | None = None
+    encrypted_content: str | None = None
+
+
+class _Details(msgspec.Struct):
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    reason: str | None = None
+
+
+class _Usage(msgspec.Struct):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Response(msgspec.Struct):
+    output: list[Item] | None = None
+    status: str | None = None
+    incomplete_details: _Details | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Event(_Response):
+    """A reply that was not streamed is a response, with no event around it."""
+
+    type: str = ""
+    delta: Any = None
+    item: Item | None = None
+    response: _Response | None = None
+
+
+_event = msgspec.json.Decoder(_Event)
+
+
+class Response(api.Exchange):
+    path = "/responses"
+    called = "a response"
+
+    def __init__(self, model: str, origin: str) -> None:
+        super().__init__(model, origin)
+        self._items: list[Item] = []
+        self._read: list[_Item] = []
+        self._incomplete: str | None = None
+
+    def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]:
+        items = [item for message in prompt.messages for item in self._outgoing(message)]
+        body: dict[str, Any] = {"model": self.model, "input": items, "store": False, "stream": stream}
+        if prompt.tools:  # strict is the default here, and would make optional arguments required
+            body["tools"] = [{"type": "function", "strict": False, **spec.fields()} for spec in prompt.tools]
+            if (choice := prompt.tool_choice) != "auto":
+                named = {"type": "function", "name": choice}
+                body["tool_choice"] = choice if choice in TOOL_CHOICES else named
+        if prompt.schema:
+            schema = {"type": "json_schema", "name": "answer", "schema": prompt.schema, "strict": False}
+            body["text"] = {"format": schema}
+        return api.overridden(body, _translated(settings))
+
+    def _outgoing(self, message: Message) -> Iterator[Item]:
+        text = api.sendable(f"<from {message.name}> " * bool(message.name) + message.content)
+        parts = [{"type": "input_text", "text": text}, *map(_part, message.media)]
+        content = parts if message.media else text
+        calls = (
+            {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": api.sendable_arguments(c)}
+            for c in message.tool_calls
+        )
+        if message.role == "tool":
+            yield {"type": "function_call_output", "call_id": message.call_id, "output": content}
+        elif (items := message.extra.get(self.origin)) and _still_stand_for(items, message):
+            yield from (item | next(calls) if item["type"] == "function_call" else item for item in items)
+        else:
+            if message.content or not message.tool_calls:
+                yield {"role": message.role, "content": content}
+            yield from calls
+
+    def _take(self, data: str | bytes) -> str:
+        if data == api.DONE:
+            return ""
+        event = _event.decode(data)
+        match event.type:
+            case "response.output_text.delta":
+                return str(event.delta)
+            case "response.output_item.done" if event.item:  # only here is encrypted reasoning whole
+                self._items.append(event.item)
+            case "response.completed" | "response.incomplete" | "response.failed" if event.response:
+                self._end(event.response)
+            case "error":
+                raise failure(msgspec.json.decode(data))
+            case "" if event.error or event.output is not None:
+                self._end(event)
+        return ""
+
+    def _end(self, response: _Response) -> None:
+        if usage := response.usage:
+            self.usage = {
+                "input_tokens": usage.input_tokens,
+                "output_tokens": usage.output_tokens,
+                "cached_tokens": (usage.input_tokens_details or _Details()).cached_tokens or 0,
+                "reasoning_tokens": (usage.output_tokens_details or _Details()).reasoning_tokens or 0,
+            }
+        if response.error or response.status in ("failed", "cancelled"):
+            raise failure(response.error or response.status)
+        self._items = self._items or response.output or []
+        self._read = msgspec.convert(self._items, list[_Item])
+        if response.status == "incomplete":
+            self._incomplete = (response.incomplete_details or _Details()).reason or "max_output_tokens"
+        self.finished = True
+
+    def message(self) -> Message:
+        text, calls = _said(self._read)
+        refusal = "".join(part.refusal for item in self._read for part in item.content or ())
+        filtered = self._incomplete == "content_filter"
+        api.require_whole(calls, refusal=refusal, filtered=filtered, cut_off=self._incomplete is not None)
+        # Reasoning that holds only an id cannot go back, since the provider stored nothing under it.
+        whole = all(each.encrypted_content or each.content for each in self._read if each.type == "reasoning")
+        return Message("assistant", text, calls, extra={self.origin: self._items} if whole else {})
+
+
+def _said(items: list[_Item]) -> tuple[str, list[ToolCall]]:
+    messages = [item for item in items if item.type == "message"]
+    messages = [item for item in messages if item.phase == "final_answer"] or messages
+    text = "".join(part.text for item in messages for part in item.content or ())
+    calls = [item for item in items if item.type == "function_call"]
+    return text, [ToolCall(call.name, str(call.arguments or "{}"), call.call_id or "") for call in calls]
+
+
+def _still_stand_for(items: list[Item], message: Message) -> bool:
+    """A hook, a router or a supervisor may have changed the message since."""
+    text, calls = _said(msgspec.convert(items, list[_Item]))
+    same_calls = [call.name for call in calls] == [call.name for call in message.tool_calls]
+    return text == message.content and same_calls and not message.name
+
+
+def _translated(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """So that the same settings serve both APIs."""
+    new = dict(settings)
+    for name in new.keys() & {"max_tokens", "max_completion_tokens"}:
+        new.setdefault("max_output_tokens", new.pop(name))
+    for name, group, key in (("reasoning_effort", "reasoning", "effort"), ("verbosity", "text", "verbosity")):
+        if name in new:
+            new[group] = {key: new.pop(name), **(new.get(group) or {})}
+    return new
+
+
+def _part(media: Media) -> Item:
+    if isinstance(media, Image):
+        return {"type": "input_image", "image_url": media.link, "detail": "auto"}
+    if media.url:
+        return {"type": "input_file", "file_url": media.url}
+    return {"type": "input_file", "filename": media.name or "file", "file_data": media.link}

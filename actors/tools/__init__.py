@@ -1,0 +1,1 @@
+"""What a model may call: functions, memory, knowledge and MCP servers."""

@@ -1,0 +1,140 @@
+"""The tools of an MCP server."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
+from elenco.actors.kernel.context import Context, OnCrash
+from elenco.actors.models.chat import ToolSpec
+from elenco.actors.models.secrets import require_headers
+from elenco.actors.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from elenco.actors.tools.mcp_connection import Connection
+
+
+@dataclass(frozen=True, repr=False)
+class Server:
+    """How to reach a server. Agents on one host that name the same one share a connection."""
+
+    url: str = ""
+    headers: tuple[tuple[str, str], ...] = ()
+    command: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = ()
+    cwd: str | None = None
+
+    def __repr__(self) -> str:
+        # The rest of a URL or of a command often holds a key.
+        where = urlsplit(self.url).netloc.rpartition("@")[2] if self.url else self.command[0]
+        return f"the MCP server {where!r}"
+
+
+class MCPTools:
+    """Put this in `tools=`. `server` is a URL for streamable HTTP, or a command as a list for stdio.
+
+    Args:
+        only: The server's names of the tools to offer, by default all.
+        prefix: Put before each name, to tell the tools of several servers apart.
+        approval: True to pause before every call, or the server's names of the tools that need it.
+        timeout: Seconds for one call, and for connecting.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        headers: Mapping[str, str] | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        only: Collection[str] | None = None,
+        prefix: str = "",
+        approval: bool | Collection[str] = False,
+        on_crash: OnCrash | None = None,
+        timeout: float | None = 60,
+    ) -> None:
+        if isinstance(server, str) and re.match(r"https?://[^/]", server):
+            self.server = Server(server, tuple(require_headers("MCPTools", headers or {}).items()))
+        elif isinstance(server, list | tuple) and server:
+            variables = tuple((name, str(value)) for name, value in (env or {}).items())
+            self.server = Server(
+                command=tuple(map(str, server)), env=variables, cwd=str(cwd) if cwd else None
+            )
+        else:
+            raise DefinitionError("MCPTools takes an http(s) URL, or a command like ['python', 'server.py'].")
+        if isinstance(only, str) or isinstance(approval, str):
+            raise DefinitionError("only= and approval= take lists of names.", place="MCPTools")
+        require_choice("MCPTools", "on_crash", on_crash or "retry", ("retry", "pause"))
+        require_seconds("MCPTools", "timeout", timeout)
+        self.only = only
+        self.prefix = prefix
+        self.approval = approval
+        self.on_crash = on_crash
+        self.timeout = timeout
+
+    async def tools(self, ctx: Context) -> list[Tool]:
+        """The names are journaled, so that a replay needs no server, and decides as the first run did."""
+        names = await ctx.step("list_tools", self._list, ctx, kind="mcp", effect=False, timeout=self.timeout)
+        return [RemoteTool(self, name) for name in names]
+
+    async def connection(self, ctx: Context) -> "Connection":
+        from elenco.actors.tools.mcp_connection import Connection  # the SDK is an extra
+
+        return await ctx.resource(self.server, partial(Connection, self.server))
+
+    async def _list(self, ctx: Context) -> list[str]:
+        offered = await (await self.connection(ctx)).list_tools()
+        guarded = () if isinstance(self.approval, bool) else self.approval
+        if unknown := sorted({*(self.only or ()), *guarded} - offered.keys()):  # a typo must not lift a guard
+            raise DefinitionError(f"{self.server} has no tool {unknown[0]!r}. It has {', '.join(offered)}.")
+        return [name for name in offered if self.only is None or name in self.only]
+
+    def check(self) -> None:
+        if importlib.util.find_spec("mcp") is None:
+            raise DefinitionError("MCPTools needs the MCP SDK. Install elenco[mcp].")
+
+    def warm_up(self) -> None:
+        importlib.import_module("elenco.actors.tools.mcp_connection")
+
+
+class RemoteTool(Tool):
+    """Its server has the schema, and validates the arguments."""
+
+    def __init__(self, source: MCPTools, name: str) -> None:
+        self._source = source
+        self._remote_name = name
+        self.name = _usable(source.prefix + name)
+        self.approval = source.approval if isinstance(source.approval, bool) else name in source.approval
+        self.on_crash = source.on_crash or ("pause" if self.approval else "retry")
+        self.timeout = source.timeout
+
+    async def offer(self, ctx: Context) -> ToolSpec | None:
+        connection = await self._source.connection(ctx)
+        spec = (connection.specs or await connection.list_tools()).get(self._remote_name)
+        return spec and replace(spec, name=self.name)
+
+    def parse(self, arguments: str) -> dict[str, Any]:
+        try:
+            return msgspec.json.decode(arguments, type=dict[str, Any])
+        except msgspec.DecodeError as error:
+            raise BadValue(f"{self.name} did not run. Correct the arguments. {error}") from None
+
+    async def invoke(self, provided: Mapping[type, Any], arguments: Mapping[str, Any]) -> Any:
+        ctx: Context = provided[Context]
+        connection = await self._source.connection(ctx)
+        return await connection.call(self._remote_name, dict(arguments), ctx.idempotency_key)
+
+
+def _usable(name: str) -> str:
+    """MCP allows longer names than models do, and dots in them."""
+    usable = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    return usable if len(usable) <= 64 else usable[:56] + hashlib.sha256(name.encode()).hexdigest()[:8]
