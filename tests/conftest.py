@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 from support import postgres
 from support.gates import Gate, Tally
+from support.scripts import add
 from support.server import ModelServer
 
 import elenco as e
@@ -32,7 +33,7 @@ for number in (signal.SIGHUP, signal.SIGINT):
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-ON_BOTH_STORES = {"test_catalog.py", "test_contract.py", "test_runs.py"}
+ON_BOTH_STORES = {"test_catalog.py", "test_contract.py", "test_runs.py", "test_scopes.py"}
 
 
 @pytest.fixture(scope="session")
@@ -111,6 +112,19 @@ def gate(tmp_path):
 async def server():
     async with ModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def ask(inline):
+    """`await ask(model)` gives the result and the events of one run of an agent that can add."""
+
+    async def ask(model, message="go", *, stream=False, limits=None, **options):
+        agent = e.Agent("a", model=model, **{"instructions": "Be brief.", "tools": [add], **options})
+        async with inline(agent) as rt:
+            run = await rt.start(message, stream=stream, limits=limits)
+            return await run.result(), [event async for event in run.events()]
+
+    return ask
 
 
 def pytest_generate_tests(metafunc):

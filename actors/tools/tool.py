@@ -16,6 +16,7 @@ from elenco.actors.protocol.values import stored_as
 from elenco.actors.tools.signature import Signature
 
 MAX_ITEMS = 100_000
+_TOO_MANY = f"its result has over {MAX_ITEMS:,} items. Return a page of them."
 
 
 class ToolOptions(TypedDict, total=False):
@@ -116,7 +117,11 @@ class Tool:
     async def invoke(self, provided: Mapping[type, object], arguments: Mapping[str, Any]) -> Any:
         named = {**arguments, **{name: provided[kind] for name, kind in self._signature.provided.items()}}
         positional = [named.pop(name) for name in self._signature.positional]
-        return await _gathered(await threads.call(self.function, *positional, **named))
+        work = partial(self.function, *positional, **named)
+        # A cursor can be read only on the thread that made it.
+        return await _gathered(
+            await (work() if inspect.iscoroutinefunction(work) else threads.call(lambda: _listed(work())))
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """A decorated function can still be called as it was."""
@@ -149,18 +154,21 @@ def delegation(actor: Actor) -> Tool:
 
 async def _gathered(result: Any) -> Any:
     """A cursor, a `map` or a generator becomes a list while its tool's timeout still counts."""
-    if isinstance(result, Iterator):
-        items = await threads.call(list, itertools.islice(result, MAX_ITEMS + 1))
-    elif isinstance(result, AsyncIterator):
-        items = []
-        async for item in result:
-            items.append(item)
-            if len(items) > MAX_ITEMS:
-                break
-    else:
+    if not isinstance(result, AsyncIterator):
+        return await threads.call(_listed, result) if isinstance(result, Iterator) else result
+    items = []
+    async for item in result:
+        items.append(item)
+        if len(items) > MAX_ITEMS:
+            raise BadValue(_TOO_MANY)
+    return items
+
+
+def _listed(result: Any) -> Any:
+    if not isinstance(result, Iterator):
         return result
-    if len(items) > MAX_ITEMS:
-        raise BadValue(f"its result has over {MAX_ITEMS:,} items. Return a page of them.")
+    if len(items := list(itertools.islice(result, MAX_ITEMS + 1))) > MAX_ITEMS:
+        raise BadValue(_TOO_MANY)
     return items
 
 

@@ -3,6 +3,11 @@
 import elenco as e
 
 
+def add(a: int, b: int = 0) -> int:
+    """Add two numbers."""
+    return a + b
+
+
 def relay(prompt):
     return " | ".join(prompt.results)
 

@@ -16,21 +16,6 @@ from elenco.actors.models.providers.completions import Completion
 STREAMS = Path(__file__).parents[1] / "fixtures/streams"
 
 
-def add(a: int, b: int = 0) -> int:
-    """Add two numbers."""
-    return a + b
-
-
-@pytest.fixture
-def ask(inline):
-    async def ask(model, message="go", *, stream=False, tools=(add,)):
-        async with inline(e.Agent("a", model=model, instructions="Be brief.", tools=tools)) as rt:
-            run = await rt.start(message, stream=stream)
-            return await run.result(), [event async for event in run.events()]
-
-    return ask
-
-
 async def test_a_tool_call_makes_a_valid_transcript(server, ask):
     calls = ("", "add", '{"a": 1, "b": 2}'), ("x", "add", '{"a": '), ("x", "add", {"a": 5})
     result, _ = await ask(server.model(completion(None, *calls), completion("8"), settings={"seed": 1}))

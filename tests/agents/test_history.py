@@ -1,0 +1,124 @@
+"""Holding a conversation to a budget."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.replay import replayed_at_every_step
+from support.server import completion, refusal
+
+import elenco as e
+from elenco.actors.agents.transcript import checked
+from elenco.actors.agents.window import Window
+
+TEXT = st.integers(1, 900).map(lambda length: "é" * length)
+
+
+@st.composite
+def conversations(draw):
+    messages = [e.Message("system", "rules")]
+    for turns_left in reversed(range(draw(st.integers(1, 4)))):
+        messages.append(e.Message("user", f"{turns_left} {draw(TEXT)}"))
+        for results in draw(st.lists(st.lists(TEXT, min_size=1, max_size=3), max_size=3)):
+            calls = [e.ToolCall("f", "{}", f"{len(messages)}.{n}") for n in range(len(results))]
+            messages.append(e.Message("assistant", tool_calls=calls))
+            messages += [
+                e.Message("tool", text, call_id=c.id) for c, text in zip(calls, results, strict=True)
+            ]
+        messages += [e.Message("assistant", draw(TEXT))] * bool(turns_left)
+    return messages
+
+
+@given(conversations(), st.integers(1, 5000))
+def test_any_budget_leaves_a_valid_transcript_with_the_question(messages, budget):
+    shown = checked(Window(messages).fitted(budget), "window")
+    question = next(message for message in reversed(messages) if message.role == "user")
+    assert shown[0] == messages[0] and shown[1].role == "user" and question in shown
+    assert shown[-1].call_id == messages[-1].call_id
+    assert sum(message.tokens() for message in shown) <= max(budget, question.tokens() + 180)
+    assert shown == messages or Window(messages).tokens() > budget
+
+
+def padded(number):
+    return f"q{number} " + "x" * 400
+
+
+async def test_old_turns_are_left_out_but_not_lost(inline):
+    def seen(prompt):
+        return " ".join(message.content[:2] for message in prompt.messages if message.role == "user")
+
+    async with inline(e.Agent("a", model=e.ScriptedModel(seen), history_tokens=300)) as rt:
+        answers = [(await rt.run(padded(number), session_id="s")).output for number in range(4)]
+    async with inline(e.Agent("a", model=e.ScriptedModel(seen))) as rt:
+        answers.append((await rt.run(padded(4), session_id="s")).output)
+    assert answers == ["q0", "q0 q1", "q1 q2", "q2 q3", "q0 q1 q2 q3 q4"]
+
+
+def summing_up(reply):
+    """A model whose summaries list the marks that it was shown, and which otherwise gives `reply`."""
+
+    def script(prompt):
+        marks = [word for word in prompt.text.split() if word[0] == "q" and word[1:].isdigit()]
+        return " ".join(marks) if prompt.text.startswith("Summarize") else reply(prompt, marks)
+
+    return e.ScriptedModel(script)
+
+
+@pytest.mark.parametrize("leads", [False, True])
+async def test_summaries_lose_nothing_repeat_nothing_and_are_rare(inline, leads):
+    def reply(prompt, marks):
+        assert sum(message.tokens() for message in prompt.messages[1:]) <= 1000
+        if leads and not prompt.results:
+            return e.call_tool("transfer_to_m", task="go")
+        return "=" + ",".join(marks)
+
+    options = {"model": summing_up(reply), "history_tokens": 1000, "summarize": True}
+    member = e.Agent("m", model=e.ScriptedModel(e.call_tool("unknown"), "ok"))
+    async with inline(
+        e.Supervisor("a", members=[member], **options) if leads else e.Agent("a", **options)
+    ) as rt:
+        results = [await rt.run(padded(number), session_id="s") for number in range(20)]
+    assert [result.output for result in results] == [
+        "=" + ",".join(f"q{n}" for n in range(k + 1)) for k in range(20)
+    ]
+    summaries = sum(node.name == "summary" for result in results for node in result.tree.walk())
+    assert 2 <= summaries <= 8
+
+
+async def test_a_summary_within_a_turn_survives_every_restart(tmp_path):
+    def page(number: int) -> str:
+        return padded(number)
+
+    def reply(prompt, marks):
+        return e.call_tool("page", number=len(marks)) if len(marks) < 6 else ",".join(marks)
+
+    agent = e.Agent("a", model=summing_up(reply), tools=[page], history_tokens=400, summarize=True)
+    result, _ = await replayed_at_every_step(agent, "read", tmp_path)
+    assert result.output == "q0,q1,q2,q3,q4,q5" and result.usage.model_calls > 7
+
+
+async def test_an_overflow_trims_and_retries(server, inline):
+    def small(body):
+        if sum(len(message["content"] or "") for message in body["messages"]) > 1500:
+            return refusal(400, "Too long.", "context_length_exceeded")
+        asks = body["messages"][-1]["content"] == "dump"
+        return completion(None, ("c", "dump", "{}")) if asks else completion("ok")
+
+    def dump() -> str:
+        return "start" + "x" * 50_000 + "end"
+
+    async with inline(e.Agent("a", model=server.model(small), tools=[dump])) as rt:
+        for message in [*map(padded, range(6)), "dump"]:
+            assert (await rt.run(message, session_id="s")).output == "ok"
+        clipped = server.bodies[-1]["messages"][-1]["content"]
+        assert clipped.startswith("start") and clipped.endswith("end") and "left out" in clipped
+        assert isinstance((await rt.run("x" * 2000, session_id="s")).error, e.ContextOverflow)
+        assert (await rt.run("hi", session_id="s")).output == "ok"
+
+
+async def test_a_turn_too_large_to_store_is_clipped_and_the_session_goes_on(inline):
+    def dump() -> str:
+        return "x" * 9 * 2**20
+
+    model = e.ScriptedModel([e.call_tool("dump")] * 2, "ok")
+    async with inline(e.Agent("a", model=model, tools=[dump])) as rt:
+        assert [(await rt.run("go", session_id="s")).output for _ in range(2)] == ["ok", "ok"]
