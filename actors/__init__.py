@@ -3,6 +3,7 @@
 from elenco.actors.agents.agent import Agent, AgentOptions
 from elenco.actors.agents.dialogue import Dialogue
 from elenco.actors.agents.transcript import messages_of, opening
+from elenco.actors.agents.window import is_question, storable
 from elenco.actors.client.result import StepOutput
 from elenco.actors.errors import (
     ActorError,
@@ -56,6 +57,7 @@ __all__ = [
     "as_text",
     "call",
     "delegation",
+    "is_question",
     "media_of",
     "messages_of",
     "opening",
@@ -65,6 +67,7 @@ __all__ = [
     "require_name",
     "require_seconds",
     "require_unique",
+    "storable",
     "stored_as",
     "with_media",
 ]

@@ -86,8 +86,9 @@ class Planner(Agent):
         self.max_rounds = max_rounds
         self.prompt = prompt or _PROMPT
         self.parser = parser
+        self._run_plan = Tool(self.run_plan, effect=False)
         if parser is None:
-            self.equip(Tool(self.run_plan, effect=False))
+            self.equip(self._run_plan)
 
     def briefing(self) -> str:
         return self.prompt.replace("{members}", roster(self.roster))
@@ -110,19 +111,13 @@ class Planner(Agent):
                 raise plan
             if not dialogue.turns_left:
                 raise self.out_of_turns()
-            if not isinstance(plan, ElencoError):
-                plan = await or_error(
-                    ctx.step(
-                        "run_plan", self._carry_out, ctx, plan, dialogue.input, kind="plan", effect=False
-                    )
-                )
-            dialogue.tell(f"That plan is invalid. {plan.message}" if isinstance(plan, ElencoError) else plan)
+            if isinstance(plan, ElencoError):
+                dialogue.tell(f"That plan is invalid. {plan.message}")
+            else:
+                dialogue.tell(await dialogue.perform(self._run_plan, steps=plan))
 
     async def run_plan(self, ctx: Context, occasion: Occasion, steps: list[PlanStep]) -> str:
         """Carry out a plan, and get the result of each step."""
-        return await self._carry_out(ctx, steps, occasion.input)
-
-    async def _carry_out(self, ctx: Context, steps: list[PlanStep], asked: Any) -> str:
         self._validate(steps)
         await ctx.emit("plan", steps)
         by_id = {step.id: step for step in steps}
@@ -131,7 +126,7 @@ class Planner(Agent):
             if failed := [name for name, result in inputs.items() if isinstance(result, ElencoError)]:
                 return ActorError(f"not run, because {listed(failed)} failed.")
             task = with_results(by_id[id].input, "Results of earlier steps:", inputs)
-            return await or_error(ctx.ask(by_id[id].member, with_media(task, media_of(asked))))
+            return await or_error(ctx.ask(by_id[id].member, with_media(task, media_of(occasion.input))))
 
         results = await run_when_ready(ctx, {step.id: step.depends_on for step in steps}, take)
         report = [labelled(f"Step {id} ({by_id[id].member})", result) for id, result in results.items()]

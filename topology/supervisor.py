@@ -22,11 +22,14 @@ from elenco.actors import (
     ToolResult,
     Turn,
     as_text,
+    media_of,
     messages_of,
     require_actors,
     require_choice,
     require_count,
     require_seconds,
+    storable,
+    with_media,
 )
 from elenco.topology.common import require_members, roster
 
@@ -88,7 +91,7 @@ class Supervisor(Agent):
 
     async def work(self, dialogue: Dialogue) -> Any:
         async def supervise() -> tuple[Any, list[Message]]:
-            return await dialogue.run(), dialogue.messages
+            return await dialogue.run(), storable(dialogue.messages)
 
         if self.timeout is None:
             output, _ = await supervise()
@@ -106,13 +109,14 @@ class Supervisor(Agent):
             raise BadValue(
                 f"all {self.max_spawns} workers have been used. Finish with the results that you have."
             )
-        return await ctx.ask(await ctx.spawn(self.spawnable[worker], name=f"{worker[:56]}-{number}"), task)
+        spawned = await ctx.spawn(self.spawnable[worker], name=f"{worker[:56]}-{number}")
+        return await ctx.ask(spawned, with_media(task, media_of(occasion.input)))
 
     def _transfer_tool(self, member: Actor) -> Tool:
         async def transfer(ctx: Context, occasion: Occasion, task: str) -> ToolResult:
             history = [replace(turn, finished=True) for turn in ctx.history]  # the member has a new task
             if so_far := [self._attributed(each) for each in occasion.messages[:-1]]:
-                history.append(Turn(notes=so_far))
+                history.append(Turn(notes=storable(so_far)))
             turn = await ctx.converse(member, task, history)
             return self._returned(member, turn)
 

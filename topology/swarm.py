@@ -19,10 +19,12 @@ from elenco.actors import (
     Tool,
     ToolResult,
     Turn,
+    is_question,
     messages_of,
     opening,
     require_actors,
     require_count,
+    storable,
     stored_as,
 )
 from elenco.topology.common import listed, require_members, roster
@@ -74,7 +76,7 @@ class Swarm(Actor):
         for handoffs in range(self.max_handoffs + 1):
             so_far = [Turn(message, notes=said, finished=False)] if said else []
             turn = await ctx.converse(active, message, [*ctx.history, *so_far])
-            said += _contribution(turn, f"{ctx.path}/{active}")
+            said = storable([*_reworded(said, turn), *_contribution(turn, f"{ctx.path}/{active}")])
             if not isinstance(handoff := turn.output, Handoff):
                 ctx.remember(said)
                 return turn.output
@@ -98,6 +100,13 @@ class Swarm(Actor):
     def sketch(self) -> Sketch:
         arrows = [Arrow(member, to) for member, targets in self._reach.items() for to in targets]
         return Sketch(self.name, f"Swarm from {self.root}", super().sketch().parts, arrows)
+
+
+def _reworded(said: list[Message], turn: Turn) -> list[Message]:
+    """A member whose hook changed the question begins its notes with the new one."""
+    notes = messages_of(turn)
+    reworded = notes is turn.notes and said and is_question(notes[0]) and is_question(said[0])
+    return [notes[0], *said[1:]] if reworded else said
 
 
 def _contribution(turn: Turn, author: str) -> list[Message]:

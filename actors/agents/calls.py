@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_jsonable_python
+
 from elenco.actors.errors import BadValue, Declined, ElencoError
 from elenco.actors.kernel.context import Context
 from elenco.actors.models.chat import Message, ToolCall, as_text
@@ -22,6 +24,7 @@ class Outcome:
     shown: Any  # to the model
     value: Any = None
     final: bool = False
+    acted: bool = False
     work: list[Message] = field(default_factory=list)
 
 
@@ -31,25 +34,26 @@ class Calls:
         self._ctx = dialogue.ctx
         self._hooks = dialogue.agent.hooks
         self._limit = dialogue.agent.tool_call_limit
-        self._made = 0
+        self._made = self._finals = 0
 
     async def run(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Outcome]:
-        """Ordinary calls run together. Then final ones run in turn, until one ends the work."""
+        """Ordinary calls run together. Then final ones run in turn, until one has acted."""
         ordinary = [call for call in calls if not is_final(call, tools)]
         numbered = enumerate(ordinary, self._made + 1)
         self._made += len(ordinary)
         branches = (self._call(call, tools, number) for number, call in numbered)
         ends = await self._ctx.gather(*branches, limit=MAX_PARALLEL_CALLS)
         outcomes = {call.id: end for call, end in zip(ordinary, ends, strict=True)}
-        for call in calls:
-            if call.id not in outcomes:
-                over = any(outcome.final for outcome in outcomes.values())
-                outcomes[call.id] = (
-                    Outcome("Not run: an earlier call took over.") if over else await self._call(call, tools)
-                )
+        over = False
+        for call in (call for call in calls if is_final(call, tools)):
+            if over:
+                outcomes[call.id] = Outcome("Not run: an earlier call took over.")
+            else:  # these are counted apart, from 0, so that an agent at its limit can still finish
+                outcomes[call.id] = await self._call(call, tools, self._finals)
+                over, self._finals = outcomes[call.id].acted, self._finals + 1
         return [outcomes[call.id] for call in calls]
 
-    async def _call(self, call: ToolCall, tools: Mapping[str, Tool], number: int = 0) -> Outcome:
+    async def _call(self, call: ToolCall, tools: Mapping[str, Tool], number: int) -> Outcome:
         tool = tools.get(call.name)
         try:
             if self._limit is not None and number > self._limit:
@@ -63,18 +67,15 @@ class Calls:
         try:
             return await self._guarded(tool, call, arguments)
         except ElencoError as error:
-            if error.fatal or tool.raises:
-                raise
-            own = error.place in ("", self._ctx.path)
-            return Outcome(f"Error: {call.name if own else error.place} failed. {error.message}")
+            return self._failed(tool, error)
 
     async def _guarded(self, tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> Outcome:
-        written = json.loads(call.arguments)
-        try:  # before approval, so that a person sees what would really run
-            shown = await self._hooks.fire(self._ctx, "before_tool", tool.name, written)
-        except Declined as refusal:
-            return Outcome(f"Not run: {refusal.message}")
-        if shown is not written:
+        shown = json.loads(call.arguments)
+        if self._hooks.has("before_tool"):  # before approval, so that a person sees what would really run
+            try:
+                shown = await self._vetted(tool, shown, to_jsonable_python(arguments, fallback=str))
+            except Declined as refusal:
+                return Outcome(f"Not run: {refusal.message}")
             arguments = tool.parse(as_text(shown))
         if tool.approval:
             decision = await self._ctx.pause(tool.name, shown, kind="approval")
@@ -93,14 +94,28 @@ class Calls:
             timeout=tool.timeout,
             on_crash=tool.on_crash,
         )
-        if isinstance(value, ToolResult):
-            outcome = Outcome(value.text, value, tool.final, value.work)
-            return replace(outcome, shown=await self._after(tool, shown, value.text))
-        value = await self._after(tool, shown, value)
-        return Outcome(value, value, tool.final)
+        result = value.text if isinstance(value, ToolResult) else value
+        try:
+            changed = await self._hooks.fire(self._ctx, "after_tool", tool.name, shown, result)
+        except ElencoError as error:
+            return replace(self._failed(tool, error), acted=True)
+        if isinstance(value, ToolResult):  # the work would show what a hook has hidden
+            return Outcome(changed, value, tool.final, True, value.work if changed is result else [])
+        return Outcome(changed, changed, tool.final, True)
 
-    async def _after(self, tool: Tool, arguments: Any, result: Any) -> Any:
-        return await self._hooks.fire(self._ctx, "after_tool", tool.name, arguments, result)
+    async def _vetted(self, tool: Tool, written: dict[str, Any], parsed: dict[str, Any]) -> dict[str, Any]:
+        """A hook sees the arguments as the tool would get them. Those that it keeps stay as written."""
+        left = await self._hooks.fire(self._ctx, "before_tool", tool.name, parsed)
+        if not isinstance(left, dict):
+            raise BadValue(f"It did not run: before_tool gave {left!r:.80}, and not a dict or None.")
+        kept = {name for name in left if name in parsed and as_text([left[name]]) == as_text([parsed[name]])}
+        return {k: written[k] if k in kept else v for k, v in left.items() if k in written or k not in kept}
+
+    def _failed(self, tool: Tool, error: ElencoError) -> Outcome:
+        if error.fatal or tool.raises:
+            raise error
+        own = error.place in ("", self._ctx.path)
+        return Outcome(f"Error: {tool.name if own else error.place} failed. {error.message}")
 
     async def _refuse(self, call: ToolCall, error: Exception) -> Outcome:
         reason = error.message if isinstance(error, ElencoError) else f"{call.name} did not run. {error!r}"

@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Any
 from elenco.actors.agents import routing, transcript, window
 from elenco.actors.agents.calls import Calls, Outcome, is_final
 from elenco.actors.agents.thinking import Thinking
-from elenco.actors.errors import BadValue
 from elenco.actors.kernel.context import Context
-from elenco.actors.models.chat import Message, as_text, message_from
+from elenco.actors.kernel.history import Turn
+from elenco.actors.models.chat import Message, as_text, call_tool, message_from
 from elenco.actors.tools.tool import Tool, ToolResult
 
 if TYPE_CHECKING:
     from elenco.actors.agents.agent import Agent
-
-#: When a turn is too large to store, its tool results share this many tokens.
-STORED_TOKENS = 500_000
 
 
 class Dialogue:
@@ -30,11 +27,11 @@ class Dialogue:
         self.turns_left = agent.max_turns
         #: A final tool has ended the work, so the output is not the model's text.
         self.concluded = False
+        #: Where another actor began this turn: its question, as our hooks left it.
+        self._asked = (
+            [] if self.messages or not agent.hooks.has("before_run") else _reword(ctx.history, message)
+        )
         self._earlier = [each for turn in ctx.history for each in transcript.messages_of(turn)]
-        # Another actor began this turn, with the message as it was before our hooks.
-        carried_on = not self.messages and agent.hooks.has("before_run")
-        if carried_on and (asked := window.last_question(self._earlier)) >= 0:
-            self._earlier[asked] = message_from("user", message)
         self._thinking = Thinking(agent, ctx)
         self._calls = Calls(self)
 
@@ -68,13 +65,21 @@ class Dialogue:
 
     def amend(self, output: Any) -> None:
         """Make the history show the answer that was really given."""
-        self.messages[-1] = replace(self.messages[-1], content=as_text(output), extra={})
+        old, new = self.messages[-1].content, as_text(output)
+        self.messages[-1] = replace(self.messages[-1], content=new, extra={})
+        for index in reversed(range(len(self.messages) - 1)):  # a final tool's result says the same
+            if self.messages[index].role != "tool":
+                break
+            if self.messages[index].content == old:
+                self.messages[index] = replace(self.messages[index], content=new)
+
+    async def perform(self, tool: Tool, **arguments: Any) -> str:
+        """Run a call that a pattern read from the model's text, under the same hooks and limit as any."""
+        [outcome] = await self._calls.run([call_tool(tool.name, **arguments)], {tool.name: tool})
+        return as_text(outcome.shown)
 
     def remember(self) -> None:
-        try:
-            self.ctx.remember(self.messages)
-        except BadValue:
-            self.ctx.remember(window.with_results_clipped(self.messages, STORED_TOKENS // len(self.messages)))
+        self.ctx.remember(window.storable(self._asked + self.messages))
 
     def _history(self) -> list[Message]:
         return self._earlier + self.messages
@@ -106,3 +111,15 @@ class Dialogue:
             return value.value
         self.messages.append(Message("assistant", as_text(value), author=self.ctx.path))
         return value
+
+
+def _reword(history: list[Turn], message: Any) -> list[Message]:
+    """Put the message in place of the last question, so that members who are shown the history see it too."""
+    asked = message_from("user", message)
+    for number, turn in reversed(list(enumerate(history))):
+        notes = list(transcript.messages_of(turn))
+        if (index := window.last_question(notes)) >= 0:
+            notes[index] = asked
+            history[number] = replace(turn, input=message, notes=notes)
+            break
+    return [asked]

@@ -1,6 +1,7 @@
 """`output_schema=`: an answer is validated, and the model is asked to repair one that does not fit."""
 
 import re
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,9 @@ class Output:
             fenced = None if answer.lstrip().startswith(("{", "[", '"')) else _FENCED.search(answer)
             return self._adapter.validate_json(fenced[1] if fenced else answer)
         except ValidationError as error:
+            if isinstance(answer, str) and error.errors()[0]["type"] == "json_invalid":
+                with suppress(ValidationError):  # a schema of text, such as a Literal, needs no quotes
+                    return self._adapter.validate_python(answer)
             raise BadValue(f"{problems(error, 'the answer')}.") from None
 
     @cached_property

@@ -5,19 +5,19 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from elenco.actors.agents import transcript
-from elenco.actors.agents.window import Window, clipped
+from elenco.actors.agents.window import SHORTEST_RESULT, Window, clipped
 from elenco.actors.errors import ContextOverflow, DefinitionError
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.models import policy
-from elenco.actors.models.chat import Message, Prompt, Summary
+from elenco.actors.models.chat import Message, Prompt, Summary, tokens_in
 from elenco.actors.tools.tool import Tool
 
 if TYPE_CHECKING:
     from elenco.actors.agents.agent import Agent
 
 ONE_CALL = {"model_calls": 1}
-MAX_TRIMS = 8
+MAX_SUMMARIES = 20  # in a row, for a long history that has never had one
 
 _SUMMARIZE = (
     "Summarize the conversation below in at most {words} words, for an assistant who must carry on without "
@@ -29,7 +29,7 @@ class Thinking:
     def __init__(self, agent: "Agent", ctx: Context) -> None:
         self._agent = agent
         self._ctx = ctx
-        self._budget = agent.history_tokens  # an overflow lowers it for the rest of this message
+        self._budget = agent.history_tokens  # an overflow lowers it, which a replay forgets
 
     async def reply(
         self,
@@ -88,17 +88,16 @@ class Thinking:
 
     async def _ask(self, frame: Prompt, window: Window, stream: TextStream | None) -> Message:
         shown = window.fitted(self._budget)
-        for trims in range(MAX_TRIMS + 1):
+        while True:
             prompt = await self._hooked(replace(frame, messages=[*frame.messages, *shown]))
             try:
                 return await policy.answer(self._ctx, self._agent.model, prompt, stream)
             except ContextOverflow as error:
-                self._budget = sum(message.tokens() for message in shown) // 2
-                longer, shown = shown, window.fitted(self._budget)
-                if shown == longer or trims == MAX_TRIMS:
+                budget = sum(message.tokens() for message in shown) // 2
+                if (shorter := window.fitted(budget)) == shown:
                     error.message += " Nothing more can be trimmed. Send less, or use a larger context."
                     raise
-        raise AssertionError
+                self._budget, shown = budget, shorter
 
     async def _hooked(self, prompt: Prompt) -> Prompt:
         changed: object = await self._agent.hooks.fire_within_a_step(self._ctx, "before_model", prompt)
@@ -112,28 +111,45 @@ class Thinking:
 
     async def _summarized(self, window: Window) -> tuple[Window, Summary | None]:
         """Half the budget is cleared at a time, so that summaries are rare and prompts stay cacheable."""
-        budget = self._budget
+        budget, name = self._agent.history_tokens, self._agent.model.name
         if budget is None or window.tokens() <= budget:
             return window, None
         if (start := window.within(budget // 2).start) == window.start:
             return window, None
-        lost = "\n".join(map(_line, window.messages[window.start : start]))
-        asked = [
-            Message("system", _SUMMARIZE.format(words=max(20, budget // 8))),
-            Message("user", f"{window.summary}\n\n{clipped(lost, 2 * budget)}".lstrip()),
-        ]
-        name = self._agent.model.name
-        reply = await self._ctx.step(
-            "summary", self._summarize, asked, kind="model", details=name, effect=False, cost=ONE_CALL
-        )
-        text = clipped(reply.content, max(50, budget // 4))
+        text = window.summary
+        for page in _pages(window.messages[window.start : start], 3 * budget // 4)[-MAX_SUMMARIES:]:
+            arguments = f"{text}\n\n{page}".lstrip(), max(20, budget // 8)
+            reply = await self._ctx.step(
+                "summary",
+                self._summarize,
+                *arguments,
+                kind="model",
+                details=name,
+                effect=False,
+                cost=ONE_CALL,
+            )
+            text = clipped(reply.content, max(50, budget // 4))
         return Window(window.messages, start, text), Summary(text, len(window.messages) - start)
 
-    async def _summarize(self, asked: list[Message]) -> Message:
-        prompt = await self._hooked(Prompt(asked, path=self._ctx.path))
-        return await policy.answer(self._ctx, self._agent.model, prompt, None)
+    async def _summarize(self, text: str, words: int) -> Message:
+        while True:
+            asked = [Message("system", _SUMMARIZE.format(words=words)), Message("user", text)]
+            prompt = await self._hooked(Prompt(asked, path=self._ctx.path))
+            try:
+                return await policy.answer(self._ctx, self._agent.model, prompt, None)
+            except ContextOverflow:
+                if tokens_in(text) <= SHORTEST_RESULT:
+                    raise
+                text = clipped(text, tokens_in(text) // 2)
 
 
-def _line(message: Message) -> str:
-    calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
-    return " ".join([f"{message.name or message.role}:", message.content, *calls])
+def _pages(messages: Sequence[Message], tokens: int) -> list[str]:
+    """The messages as text, in pieces of about that many tokens."""
+    pages = [""]
+    for message in messages:
+        calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
+        line = clipped(" ".join([f"{message.name or message.role}:", message.content, *calls]), tokens // 2)
+        if pages[-1] and tokens_in(pages[-1] + line) > tokens:
+            pages.append("")
+        pages[-1] += f"{line}\n"
+    return pages

@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from elenco.actors.models.chat import BYTES_PER_TOKEN, Message, tokens_in
+from elenco.actors.protocol.values import MAX_BYTES
 
 SHORTEST_RESULT = 50  # tokens
+#: In a turn that is nearly too large to store, the tool results share this many tokens.
+STORED_TOKENS = 500_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Window:
         if (excess := window.tokens() - budget) <= 0:
             return shown
         results = [message.tokens() for message in shown if message.role == "tool"]
-        return with_results_clipped(shown, (sum(results) - excess) // max(1, len(results)) - 4)
+        return _with_results_clipped(shown, (sum(results) - excess) // max(1, len(results)) - 4)
 
 
 def is_question(message: Message) -> bool:
@@ -72,7 +75,16 @@ def last_question(messages: Sequence[Message]) -> int:
     return next((index for index in reversed(range(len(messages))) if is_question(messages[index])), -1)
 
 
-def with_results_clipped(messages: Sequence[Message], tokens: int) -> list[Message]:
+def storable(messages: list[Message]) -> list[Message]:
+    """A turn's messages, with its tool results clipped if they are too large to store together."""
+    size = sum(m.tokens() * BYTES_PER_TOKEN + sum(len(each.data) for each in m.media) for m in messages)
+    if size < 0.9 * MAX_BYTES:
+        return messages
+    bare = [replace(message, media=[]) if message.role == "tool" else message for message in messages]
+    return _with_results_clipped(bare, STORED_TOKENS // len(messages))
+
+
+def _with_results_clipped(messages: Sequence[Message], tokens: int) -> list[Message]:
     tokens = max(SHORTEST_RESULT, tokens)
     return [
         replace(m, content=clipped(m.content, tokens), media=[])

@@ -145,14 +145,16 @@ class Context:
         )
         try:
             await activation.begin(began, durably=effect or bool(cost and self.limits.budgeted))
-            ended = await self._perform(began, timeout, partial(threads.call, function, *args), effect)
+            ended, result = await self._perform(
+                began, timeout, partial(threads.call, function, *args), effect
+            )
         except Suspended as suspended:
             raise strand.suspend(suspended.pauses) from None
         finally:
             activation.steps.pop(position, None)
         activation.write(ended, urgent=effect)
         activation.host.observer.step_ended(activation.mailbox.name, ended, ended.at - began.at)
-        return ended.outcome()
+        return ended.outcome() if ended.fault else result
 
     async def gather(self, *branches: Awaitable[T], limit: int = MAX_PARALLEL) -> list[T]:
         """Run coroutines in parallel, `limit` at a time, and return their results in order.
@@ -247,16 +249,18 @@ class Context:
 
     async def _perform(
         self, began: Record, timeout: float | None, work: Callable[[], Awaitable[Any]], effect: bool
-    ) -> Record:
+    ) -> tuple[Record, Any]:
+        """The step's end, and its result as a replay would read it."""
         usage: dict[str, int] = {}
-        value, fault, deadline = values.NOTHING, None, asyncio.timeout(timeout)
+        value, result, fault, deadline = values.NOTHING, None, None, asyncio.timeout(timeout)
         try:
             async with deadline:
                 with Strand(began.position, usage) as strand:
                     result = await work()
             if not effect:  # a tool that is tried again may well find less to do
                 self._activation.replay.expect_nothing(strand.next())
-            value = values.encode(result, f"the result of {began.name!r}")
+            data = values.encode(result, what := f"the result of {began.name!r}")
+            value, result = data, values.copy_of(data, what)
         except BaseException as error:
             late = deadline.expired() and isinstance(error, TimeoutError)
             fault = self._activation.fault(
@@ -272,7 +276,7 @@ class Context:
             usage={**usage},
         )
         usage.clear()
-        return ended
+        return ended, result
 
     def _pause(
         self, position: str, kind: str, name: str, details: Any, timeout: float | None = None

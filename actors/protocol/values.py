@@ -9,6 +9,7 @@ import dataclasses
 import json
 import sys
 from collections.abc import Callable, ItemsView, Mapping, Sequence, Set, ValuesView
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -22,6 +23,7 @@ from uuid import UUID
 
 import msgpack
 from pydantic import AnyUrl, BaseModel
+from pydantic_core import to_jsonable_python
 
 from elenco.actors.errors import BadValue
 
@@ -53,14 +55,14 @@ _EXTENSIONS = (
     _Extension(13, complex, lambda z: [z.real, z.imag], lambda z: complex(*z)),
     _Extension(14, Fraction, lambda f: [f.numerator, f.denominator], lambda f: Fraction(*f)),
 )
-_INSTANCE = 12
+_INSTANCE, _MODEL = 12, 15
 _PLAIN: dict[Any, Callable[[Any], Any]] = {
     str: str,
     float: float,
     bytes: bytes,
     Mapping: dict,
     Sequence: list,
-    ValuesView: list,
+    ValuesView | ItemsView: list,
     SimpleNamespace: vars,
     IPv4Address | IPv6Address | AnyUrl: str,
 }
@@ -95,6 +97,14 @@ def encode(value: Any, what: str = "the value") -> bytes:
     return data
 
 
+def copy_of(data: bytes, what: str) -> Any:
+    """Decode a value that has just been encoded, and may yet prove unreadable."""
+    try:
+        return decode(data)
+    except TypeError as error:  # such as a key that came back as a list
+        raise BadValue(f"{what} cannot be stored: {error}. Use plain data as its keys.") from None
+
+
 def encode_parts(*parts: bytes) -> bytes:
     """Join values that are already encoded. Each was checked, so together they may pass the limit."""
     return _pack(list(parts), 0)
@@ -112,26 +122,32 @@ def decode_opaque(data: bytes) -> Any:
 _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogatepass")
 
 
-def _pack(value: Any, depth: int) -> bytes:
+def _pack(value: Any, depth: int, exact: bool = False) -> bytes:
+    """With `exact`, a value that would come back as another type raises TypeError."""
     if depth > MAX_NESTED_OBJECTS:
         raise ValueError(f"it holds itself, or objects nested more than {MAX_NESTED_OBJECTS} deep")
-    flatten = partial(_flatten, depth + 1)
+    flatten = partial(_flatten, depth + 1, exact)
     data: bytes = msgpack.packb(
         value, default=flatten, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
     )
     return data
 
 
-def _flatten(depth: int, value: Any) -> Any:
+def _flatten(depth: int, exact: bool, value: Any) -> Any:
+    if isinstance(value, BaseModel) and not _hides_something(type(value)):
+        # As it stands if it can be, because validators need not give the same result twice.
+        with suppress(TypeError):
+            state = [_name(type(value)), dict(value), sorted(value.model_fields_set)]
+            return msgpack.ExtType(_MODEL, _pack(state, depth, exact=True))
     if (fields := _fields(value)) is not NotImplemented:
-        return msgpack.ExtType(_INSTANCE, _pack([_name(type(value)), fields], depth))
-    if isinstance(value, ItemsView):  # it counts as a set, but its values need not be hashable
-        return list(value)
+        return msgpack.ExtType(_INSTANCE, _pack([_name(type(value)), fields], depth, exact))
+    for extension in _EXTENSIONS:
+        if isinstance(value, extension.covers) and not isinstance(value, ItemsView):  # which is no real set
+            return msgpack.ExtType(extension.code, _pack(extension.flatten(value), depth, exact))
+    if exact:
+        raise TypeError
     if isinstance(value, range) and value[MAX_BYTES:]:
         raise ValueError(f"it holds a range of over {MAX_BYTES:,} numbers")
-    for extension in _EXTENSIONS:
-        if isinstance(value, extension.covers):
-            return msgpack.ExtType(extension.code, _pack(extension.flatten(value), depth))
     if callable(getattr(value, "to_dict", None)):  # a table of pandas, or a reply from some SDK
         return value.to_dict()
     if hasattr(value, "tolist"):  # NumPy's arrays and scalars, and their kin
@@ -140,6 +156,10 @@ def _flatten(depth: int, value: Any) -> Any:
         if isinstance(value, family):
             return plain(value)
     raise TypeError(f"it holds a {type(value).__qualname__}")
+
+
+def _hides_something(model: type[BaseModel]) -> bool:
+    return bool(model.__private_attributes__) or any(field.exclude for field in model.model_fields.values())
 
 
 def _fields(value: Any) -> Any:
@@ -153,14 +173,30 @@ def _fields(value: Any) -> Any:
 
 
 def _rebuild(code: int, data: bytes) -> Any:
-    if code != _INSTANCE:
+    if code in _REBUILD:
         return _REBUILD[code](decode(data))
-    name, fields = decode(data)
-    cls = _classes.get(name) or _loaded_class(name)
-    try:
-        return _instance(cls, fields) if cls else fields
-    except (KeyError, TypeError, ValueError):  # the class has changed, or cannot be made from what it shows
+    name, fields, *given = decode(data)
+    if (cls := _classes.get(name) or _loaded_class(name)) is None:
         return fields
+    try:
+        return _model(cls, fields, *given) if code == _MODEL else _instance(cls, fields)
+    except Exception:  # the class has changed, or its validators refuse what it shows
+        return fields
+
+
+def _model(cls: type, fields: dict[str, Any], given: list[str]) -> Any:
+    if not issubclass(cls, BaseModel) or cls.__private_attributes__:
+        return _instance(cls, to_jsonable_python(fields))
+    known = {}
+    for name, field in cls.model_fields.items():
+        stored = name in fields or field.is_required()
+        known[name] = fields[name] if stored else field.get_default(call_default_factory=True)
+    others = {name: value for name, value in fields.items() if name not in known}
+    extra = others if cls.model_config.get("extra") == "allow" else None
+    model = cls.__new__(cls)
+    state = {"__dict__": known, "__pydantic_fields_set__": {*given}, "__pydantic_extra__": extra}
+    model.__setstate__({**state, "__pydantic_private__": None})
+    return model
 
 
 def _instance(cls: type, fields: Any) -> Any:

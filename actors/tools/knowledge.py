@@ -17,5 +17,5 @@ def search_tool(place: str, retriever: Callable[..., Any]) -> Tool:
     async def search_knowledge(ctx: Context, query: str) -> Any:
         return await search(ctx, query)
 
-    own = inspect.getdoc(retriever) if inspect.isfunction(retriever) else None
+    own = inspect.getdoc(retriever) if inspect.isroutine(retriever) else None
     return Tool(search_knowledge, description=own or "Search the knowledge base for passages on a query.")

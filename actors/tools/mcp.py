@@ -3,13 +3,14 @@
 import hashlib
 import importlib
 import importlib.util
+import itertools
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
@@ -32,6 +33,14 @@ class Server:
     command: tuple[str, ...] = ()
     env: tuple[tuple[str, str], ...] = ()
     cwd: str | None = None
+
+    def secrets(self) -> list[str]:
+        """What must not appear in an error. Other arguments, such as folders, help a model to read one."""
+        named = [*self.headers, *self.env, *parse_qsl(urlsplit(self.url).query)]
+        found = [self.url, *(value for _, value in named)]
+        for before, word in itertools.pairwise(part for each in self.command for part in each.split("=", 1)):
+            found += [word] if re.search("key|token|secret|passw|header", before, re.IGNORECASE) else []
+        return found + re.findall(r"://[^/:]*:(\S+)@", " ".join([self.url, *self.command]))
 
     def __repr__(self) -> str:
         # The rest of a URL or of a command often holds a key.
@@ -83,7 +92,7 @@ class MCPTools:
 
     async def tools(self, ctx: Context) -> list[Tool]:
         """The names are journaled, so that a replay needs no server, and decides as the first run did."""
-        names = await ctx.step("list_tools", self._list, ctx, kind="mcp", effect=False, timeout=self.timeout)
+        names = await ctx.step("list_tools", self._list, ctx, kind="mcp", effect=False)
         return [RemoteTool(self, name) for name in names]
 
     async def connection(self, ctx: Context) -> "Connection":
@@ -92,7 +101,7 @@ class MCPTools:
         return await ctx.resource(self.server, partial(Connection, self.server))
 
     async def _list(self, ctx: Context) -> list[str]:
-        offered = await (await self.connection(ctx)).list_tools()
+        offered = await (await self.connection(ctx)).list_tools(self.timeout)
         guarded = () if isinstance(self.approval, bool) else self.approval
         if unknown := sorted({*(self.only or ()), *guarded} - offered.keys()):  # a typo must not lift a guard
             raise DefinitionError(f"{self.server} has no tool {unknown[0]!r}. It has {', '.join(offered)}.")
@@ -119,7 +128,7 @@ class RemoteTool(Tool):
 
     async def offer(self, ctx: Context) -> ToolSpec | None:
         connection = await self._source.connection(ctx)
-        spec = (connection.specs or await connection.list_tools()).get(self._remote_name)
+        spec = (connection.specs or await connection.list_tools(self.timeout)).get(self._remote_name)
         return spec and replace(spec, name=self.name)
 
     def parse(self, arguments: str) -> dict[str, Any]:

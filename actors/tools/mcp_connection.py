@@ -7,14 +7,13 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any, Self, TypeVar
-from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import mcp
 from mcp import types
 from mcp.client.streamable_http import streamable_http_client
 
-from elenco.actors.errors import ActorError
+from elenco.actors.errors import ActorError, TimedOut
 from elenco.actors.models.chat import ToolSpec
 from elenco.actors.models.media import IMAGE_TYPES, Image
 from elenco.actors.models.secrets import conceal
@@ -54,8 +53,16 @@ class Connection:
         self._server = server
         self._sessions: list[_Session] = []
 
-    async def list_tools(self) -> dict[str, ToolSpec]:
-        self.specs = await self._request(_all_tools, repeatable=True)
+    async def list_tools(self, seconds: float | None) -> dict[str, ToolSpec]:
+        try:
+            async with asyncio.timeout(seconds):
+                self.specs = await self._request(_all_tools, repeatable=True)
+        except TimeoutError:
+            if self._sessions[-1].opened.done():  # it is stuck, and not just slow to start
+                self._sessions[-1].over.set()
+            raise TimedOut(
+                f"{self._server} listed no tools in {seconds} s. Check it, or raise timeout=."
+            ) from None
         return self.specs
 
     async def call(self, name: str, arguments: dict[str, Any], key: str) -> Any:
@@ -64,7 +71,7 @@ class Connection:
         parts = list(map(_read, result.content))
         text = "\n".join(part for part in parts if isinstance(part, str))
         if result.is_error:
-            raise ActorError(self._concealed(text or "The server gave no reason."))
+            raise ActorError(conceal(text or "The server gave no reason.", self._server.secrets()))
         if images := [part for part in parts if isinstance(part, Image)]:
             return [text, *images] if text else images
         return text or result.structured_content
@@ -95,13 +102,8 @@ class Connection:
     def _error(self, fact: str, cause: BaseException, remedy: str) -> ActorError:
         while isinstance(cause, BaseExceptionGroup):
             cause = cause.exceptions[0]
-        reason = self._concealed(str(cause) or type(cause).__name__)
+        reason = conceal(str(cause) or type(cause).__name__, self._server.secrets())
         return ActorError(f"{self._server} {fact} ({reason}). {remedy}".strip())
-
-    def _concealed(self, text: str) -> str:
-        server = self._server
-        pairs = [*server.headers, *server.env, *parse_qsl(urlsplit(server.url).query)]
-        return conceal(text, [server.url, *(value for _, value in pairs)])
 
     async def __aenter__(self) -> Self:
         return self

@@ -7,7 +7,7 @@ from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.state import State
 from elenco.actors.tools.tool import Tool
 
-KEY = "memory"
+KEY = "remembered_facts"
 MAX_FACTS, MAX_LENGTH = 100, 500  # all of them are in every prompt
 
 

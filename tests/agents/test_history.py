@@ -1,5 +1,7 @@
 """Holding a conversation to a budget."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,7 +60,7 @@ def summing_up(reply):
 
     def script(prompt):
         marks = [word for word in prompt.text.split() if word[0] == "q" and word[1:].isdigit()]
-        return " ".join(marks) if prompt.text.startswith("Summarize") else reply(prompt, marks)
+        return " ".join(["Seen", *marks]) if prompt.text.startswith("Summarize") else reply(prompt, marks)
 
     return e.ScriptedModel(script)
 
@@ -115,10 +117,60 @@ async def test_an_overflow_trims_and_retries(server, inline):
         assert (await rt.run("hi", session_id="s")).output == "ok"
 
 
-async def test_a_turn_too_large_to_store_is_clipped_and_the_session_goes_on(inline):
-    def dump() -> str:
-        return "x" * 9 * 2**20
+def narrow(model, tokens):
+    """The same script, behind a context of that size."""
 
-    model = e.ScriptedModel([e.call_tool("dump")] * 2, "ok")
-    async with inline(e.Agent("a", model=model, tools=[dump])) as rt:
+    def script(prompt):
+        if sum(message.tokens() for message in prompt.messages) > tokens:
+            raise e.ContextOverflow("is full.")
+        return model._replies[0](prompt)
+
+    return e.ScriptedModel(script)
+
+
+async def test_overflows_and_summaries_together_survive_every_restart(tmp_path):
+    def page(number: int) -> str:
+        return padded(number) * (1 if number else 10_000)
+
+    def reply(prompt, marks):
+        last = max(
+            (int(json.loads(c.arguments)["number"]) for m in prompt.messages for c in m.tool_calls),
+            default=-1,
+        )
+        return e.call_tool("page", number=last + 1) if last < 6 else "done"
+
+    agent = e.Agent(
+        "a", model=narrow(summing_up(reply), 300), tools=[page], history_tokens=700, summarize=True
+    )
+    result, _ = await replayed_at_every_step(agent, "read", tmp_path)
+    assert result.output == "done"
+
+
+async def test_a_long_given_history_is_summarized_whole(inline):
+    agent = e.Agent(
+        "a", model=summing_up(lambda _, marks: ",".join(marks)), history_tokens=500, summarize=True
+    )
+    history = [e.Message(("user", "assistant")[n % 2], padded(n)) for n in range(40)]
+    async with inline(agent) as rt:
+        assert (await rt.run("go", history=history)).output == ",".join(f"q{n}" for n in range(40))
+
+
+@pytest.mark.parametrize("result", [lambda: "x" * 9 * 2**20, lambda: e.Image(b"x" * 9 * 2**20, "image/png")])
+@pytest.mark.parametrize("kind", ["agent", "swarm", "supervisor"])
+async def test_a_turn_too_large_to_store_is_clipped_and_the_session_goes_on(inline, result, kind):
+    def script(prompt):
+        return "ok" if len(prompt.results) == 2 else e.call_tool("dump")
+
+    def handing(prompt):
+        return e.call_tool("handoff", to_agent="b") if prompt.results else e.call_tool("dump")
+
+    model, tools = e.ScriptedModel(script), [e.tool(result, name="dump")]
+    members = [e.Agent("a", model=e.ScriptedModel(handing), tools=tools)]
+    members.append(e.Agent("b", model=e.ScriptedModel(e.call_tool("dump"), "ok"), tools=tools))
+    root = {
+        "agent": e.Agent("a", model=model, tools=tools),
+        "swarm": e.Swarm("s", members=members),
+        "supervisor": e.Supervisor("s", model=model, tools=tools, timeout=99),
+    }[kind]
+    async with inline(root) as rt:
         assert [(await rt.run("go", session_id="s")).output for _ in range(2)] == ["ok", "ok"]

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 from support.replay import replayed_at_every_step
-from support.scripts import add, calling, echoing, relay
+from support.scripts import add, calling, delegating_to, echoing, heard, relay
 
 import elenco as e
 
@@ -94,3 +94,76 @@ def test_a_hook_of_the_wrong_shape_is_refused():
         e.DefinitionError, match=r"before_tool must be a function of \(ctx, name, arguments\)"
     ):
         e.Hooks(before_tool=lambda call: None)
+
+
+MASK = e.Hooks(before_run=lambda ctx, message: message.replace("4111", "****"))
+TRANSFER = e.ScriptedModel(e.call_tool("transfer_to_m", task="go"), lambda prompt: prompt.text)
+
+
+@pytest.mark.parametrize(
+    "root",
+    [
+        e.Swarm("s", members=[echoing("a", hooks=MASK)]),
+        e.Swarm("s", members=[e.Supervisor("a", model=TRANSFER, members=[echoing("m")], hooks=MASK)]),
+        e.Team(
+            "t",
+            model=delegating_to("m"),
+            members=[echoing("m")],
+            add_team_history_to_members=True,
+            hooks=MASK,
+        ),
+    ],
+)
+async def test_what_before_run_masks_stays_masked_in_later_turns(inline, root):
+    async with inline(root) as rt:
+        for message in ("card 4111", "again"):
+            seen = (await rt.run(message, session_id="s")).output
+            assert "card ****" in seen and "4111" not in seen
+
+
+async def test_before_tool_sees_the_arguments_as_the_tool_would(ask, tally):
+    await ask(
+        calling(e.call_tool("add", a="13")), hooks=e.Hooks(before_tool=lambda *given: tally.add(given[2]))
+    )
+    assert tally.entries == ["{'a': 13, 'b': 0}"]
+
+
+@pytest.mark.parametrize("whose", ["leader", "member"])
+async def test_a_members_work_does_not_show_what_a_hook_hid(inline, whose):
+    hide = {
+        "leader": e.Hooks(after_tool=lambda *_: "hidden"),
+        "member": e.Hooks(after_run=lambda *_: "hidden"),
+    }
+    hooks = {each: hide[each] if each == whose else () for each in hide}
+    tools = [e.tool(lambda: "secret", name="get", final=True)]
+    member = e.Agent("m", model=calling(e.call_tool("get")), tools=tools, hooks=hooks["member"])
+    async with inline(e.Supervisor("s", model=TRANSFER, members=[member], hooks=hooks["leader"])) as rt:
+        seen = (await rt.run("go")).output
+    assert "hidden" in seen and "secret" not in seen
+
+
+async def test_a_parsed_plan_passes_the_tool_hooks(inline):
+    model = e.ScriptedModel(lambda prompt: "plan" if prompt.user == "go" else prompt.user)
+    options = {
+        "prompt": "Plan.",
+        "parser": lambda text: [e.PlanStep("1", "m", "x")] if text == "plan" else None,
+    }
+    planner = e.Planner(
+        "p", model=model, members=[echoing("m")], hooks=e.Hooks(before_tool=refuse), **options
+    )
+    async with inline(planner) as rt:
+        assert (await rt.run("go")).output == "Not run: Not allowed."
+
+
+async def test_one_final_call_acts_even_if_its_result_is_refused(ask, tally):
+    tools = [e.tool(lambda: tally.add("paid"), name="pay", final=True)]
+    await ask(calling(*[e.call_tool("pay")] * 2), tools=tools, hooks=e.Hooks(after_tool=refuse))
+    assert tally.entries == ["paid"]
+
+
+async def test_a_routed_answer_is_not_streamed_past_the_leaders_hook(inline):
+    team = e.Team(
+        "t", model=delegating_to("m"), members=[echoing("m")], mode="route", hooks=e.Hooks(after_run=refuse)
+    )
+    async with inline(team) as rt:
+        assert await heard(rt, "go", "text_delta", "run_failed", stream=True) == [None]

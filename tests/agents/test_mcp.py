@@ -14,6 +14,7 @@ from support.gates import until
 from support.scripts import relay
 
 import elenco as e
+from elenco.actors.models.secrets import conceal
 
 COMMAND = [sys.executable, "-P", Path(__file__).parents[1] / "support/mcp_server.py"]
 
@@ -130,3 +131,20 @@ async def test_a_server_that_cannot_serve_fails_the_run_clearly(inline, tools, m
 def test_a_command_is_a_list():
     with pytest.raises(e.DefinitionError, match="a command like"):
         e.MCPTools("python server.py")
+
+
+async def test_a_stuck_server_is_replaced(inline):
+    tools = e.MCPTools(COMMAND)
+    async with inline(obeying(tools)) as rt:
+        stuck = int((await rt.run("pid")).output)
+        os.kill(stuck, signal.SIGSTOP)
+        tools.timeout = 0.2
+        assert "listed no tools in 0.2 s" in str((await rt.run("pid")).error)
+        tools.timeout = 60
+        assert int((await rt.run("pid")).output) != stuck
+
+
+def test_keys_in_a_command_are_concealed_and_its_folders_are_not():
+    command = ["db", "/data/shop", "postgres://u:hunter2@db/x", "--api-key", "sk-12345", "--token=abcdefg"]
+    text = conceal(" ".join(command), e.MCPTools(command).server.secrets())
+    assert text == "db /data/shop postgres://u:***@db/x --api-key *** --token=***"

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support.scripts import add, delegating_to, relay
+from support.scripts import add, calling, delegating_to, relay
 from support.server import completion
 
 import elenco as e
@@ -50,6 +50,7 @@ PLAN = e.call_tool("run_plan", steps=[e.PlanStep("1", "eye", "look")])
             "t", model=e.ScriptedModel(e.call_tool("transfer_to_eye", task="look"), relay), members=[EYE]
         ),
         e.Planner("t", model=e.ScriptedModel(PLAN, relay), members=[EYE]),
+        e.Supervisor("t", model=calling(e.call_tool("spawn_worker", worker="eye", task="look")), spawn=[EYE]),
         e.Swarm("t", members=[EYE]),
         e.Workflow("t", steps=[EYE]),
     ],

@@ -1,7 +1,8 @@
 from datetime import date
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
 from support.replay import replayed_at_every_step
 from support.scripts import delegating_to, saying
 from support.server import completion
@@ -74,3 +75,22 @@ async def test_leaders_have_schemas_and_a_handoff_is_no_answer(runtime):
 def test_a_schema_must_be_a_type_that_json_can_express(schema):
     with pytest.raises(e.DefinitionError, match=r"^a: output_schema=.*Use a pydantic model"):
         e.Agent("a", model="openai:m", output_schema=schema)
+
+
+class Price(BaseModel):
+    cents: Annotated[float, AfterValidator(lambda units: units * 100)]
+    tags: Annotated[list[str], BeforeValidator(lambda text: text.split(","))]
+    note: Annotated[str, PlainSerializer(len)]
+
+
+async def test_validators_run_once_however_far_the_answer_travels(runtime):
+    reader = e.Agent(
+        "a", model=e.ScriptedModel('{"cents": 9.5, "tags": "a,b", "note": "n"}'), output_schema=Price
+    )
+    async with runtime(e.Workflow("w", steps=[reader])) as rt:
+        price = (await rt.run("go")).output
+    assert (type(price), price.cents, price.tags, price.note) == (Price, 950, ["a", "b"], "n")
+
+
+async def test_a_label_needs_no_quotes(ask):
+    assert (await ask(e.ScriptedModel("spam"), output_schema=Literal["spam", "ham"]))[0].output == "spam"

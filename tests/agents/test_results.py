@@ -44,7 +44,14 @@ async def test_ordinary_values_reach_the_model(ask, make, shown):
 
 
 @pytest.mark.parametrize(
-    "make", [threading.Lock, itertools.count, lambda: range(10**30), lambda: "x" * (16 * 2**20 + 1)]
+    "make",
+    [
+        threading.Lock,
+        lambda: {range(2): 1},
+        itertools.count,
+        lambda: range(10**30),
+        lambda: "x" * (16 * 2**20 + 1),
+    ],
 )
 async def test_a_value_that_cannot_be_stored_fails_its_call_once(inline, tally, make):
     def get():
@@ -80,3 +87,12 @@ async def test_a_timeout_covers_a_lazy_result(ask):
         calling(e.call_tool("get")), tools=[e.tool(lambda: endless(), name="get", timeout=0.05)]
     )
     assert "took over 0.05 s" in result.output
+
+
+async def test_a_final_tool_that_keeps_failing_meets_the_limit(ask, tally):
+    def pay():
+        tally.add("tried")
+        raise ConnectionError
+
+    await ask(e.ScriptedModel([e.call_tool("pay")] * 3), tools=[e.tool(pay, final=True)], tool_call_limit=1)
+    assert len(tally.entries) == 2

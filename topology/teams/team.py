@@ -19,6 +19,7 @@ from elenco.actors import (
     Turn,
     as_text,
     media_of,
+    messages_of,
     require_choice,
     require_count,
     with_media,
@@ -118,10 +119,20 @@ class Team(Agent):
         if self.share_member_interactions and (earlier := list(_interactions(occasion.messages, ctx.path))):
             message = with_results(as_text(message), "What the team has done so far:", earlier)
         message = with_media(message, media_of(occasion.input))
-        quiet = not self.stream_member_events
+        # A routed answer is the team's own, and its hooks may yet refuse it.
+        vetted = self.mode == "route" and (self.hooks.has("after_tool") or self.hooks.has("after_run"))
+        quiet = vetted or not self.stream_member_events
         if not self.add_team_history_to_members:
             return await ctx.ask(member, message, quiet=quiet)
-        return (await ctx.converse(member, message, list(map(_outline, ctx.history)), quiet=quiet)).output
+        return (
+            await ctx.converse(member, message, list(map(self._outline, ctx.history)), quiet=quiet)
+        ).output
+
+    def _outline(self, turn: Turn) -> Turn:
+        """A turn without the leader's tool calls. A history that the caller gave has only notes."""
+        if not turn.finished or turn.input is None:
+            return replace(turn, finished=True)
+        return Turn(messages_of(turn)[0].content if self.hooks.has("before_run") else turn.input, turn.output)
 
     def sketch(self) -> Sketch:
         return replace(super().sketch(), kind=f"Team, {self.mode}")
@@ -135,12 +146,3 @@ def _interactions(messages: Sequence[Message], leader: str) -> Iterator[tuple[st
             asked = {call.id: call.arguments for call in message.tool_calls if call.name in _DELEGATIONS}
         elif message.call_id in asked and not message.content.startswith("Error: "):
             yield ", ".join(map(as_text, json.loads(asked[message.call_id]).values())), message.content
-
-
-def _outline(turn: Turn) -> Turn:
-    """A turn without the leader's tool calls. A history that the caller gave has only notes."""
-    return (
-        Turn(turn.input, turn.output)
-        if turn.finished and turn.input is not None
-        else replace(turn, finished=True)
-    )
