@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
-from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.mailbox import Mailbox
@@ -34,7 +33,7 @@ class Activation:
         self.notes = values.NOTHING
         self.tasks: set[asyncio.Task[Any]] = set()
         self._asks: dict[str, tuple[wire.Ask, asyncio.Future[Record]]] = {}
-        self.steps: dict[str, Record] = {}  # those in flight, by position
+        self.steps: set[str] = set()  # the positions of those in flight
         self._held: list[str] = []
         self._spendings = 0
         self.over = False
@@ -118,27 +117,27 @@ class Activation:
         if self.host.holding:
             self._held.append(began.position)
             await self.loop.create_future()
-        self.steps[began.position] = began
+        self.steps.add(began.position)
         if durably or not self.line.link.trusted():
-            await self._confirm(began)
+            await self._confirm(wire.Write(self.delivery.run, began))
         else:
             self.write(began)
 
     @asynccontextmanager
-    async def permit(self, quota: wire.Quota, units: int) -> AsyncIterator[Permit]:
-        if (began := next(iter(self.steps.values()), None)) is None:
-            raise DefinitionError("ctx.permit() works only inside a tool or a ctx.step().")
-        async with self.host.permits.hold(quota, self.delivery.session, units) as permit:
-            if not self.line.link.trusted():  # the grant may have been held up while this host was replaced
-                await self._confirm(began)
+    async def permit(self, quota: wire.Quota, units: int, guess: int) -> AsyncIterator[Permit]:
+        run, limits = self.delivery.run, self.delivery.limits
+        async with self.host.permits.hold(quota, self.delivery.session, units, guess) as permit:
+            # During the wait the budget may have gone, or this host may have been replaced.
+            if limits.metered or not self.line.link.trusted():
+                await self._confirm(wire.Check(run, self.record(Act.BEGAN, self.delivery.call)))
             yield permit
 
-    async def _confirm(self, began: Record) -> None:
-        """Have the store say that this attempt still stands. It ignores a record that it has."""
+    async def _confirm(self, write: wire.Write) -> None:
+        """Return once the store has said, just now, that this attempt still stands."""
         loop, patience = self.loop, TRUST
         while True:
             sent = loop.time()
-            await self.request(wire.Write(self.delivery.run, began))
+            await self.request(write)
             if loop.time() - sent < patience:  # an older answer may have been held up by a partition
                 return
             patience *= 2  # or by overload, which must not stop all work

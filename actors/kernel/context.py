@@ -151,7 +151,7 @@ class Context:
         except Suspended as suspended:
             raise strand.suspend(suspended.pauses) from None
         finally:
-            activation.steps.pop(position, None)
+            activation.steps.discard(position)
         activation.write(ended, urgent=effect)
         activation.host.observer.step_ended(activation.mailbox.name, ended, ended.at - began.at)
         return ended.outcome() if ended.fault else result
@@ -225,9 +225,11 @@ class Context:
         """A connection or client, opened once on this host, shared by its runs and closed with it."""
         return await self._activation.host.resource(key, opener)
 
-    def permit(self, quota: wire.Quota, units: int = 0) -> AbstractAsyncContextManager[Permit]:
+    def permit(
+        self, quota: wire.Quota, units: int = 0, guess: int = 0
+    ) -> AbstractAsyncContextManager[Permit]:
         """Inside a step: wait for a share of a quota that holds across all hosts, and keep it for a block."""
-        return self._activation.permit(quota, units)
+        return self._activation.permit(quota, units, guess)
 
     async def _ask(
         self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn] | None, quiet: bool

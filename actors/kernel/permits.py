@@ -16,8 +16,8 @@ from elenco.actors.protocol.link import Link
 @dataclass(slots=True)
 class Permit:
     claim: wire.Claim
-    #: The holder corrects this estimate once it knows better.
-    units: int
+    #: The holder sets this once it knows how many it used.
+    units: int | None = None
     #: The holder sets this to make everyone wait for some seconds.
     rest: float = 0
     granted: asyncio.Event = field(default_factory=asyncio.Event)
@@ -30,10 +30,10 @@ class Permits:
         self._open: dict[int, Permit] = {}
 
     @asynccontextmanager
-    async def hold(self, quota: wire.Quota, session: str, units: int) -> AsyncIterator[Permit]:
+    async def hold(self, quota: wire.Quota, session: str, units: int, guess: int) -> AsyncIterator[Permit]:
         self._tickets += 1
-        claim = wire.Claim(self._tickets, quota, session, units)
-        permit = self._open[claim.ticket] = Permit(claim, units)
+        claim = wire.Claim(self._tickets, quota, session, units, guess)
+        permit = self._open[claim.ticket] = Permit(claim)
         self._link.send(wire.Acquire(self._link.connection, claim))
         try:
             await permit.granted.wait()

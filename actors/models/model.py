@@ -89,8 +89,8 @@ class Model(ABC):
         fallbacks: The models to turn to, in order, when this one fails.
     """
 
-    #: Until a reply's length is known, this much of `tokens_per_minute` is set aside for it.
-    expected_output_tokens = 256
+    #: How much of `tokens_per_minute` is set aside for a reply, until real ones show what is usual.
+    expected_output_tokens = 4_000
 
     def __init__(
         self,

@@ -37,9 +37,10 @@ class _Unusable(ModelUnavailable):
 
 async def answer(ctx: Context, first: Model, prompt: Prompt, stream: TextStream | None) -> Message:
     failures: list[str] = []
-    for model in first.with_fallbacks():
-        if ctx.limits.cost is not None and model.prices is None:
+    for model in first.with_fallbacks() if ctx.limits.cost is not None else ():
+        if model.prices is None:
             raise DefinitionError(f"this run has a cost limit, and {model} has no prices. Give it prices=.")
+    for model in first.with_fallbacks():
         try:
             return replace(await _persist(ctx, model, prompt, stream), model=model.name)
         except ModelError as error:
@@ -81,29 +82,40 @@ async def _within_limits(model: Model, prompt: Prompt, attempt: Attempt, rest: f
     if (quota := model.quota()) is None:
         yield
         return
-    estimate = prompt.tokens() + model.expected_output_tokens if quota.units_per_minute else 0
-    async with attempt.ctx.permit(quota, estimate) as permit:
+    estimate = prompt.tokens() if quota.units_per_minute else 0
+    async with attempt.ctx.permit(quota, estimate, model.expected_output_tokens) as permit:
         try:
             yield
-        except ModelUnavailable as error:
-            if error.rate_limited:
-                permit.rest = min(LONGEST_WAIT, error.retry_after or rest)
+        except ModelError as error:
+            permit.units = 0
+            # After a longer wait was asked for, calls fail at once, and so reach their fallbacks.
+            if isinstance(error, ModelUnavailable) and error.rate_limited:
+                permit.rest = wait if (wait := error.retry_after or rest) <= LONGEST_WAIT else 0
             raise
         finally:
-            permit.units = attempt.usage["input_tokens"] + attempt.usage["output_tokens"] or estimate
+            permit.units = attempt.usage["input_tokens"] + attempt.usage["output_tokens"] or permit.units
 
 
 async def _try(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -> Message:
     try:
         async with asyncio.timeout(None if seconds == math.inf else seconds) as patience:
             reply = await model.reply(prompt, attempt)
-    except TimeoutError:
+    except OSError as error:  # TimeoutError is one
         if not patience.expired():
-            raise ModelUnavailable("timed out. Check that it is up.") from None
+            raise ModelUnavailable(f"cannot be reached ({error!r}). Check that it is up.") from None
         option = "timeout" if seconds == model.timeout else "deadline"
         raise ModelUnavailable(f"gave no reply within {seconds:.3g} s. Raise {option}= if need be.") from None
-    if not (isinstance(reply, Message) and reply.role == "assistant"):
+    if not (isinstance(reply, Message) and reply.role == "assistant" and isinstance(reply.content, str)):
         raise DefinitionError(f"{model} gave {reply!r:.80}. Return Message('assistant', text).")
+    if (
+        not attempt.usage and attempt.ctx.limits.metered
+    ):  # or a server that counts nothing would lift the limit
+        attempt.spend(input_tokens=prompt.tokens(), output_tokens=reply.tokens())
+    _require_usable(prompt, reply)
+    return reply
+
+
+def _require_usable(prompt: Prompt, reply: Message) -> None:
     choice, called = prompt.tool_choice if prompt.tools else "auto", [call.name for call in reply.tool_calls]
     ignored = f"ignored tool_choice={choice!r}. Use a model that supports it, or leave it out."
     if not (reply.content.strip() or called):
@@ -114,7 +126,6 @@ async def _try(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -
         raise _Unusable(ignored, f"Call the tool {choice} now.")
     if choice == "none" and called:
         raise _Unusable(ignored, "Answer without calling a tool.")
-    return reply
 
 
 def _nudged(prompt: Prompt, nudge: str) -> Prompt:

@@ -118,7 +118,11 @@ class Limits:
 
     @property
     def budgeted(self) -> bool:
-        return (self.model_calls, self.tokens, self.cost) != (None, None, None)
+        return self.model_calls is not None or self.metered
+
+    @property
+    def metered(self) -> bool:
+        return self.tokens is not None or self.cost is not None
 
     def __post_init__(self) -> None:
         if self.cost is not None:

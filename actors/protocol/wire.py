@@ -35,7 +35,8 @@ class Claim(Struct, frozen=True, array_like=True):
     ticket: int  # grows with each claim of a host
     quota: Quota
     session: str
-    units: int
+    units: int  # that it is sure to use
+    guess: int  # of how many more, until released permits show what is usual
 
 
 class Hello(_Message):
@@ -59,7 +60,7 @@ class Release(_Message):
 
     connection: str
     ticket: int
-    units: int
+    units: int | None  # that it used, if known
     rest: float
 
 
@@ -83,6 +84,10 @@ class Ask(Write):
 
 class Abandon(Write):
     """The asker no longer waits for the call at the record's position."""
+
+
+class Check(Write):
+    """Stores nothing. Asks if the record's call still stands, and its run is within its budget."""
 
 
 class Return(Write):
@@ -171,7 +176,7 @@ class Prune(_Message):
 
 Chore = ListRuns | ListSessions | DeleteRun | DeleteSession | DeleteUserState | Prune
 Request = (
-    Hello | Room | Write | Ask | Abandon | Return | Change | ReadState | Acquire | Release
+    Hello | Room | Write | Ask | Abandon | Check | Return | Change | ReadState | Acquire | Release
     | Start | Find | Follow | Unfollow | Answer | Cancel | Drain | Chore
 )  # fmt: skip
 

@@ -37,6 +37,9 @@ class Calls:
                 return self._change(call, write)
             case wire.Return():
                 self._return(call, write)
+            case wire.Check():
+                if limit := call.ledger.over_budget({}):
+                    return self._stop(call, limit)
             case wire.Abandon():
                 if child := call.children.get(record.position):
                     self._runs.abort(child, CANCELLED)

@@ -1,6 +1,6 @@
 """Granting permits: so many at once and so many a minute, to each session in turn."""
 
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -11,12 +11,15 @@ from elenco.actors.state.connections import Connection
 BURST = 1.0
 #: A minute's quota is spread over this long, so that no minute holds more, even with a burst and a delay.
 PERIOD = 62.0
+WINDOW = 61.0  # a minute, and the time that a grant may take to be used
+MEMORY = 20  # about how many releases decide what is usual
 
 
 @dataclass(slots=True, eq=False)
 class _Ticket:
     connection: Connection
     claim: wire.Claim
+    charge: "_Charge | None" = None
 
 
 class _Pace:
@@ -33,12 +36,51 @@ class _Pace:
         self._used_until = max(self._used_until, now) + amount * self._interval
 
 
+@dataclass(slots=True)
+class _Charge:
+    at: float
+    units: int
+
+
+class _Units:
+    """Units are reserved at a grant, by what recent permits turned out to use, and settled at its release."""
+
+    def __init__(self, per_minute: int) -> None:
+        self._per_minute = per_minute
+        self._pace = _Pace(per_minute)
+        self._recent: deque[_Charge] = deque()
+        self._total = self._settled = 0
+        self._usual = 0.0  # beyond those claimed
+
+    def reserve(self, claim: wire.Claim, now: float) -> _Charge | None:
+        while self._recent and self._recent[0].at <= now - WINDOW:
+            self._total -= self._recent.popleft().units
+        units = max(0, round(claim.units + self._usual + (claim.guess - self._usual) / (self._settled + 1)))
+        # Pace alone would let a few large claims overfill a minute.
+        if not self._pace.allows(now) or (self._total and self._total + units > self._per_minute):
+            return None
+        self._pace.use(units, now)
+        self._total += units
+        self._recent.append(charge := _Charge(now, units))
+        return charge
+
+    def settle(self, claim: wire.Claim, charge: _Charge, units: int, now: float) -> None:
+        if units:
+            self._settled += 1
+            self._usual += (units - claim.units - self._usual) / min(self._settled, MEMORY)
+        if self._recent and charge.at >= self._recent[0].at:
+            self._total += units - charge.units
+        self._pace.use(units - charge.units, now)
+        charge.units = units
+
+
 class _Gate:
     """One quota."""
 
     def __init__(self, quota: wire.Quota) -> None:
         self._at_once = quota.at_once
-        self._permits, self._units = _Pace(quota.per_minute), _Pace(quota.units_per_minute)
+        self._permits = _Pace(quota.per_minute)
+        self._units = _Units(quota.units_per_minute) if quota.units_per_minute else None
         self._rests_until = 0.0
         self._waiting: OrderedDict[str, dict[_Ticket, None]] = OrderedDict()
         self._held: set[_Ticket] = set()
@@ -49,10 +91,11 @@ class _Gate:
         else:
             self._waiting.setdefault(ticket.claim.session, {})[ticket] = None
 
-    def remove(self, ticket: _Ticket, units: int, rest: float, now: float) -> None:
+    def remove(self, ticket: _Ticket, units: int | None, rest: float, now: float) -> None:
         if ticket in self._held:
             self._held.remove(ticket)
-            self._units.use(units - ticket.claim.units, now)
+            if self._units and ticket.charge and units is not None:
+                self._units.settle(ticket.claim, ticket.charge, units, now)
             self._rests_until = max(self._rests_until, now + rest)
         else:
             self._dequeue(ticket)
@@ -60,16 +103,19 @@ class _Gate:
     def grant(self, now: float) -> None:
         while self._waiting and self._has_room(now):
             session, tickets = next(iter(self._waiting.items()))
+            ticket = next(iter(tickets))
+            ticket.charge = self._units.reserve(ticket.claim, now) if self._units else None
+            if self._units and not ticket.charge:
+                return
             self._waiting.move_to_end(session)
-            self._dequeue(ticket := next(iter(tickets)))
+            self._dequeue(ticket)
             self._held.add(ticket)
             self._permits.use(1, now)
-            self._units.use(ticket.claim.units, now)
             ticket.connection.send(wire.Granted(ticket.claim.ticket))
 
     def _has_room(self, now: float) -> bool:
         full = self._at_once is not None and len(self._held) >= self._at_once
-        return not full and now >= self._rests_until and self._permits.allows(now) and self._units.allows(now)
+        return not full and now >= self._rests_until and self._permits.allows(now)
 
     def _dequeue(self, ticket: _Ticket) -> None:
         del self._waiting[ticket.claim.session][ticket]
@@ -100,7 +146,7 @@ class Quotas:
 
     def forget(self, connection: Connection) -> None:
         for ticket in self._tickets.pop(connection, {}).values():
-            self._gates[ticket.claim.quota].remove(ticket, ticket.claim.units, 0, self._clock())
+            self._gates[ticket.claim.quota].remove(ticket, None, 0, self._clock())
 
     def grant(self) -> None:
         if (now := self._clock()) >= self._opens:

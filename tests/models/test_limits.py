@@ -28,8 +28,8 @@ class Desk:
     def send(self, notice):
         self.granted.append(SimpleNamespace(at=self.now, ticket=notice.ticket))
 
-    def claim(self, session="s", units=0):
-        self.quotas.acquire(self, wire.Claim(self.last_ticket + 1, self.quota, session, units))
+    def claim(self, session="s", units=0, guess=0):
+        self.quotas.acquire(self, wire.Claim(self.last_ticket + 1, self.quota, session, units, guess))
 
     def release(self, ticket, units=0, rest=0):
         self.quotas.release(self, wire.Release("", ticket, units, rest))
@@ -52,18 +52,19 @@ def test_no_minute_holds_more_than_its_requests_and_few_go_unused(limit, idle):
     assert len(times) >= 0.95 * 3 * limit
 
 
-def test_tokens_are_counted_as_they_turned_out():
-    def granted(used):
-        desk = Desk(units_per_minute=6_200)
-        for _ in range(200):
-            desk.claim(units=500)
-        for _ in range(300):
-            desk.wait(0.2)
-            for grant in desk.granted:
-                desk.release(grant.ticket, used)  # a repeat changes nothing
-        return len(desk.granted)
-
-    assert (granted(100), granted(500), granted(3000)) == (61, 13, 3)
+@given(st.integers(100, 9000), st.integers(10, 4000), st.integers(1, 30))
+def test_no_minute_holds_more_than_its_tokens_however_long_and_slow_the_replies(prompt, reply, seconds):
+    desk, released = Desk(units_per_minute=100_000), 0
+    for _ in range(700_000 // (prompt + reply)):
+        desk.claim(units=prompt, guess=4000)
+    for _ in range(1500):
+        desk.wait(0.2)
+        while released < len(desk.granted) and desk.granted[released].at + seconds <= desk.now:
+            desk.release(desk.granted[released].ticket, prompt + reply)
+            released += 1
+    times = [grant.at for grant in desk.granted]
+    assert max(bisect_left(times, at + 60) - n for n, at in enumerate(times)) * (prompt + reply) <= 100_000
+    assert sum(at >= 180 for at in times) * (prompt + reply) >= 0.8 * 200_000
 
 
 def test_sessions_take_turns():
@@ -86,12 +87,57 @@ def test_one_refusal_makes_everyone_rest():
     assert desk.granted[1].at == pytest.approx(5.2, abs=0.21)
 
 
-async def test_a_429_asks_for_that_rest(server, ask, monkeypatch):
-    rests, release = [], Quotas.release
-    monkeypatch.setattr(Quotas, "release", lambda *given: (rests.append(given[2].rest), release(*given)))
-    busy = refusal(429, "Slow down.", **{"retry-after-ms": "50"})
-    assert (await ask(server.model(busy, completion("ok"), max_concurrency=9)))[0].output == "ok"
-    assert rests == [0.05, 0]
+@pytest.fixture
+def books(monkeypatch):
+    """The claims and the releases that reach the state actor."""
+    seen = SimpleNamespace(acquire=[], release=[])
+    for name, method in (("acquire", Quotas.acquire), ("release", Quotas.release)):
+
+        def noting(quotas, connection, message, *rest, name=name, method=method):
+            getattr(seen, name).append(message)
+            method(quotas, connection, message, *rest)
+
+        monkeypatch.setattr(Quotas, name, noting)
+    return seen
+
+
+async def test_each_attempt_claims_its_estimate_and_settles_its_real_tokens(server, ask, books):
+    busy = [refusal(429, "Slow down.", **{"retry-after-ms": wait}) for wait in ("50", "3600000")]
+    limits = {"requests_per_minute": 6000, "tokens_per_minute": 10**7, "settings": {"max_tokens": 77}}
+    spare = e.OpenAIModel("spare", base_url=server.url, **limits)
+    model = server.model(*busy, completion("ok"), fallbacks=[spare], **limits)
+    assert (await ask(model, "x" * 4000, tools=[], instructions=""))[0].output == "ok"
+    assert [(claim.units, claim.guess) for claim in books.acquire] == [(1004, 77)] * 3
+    assert {(claim.quota.per_minute, claim.quota.units_per_minute) for claim in books.acquire} == {
+        (6000, 10**7)
+    }
+    assert [(release.units, release.rest) for release in books.release] == [(0, 0.05), (0, 0), (10, 0)]
+
+
+def test_limits_are_shared_by_name_url_and_key():
+    def quota(name="m", url="http://localhost/v1", key="a", **options):
+        return e.OpenAIModel(name, base_url=url, api_key=key, max_concurrency=2, **options).quota()
+
+    assert quota() == quota(settings={"max_tokens": 5})
+    assert len({quota(), quota(name="n"), quota(url="http://localhost:1/v1"), quota(key="b")}) == 4
+
+
+async def test_one_hosts_429_holds_another_back(server, runtime):
+    model = server.model(
+        refusal(429, "Slow down.", **{"Retry-After": "55"}), max_concurrency=9, max_retries=0
+    )
+    steps = [e.Step("a", e.Agent("a", model=model), on_error="skip"), e.Agent("b", model=model)]
+    async with runtime(e.Workflow("w", steps=steps)) as rt:
+        result = await rt.run("go", limits=e.Limits(seconds=3))
+    assert result.status == "limit_reached" and len(server.bodies) <= 1
+
+
+async def test_calls_that_wait_for_a_permit_stop_at_the_budget(inline):
+    model = e.ScriptedModel("ok", max_concurrency=1, prices=e.Prices(input=0, output=1e6))
+    flow = e.Workflow("w", steps=[e.Parallel(*(e.Agent(f"a{n}", model=model) for n in range(20)))])
+    async with inline(flow) as rt:
+        result = await rt.run("go", limits=e.Limits(cost=2))
+    assert (result.status, result.usage.cost) == ("limit_reached", 2)
 
 
 async def test_a_model_without_limits_asks_for_no_permit(ask, monkeypatch):

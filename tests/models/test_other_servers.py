@@ -6,6 +6,7 @@ import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import BaseModel
 from support.scripts import add
 from support.server import completion, delta, events, refusal
 
@@ -210,3 +211,18 @@ async def test_azure(server, ask, monkeypatch, options, path, header):
 def test_a_bad_option_is_refused_at_construction(options, message):
     with pytest.raises(e.DefinitionError, match=message):
         e.OpenAIModel("m", **options)
+
+
+async def test_openais_own_variables_reach_no_other_server(server, ask, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Proxy-Key: hunter2")
+    monkeypatch.setenv("OPENAI_ORG_ID", "hunter2")
+    await ask(server.model(completion("hi"), headers={"OpenAI-Project": "mine"}))
+    assert "hunter2" not in str(server.headers) and server.headers[0]["OpenAI-Project"] == "mine"
+
+
+async def test_deepseek_is_asked_for_json_without_a_schema(server, ask):
+    class Sum(BaseModel):
+        total: int
+
+    await ask(server.model(completion('{"total": 1}'), name="deepseek-chat"), output_schema=Sum, tools=[])
+    assert server.bodies[0]["response_format"] == {"type": "json_object"}

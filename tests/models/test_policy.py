@@ -3,6 +3,8 @@
 import asyncio
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from support.scripts import broadcasting
 from support.server import completion, delta, events, refusal
 
@@ -54,14 +56,51 @@ async def test_when_all_fail_the_error_tells_of_each(server, ask):
     assert "answered 404" in str(result.error) and str(result.error).endswith("Then model 'flaky' is gone.")
 
 
-async def test_a_deadline_covers_all_attempts(server, ask):
-    result, _ = await ask(server.model(lambda _: asyncio.Event().wait(), deadline=0.3, max_retries=50))
-    assert "Raise deadline=" in str(result.error) and len(server.bodies) <= 1
+async def test_a_deadline_covers_all_attempts(ask):
+    class Silent(e.Model):
+        async def reply(self, prompt, attempt):
+            attempt.spend(input_tokens=1)
+            await asyncio.Event().wait()
+
+    result, _ = await ask(Silent("m", timeout=0.2, deadline=0.6, max_retries=4))
+    assert "deadline=" in str(result.error) and result.usage.input_tokens <= 2
+
+
+async def test_a_lost_connection_in_a_provider_of_ones_own_is_retried(ask):
+    assert (await ask(Flaky(ConnectionResetError())))[0].output == "Hello"
+
+
+@pytest.mark.parametrize("reason", ["error", "abort", "insufficient_system_resource"])
+async def test_an_aborted_reply_is_no_answer(server, ask, reason):
+    model = server.model(events(delta(reason, content="The total is 12"), "[DONE]"), completion("120"))
+    assert (await ask(model, stream=True))[0].output == "120"
+
+
+async def test_a_finished_stream_need_not_close(ask):
+    async def hold(request):
+        await (response := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+        await response.write(events(delta("stop", content="ok"), "[DONE]").body)
+        await asyncio.Event().wait()
+
+    async with RawTestServer(hold) as server:
+        model = e.OpenAIModel("m", base_url=str(server.make_url("/v1")), max_retries=0, timeout=30)
+        assert (await ask(model, stream=True))[0].output == "ok"
+
+
+async def test_a_server_that_counts_nothing_does_not_lift_a_limit(server, ask):
+    call = {"function": {"name": "add", "arguments": '{"a": 1}'}}
+    model = server.model(lambda _: events(delta("stop", tool_calls=[call])))
+    result, _ = await ask(model, stream=True, limits=e.Limits(tokens=5))
+    assert (result.status, len(server.bodies)) == ("limit_reached", 1)
 
 
 @pytest.mark.parametrize(
     ("wait", "options", "fact"),
-    [("3600", {}, "a wait of 3600 s"), ("30", {"deadline": 20}, "no time to retry")],
+    [
+        ("3600", {}, "a wait of 3600 s"),
+        ("Fri, 01 Jan 2100 00:00:00 GMT", {}, "a wait of"),
+        ("30", {"deadline": 20}, "no time to retry"),
+    ],
 )
 async def test_a_wait_that_is_too_long_is_not_begun(server, ask, wait, options, fact):
     result, _ = await ask(server.model(refusal(429, "Slow down.", **{"Retry-After": wait}), **options))

@@ -2,7 +2,7 @@ import pytest
 from pydantic import BaseModel
 from support.responses import call, reasoning, respond, text
 from support.scripts import add
-from support.server import completion, events
+from support.server import completion, events, refusal
 
 import elenco as e
 from elenco.actors.models.providers import http
@@ -66,8 +66,13 @@ async def test_a_changed_reply_is_sent_as_changed(server, model, ask):
 
 
 async def test_reasoning_that_is_only_an_id_is_not_sent_back(server, model, ask):
-    await ask(model(respond(reasoning(None), call("add", '{"a": 1}')), respond(text("one"))))
-    assert [item.get("id") for item in server.bodies[1]["input"]] == [None] * 4
+    await ask(
+        model(
+            respond(reasoning(None), text("Hm.", "commentary"), call("add", '{"a": 1}')), respond(text("one"))
+        )
+    )
+    assert [item.get("id") for item in server.bodies[1]["input"]] == [None] * 5
+    assert server.bodies[1]["input"][2]["phase"] == "commentary"
 
 
 async def test_settings_media_and_a_schema_fit_the_sdks_types(server, model, ask):
@@ -133,3 +138,14 @@ async def test_openai_itself_gets_the_responses_api(ask, monkeypatch):
     monkeypatch.setattr(http, "post", post)
     result, _ = await ask(e.OpenAIModel("gpt-5-mini", api_key="sk-unused"))
     assert str(result.error).endswith("https://api.openai.com/v1/responses")
+
+
+async def test_reasoning_is_not_sent_under_another_key(server, model, ask):
+    spare = e.AzureOpenAIModel(
+        "test", endpoint=server.url[:-3], api_key="other", api="responses", api_version="1"
+    )
+    same = e.OpenAIModel("test", base_url=server.url, api_key="other", api="responses")
+    answers = respond(*THINKING), refusal(401, "No."), refusal(401, "No."), respond(text("three"))
+    assert (await ask(model(*answers, fallbacks=[same, spare])))[0].output == "three"
+    assert ["SECRET" in str(body) for body in server.bodies] == [False, True, False, False]
+    assert server.paths[-1] == "/openai/responses?api-version=1"

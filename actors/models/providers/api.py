@@ -25,7 +25,8 @@ class Exchange(ABC):
         self.model = model
         self.origin = origin
         self.usage: dict[str, int] = {}
-        self.finished = False
+        self.finished = False  # the reply is whole
+        self.over = False  # and nothing more will come, not even its usage
 
     @abstractmethod
     def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]: ...

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from elenco.actors.errors import ModelError
+from elenco.actors.errors import ModelError, ModelUnavailable
 from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, ToolCall
 from elenco.actors.models.media import Image, Media
 from elenco.actors.models.providers import api
@@ -110,11 +110,16 @@ class Completion(api.Exchange):
         else:
             settings = {**settings, "parallel_tool_calls": None}  # OpenAI refuses it without tools
             if prompt.schema:  # beside tools, a schema keeps local servers from calling any
-                schema = {"name": "answer", "schema": prompt.schema}
-                body["response_format"] = {"type": "json_schema", "json_schema": schema}
+                held = {"type": "json_schema", "json_schema": {"name": "answer", "schema": prompt.schema}}
+                body["response_format"] = {"type": "json_object"} if self._is("deepseek") else held
         if stream:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
+        else:
+            settings = {**settings, "stream_options": None}
         return api.overridden(body, settings)
+
+    def _is(self, family: str) -> bool:
+        return family in self.model.lower()
 
     def _transcript(self, messages: Sequence[Message]) -> Iterator[dict[str, Any]]:
         for results, run in itertools.groupby(messages, lambda message: message.role == "tool"):
@@ -133,8 +138,10 @@ class Completion(api.Exchange):
         elif message.media:
             outgoing["content"] = [{"type": "text", "text": text}, *map(_part, message.media)]
         elif message.tool_calls:
-            foreign = message.model != self.model
-            stand_in = _GEMINI_STAND_IN if foreign and "gemini" in self.model.lower() else {}
+            signed = any(
+                self.origin in each for each in [message.extra, *(c.extra for c in message.tool_calls)]
+            )
+            stand_in = _GEMINI_STAND_IN if self._is("gemini") and not signed else {}
             outgoing["content"] = text or None
             outgoing["tool_calls"] = [
                 {
@@ -145,13 +152,13 @@ class Completion(api.Exchange):
                 }
                 for call in message.tool_calls
             ]
-            if "deepseek" in self.model.lower() and foreign:
+            if self._is("deepseek"):
                 return _DEEPSEEK_STAND_IN | outgoing
         return outgoing
 
     def _take(self, data: str | bytes) -> str:
         if data == api.DONE:
-            self.finished = True
+            self.finished = self.over = True
             return ""
         chunk = _chunk.decode(data)
         if chunk.error:
@@ -190,6 +197,8 @@ class Completion(api.Exchange):
         return call
 
     def message(self) -> Message:
+        if self._reason in ("error", "abort", "insufficient_system_resource"):
+            raise ModelUnavailable(f"gave up in mid-reply, with the reason {self._reason!r}.")
         calls = [ToolCall(c.name, c.arguments.strip(), c.id, self._ours(c.extra)) for c in self._calls]
         filtered, cut_off = self._reason == "content_filter", self._reason == "length"
         api.require_whole(calls, refusal=self._refusal, filtered=filtered, cut_off=cut_off)

@@ -2,18 +2,22 @@
 
 import math
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 
 from elenco.actors.errors import ContentFiltered, ContextOverflow, ModelError, ModelUnavailable
 
 _BILLING = re.compile(r"insufficient_quota|credit_balance_exhausted|spend_limit_exceeded")
 _FILTER = re.compile(r"content_filter|content_policy|bio_policy|policy_violation")
 _OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|maximum (model|prompt) length|(prompt|input) is too long"
-    r"|input token count.*exceeds|request too large",
+    r"context_length_exceeded|exceed_context_size|context (length|size|window)|maximum (model|prompt) length"
+    r"|(prompt|input) is too long|input token count.*exceeds|request too large",
     re.IGNORECASE,
 )
+#: Inside a reply there is no status to tell these from a passing failure.
+_LASTING = re.compile(r"invalid|image|mismatch|\b4(?!08|09|29)\d\d\b")
 _REMEDIES = {
     401: "Check the API key.",
     403: "Check the key's permissions.",
@@ -35,7 +39,7 @@ def failure(body: object, status: int | None = None, headers: Mapping[str, str] 
         return ContentFiltered(fact)
     if status == 413 or _OVERFLOW.search(f"{code} {said[:2000]}"):
         return ContextOverflow(fact)
-    if status in (408, 409, 429) or (status >= 500 if status else "invalid" not in code):
+    if status in (408, 409, 429) or (status >= 500 if status else not _LASTING.search(code)):
         limited = status == 429 or "rate_limit" in code
         return ModelUnavailable(fact, retry_after=_wait(headers or {}), rate_limited=limited)
     return ModelError(f"{fact} {_REMEDIES.get(status or 0, '')}".strip())
@@ -46,4 +50,6 @@ def _wait(headers: Mapping[str, str]) -> float | None:
         with suppress(KeyError, ValueError):
             if 0 <= (seconds := float(headers[header]) * unit) < math.inf:
                 return seconds
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None

@@ -1,5 +1,6 @@
 """One request through the openai SDK."""
 
+import asyncio
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -14,6 +15,9 @@ from elenco.actors.models.providers.api import Exchange
 from elenco.actors.models.providers.failures import failure
 
 _CONNECT_SECONDS = 5
+#: How long a finished stream has to end, so that its connection can be used again.
+_LINGER = 0.25
+_KEPT = {"Accept", "Content-Type", "User-Agent"}
 
 
 async def post(
@@ -21,6 +25,8 @@ async def post(
 ) -> None:
     """Send the body, and give the exchange its whole reply."""
     client = await attempt.ctx.resource((__name__, url), partial(_client, url))
+    # The SDK's own headers come from this host's environment, and are not for every server.
+    unwanted = dict.fromkeys(["Authorization", *client.default_headers.keys() - _KEPT], openai.omit)
     try:
         # A raw post keeps the SDK's transport and errors, and skips its costly typed models.
         response = await client.post(
@@ -28,7 +34,7 @@ async def post(
             body=body,
             cast_to=httpx2.Response,
             stream=attempt.streaming,
-            options={"headers": {"Authorization": openai.omit, **headers}, "security": {"bearer_auth": True}},
+            options={"headers": {**unwanted, **headers}, "security": {"bearer_auth": True}},
         )
         await _read(response, exchange, attempt)
     except openai.APIStatusError as error:
@@ -55,10 +61,7 @@ def _client(url: str) -> openai.AsyncOpenAI:
 async def _read(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:
     try:
         if "text/event-stream" in response.headers.get("content-type", ""):
-            async for event in httpx2.EventSource(response):
-                attempt.write(exchange.add(event.data) if event.data else "")
-            if not exchange.finished:
-                raise ModelUnavailable("broke off before its reply was complete.")
+            await _listen(response, exchange, attempt)
         else:
             exchange.add(await response.aread())
             if not exchange.finished:
@@ -67,3 +70,18 @@ async def _read(response: httpx2.Response, exchange: Exchange, attempt: Attempt)
                 attempt.write(exchange.message().content)
     finally:
         await response.aclose()
+
+
+async def _listen(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:
+    try:
+        async with asyncio.timeout(None) as patience:
+            async for event in httpx2.EventSource(response):
+                if event.data and not exchange.over:
+                    attempt.write(exchange.add(event.data))
+                    if exchange.over:
+                        patience.reschedule(asyncio.get_running_loop().time() + _LINGER)
+    except (TimeoutError, httpx2.HTTPError, aiohttp.ClientError):
+        if not exchange.over:
+            raise
+    if not exchange.finished:
+        raise ModelUnavailable("broke off before its reply was complete.")

@@ -25,6 +25,7 @@ Api = Literal["responses", "chat"]
 
 _APIS: dict[str, type[Exchange]] = {"responses": Response, "chat": Completion}
 _AT_OPENAI = re.compile(r"https://([\w-]+\.)?api\.openai\.com(/|$)")
+_BILLING = {"Openai-Organization": "OPENAI_ORG_ID", "Openai-Project": "OPENAI_PROJECT_ID"}
 _RESERVED = {"model", "messages", "input", "tools", "tool_choice", "stream", "previous_response_id"}
 
 
@@ -59,6 +60,10 @@ class OpenAIModel(Model):
         self._api = api
         self._settings = _checked_settings(name, dict(settings or {}))
         self._headers = require_headers(name, headers or {})
+        longest = [self._settings.get(f"max_{each}tokens") for each in ("", "completion_", "output_")]
+        self.expected_output_tokens = next(
+            (n for n in longest if type(n) is int and n > 0), self.expected_output_tokens
+        )
         self._base_url = base_url
         self._api_key = api_key
 
@@ -83,10 +88,11 @@ class OpenAIModel(Model):
 
         url, key = self._url(), self._key()
         api = self._api or ("responses" if _AT_OPENAI.match(url) else "chat")
-        exchange = _APIS[api](self.name, _digest(api, url, self.name))
+        # Reasoning is encrypted for one organisation, so another key is another origin.
+        exchange = _APIS[api](self.name, _digest(api, self.account()))
         token = self._usable(await threads.call(key)) if callable(key) else key
         body = exchange.body(prompt, self._settings, stream=attempt.streaming)
-        headers = self._authorization(token) | self._headers
+        headers = self._authorization(token) | self._all_headers()
         try:
             await http.post(self._address(exchange.path), headers, body, exchange, attempt)
             return exchange.message()
@@ -107,6 +113,11 @@ class OpenAIModel(Model):
         key = self._api_key if self._api_key is not None else os.environ.get(self._key_variable, "")
         return key.strip() if isinstance(key, str) else key
 
+    def _all_headers(self) -> dict[str, str]:
+        billing = _BILLING if _AT_OPENAI.match(self._url()) else {}
+        found = {header: value for header, name in billing.items() if (value := os.environ.get(name))}
+        return found | self._headers
+
     def _usable(self, key: object) -> str:
         if not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
             raise DefinitionError(
@@ -125,7 +136,11 @@ class OpenAIModel(Model):
 
     def __getstate__(self) -> dict[str, Any]:
         # Other nodes do not have this process's environment.
-        return vars(self) | {"_base_url": self._url(), "_api_key": self._key()}
+        return vars(self) | {
+            "_base_url": self._url(),
+            "_api_key": self._key(),
+            "_headers": self._all_headers(),
+        }
 
     def __str__(self) -> str:
         return f"model {self.name!r} at {self._url()}"

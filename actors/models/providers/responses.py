@@ -25,8 +25,11 @@ class _Item(msgspec.Struct):
     arguments: Any = ""
     call_id: str | None = None
     phase: str | None = None
-    content: list[_Part] | None = None
+    content: list[_Part] | str | None = None
     encrypted_content: str | None = None
+
+    def parts(self) -> list[_Part]:
+        return [_Part(text=self.content)] if isinstance(self.content, str) else self.content or []
 
 
 class _Details(msgspec.Struct):
@@ -133,22 +136,32 @@ class Response(api.Exchange):
         self._read = msgspec.convert(self._items, list[_Item])
         if response.status == "incomplete":
             self._incomplete = (response.incomplete_details or _Details()).reason or "max_output_tokens"
-        self.finished = True
+        self.finished = self.over = True
 
     def message(self) -> Message:
         text, calls = _said(self._read)
-        refusal = "".join(part.refusal for item in self._read for part in item.content or ())
+        refusal = "".join(part.refusal for item in self._read for part in item.parts())
         filtered = self._incomplete == "content_filter"
         api.require_whole(calls, refusal=refusal, filtered=filtered, cut_off=self._incomplete is not None)
-        # Reasoning that holds only an id cannot go back, since the provider stored nothing under it.
-        whole = all(each.encrypted_content or each.content for each in self._read if each.type == "reasoning")
-        return Message("assistant", text, calls, extra={self.origin: self._items} if whole else {})
+        return Message("assistant", text, calls, extra={self.origin: self._returnable()})
+
+    def _returnable(self) -> list[Item]:
+        """Reasoning that is only an id cannot go back, as nothing is stored. Nor can ids that lead to it."""
+        if all(each.encrypted_content or each.content for each in self._read if each.type == "reasoning"):
+            return self._items
+        return [
+            {"type": "message", "role": "assistant", "content": _said([read])[0], "phase": read.phase}
+            if read.type == "message"
+            else {key: value for key, value in item.items() if key != "id"}
+            for item, read in zip(self._items, self._read, strict=True)
+            if read.type != "reasoning"
+        ]
 
 
 def _said(items: list[_Item]) -> tuple[str, list[ToolCall]]:
     messages = [item for item in items if item.type == "message"]
     messages = [item for item in messages if item.phase == "final_answer"] or messages
-    text = "".join(part.text for item in messages for part in item.content or ())
+    text = "".join(part.text for item in messages for part in item.parts())
     calls = [item for item in items if item.type == "function_call"]
     return text, [ToolCall(call.name, str(call.arguments or "{}"), call.call_id or "") for call in calls]
 
