@@ -1,5 +1,6 @@
 """Granting permits: so many at once and so many a minute, to each session in turn."""
 
+import math
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ BURST = 1.0
 #: A minute's quota is spread over this long, so that no minute holds more, even with a burst and a delay.
 PERIOD = 62.0
 WINDOW = 61.0  # a minute, and the time that a grant may take to be used
+DOUBLING = 0.4  # seconds in which the grants since a rest may double
 MEMORY = 20  # about how many releases decide what is usual
 
 
@@ -81,7 +83,8 @@ class _Gate:
         self._at_once = quota.at_once
         self._permits = _Pace(quota.per_minute)
         self._units = _Units(quota.units_per_minute) if quota.units_per_minute else None
-        self._rests_until = 0.0
+        self._rests_until = -math.inf
+        self._since_rest = 0  # grants
         self._waiting: OrderedDict[str, dict[_Ticket, None]] = OrderedDict()
         self._held: set[_Ticket] = set()
 
@@ -96,7 +99,8 @@ class _Gate:
             self._held.remove(ticket)
             if self._units and ticket.charge and units is not None:
                 self._units.settle(ticket.claim, ticket.charge, units, now)
-            self._rests_until = max(self._rests_until, now + rest)
+            if rest:
+                self._rests_until, self._since_rest = max(self._rests_until, now + rest), 0
         else:
             self._dequeue(ticket)
 
@@ -111,11 +115,14 @@ class _Gate:
             self._dequeue(ticket)
             self._held.add(ticket)
             self._permits.use(1, now)
+            self._since_rest += 1
             ticket.connection.send(wire.Granted(ticket.claim.ticket))
 
     def _has_room(self, now: float) -> bool:
         full = self._at_once is not None and len(self._held) >= self._at_once
-        return not full and now >= self._rests_until and self._permits.allows(now)
+        # After a rest, one permit tests the water before the many that have been waiting.
+        rested = now - self._rests_until >= DOUBLING * math.log2(self._since_rest + 1)
+        return not full and rested and self._permits.allows(now)
 
     def _dequeue(self, ticket: _Ticket) -> None:
         del self._waiting[ticket.claim.session][ticket]

@@ -77,14 +77,15 @@ def test_sessions_take_turns():
     assert [grant.ticket for grant in desk.granted] == [1, 5, 6, 2, 3, 4]
 
 
-def test_one_refusal_makes_everyone_rest():
+def test_one_refusal_makes_everyone_rest_and_then_return_by_degrees():
     desk = Desk(at_once=10)
     desk.claim()
     desk.wait(0.2)
     desk.release(1, rest=5)
-    desk.claim("another")
+    for number in range(8):
+        desk.claim(f"s{number}")
     desk.wait(10)
-    assert desk.granted[1].at == pytest.approx(5.2, abs=0.21)
+    assert [desk.granted[n].at for n in (1, 2, 4, 8)] == pytest.approx([5.2, 5.6, 6, 6.4], abs=0.21)
 
 
 @pytest.fixture
