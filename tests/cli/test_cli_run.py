@@ -25,11 +25,11 @@ TEAM = """
     from elenco.actors.models.chat import Message
 
     class Chatty(e.ScriptedModel):
-        async def reply(self, ctx, prompt, stream):
+        async def reply(self, prompt, attempt):
             if prompt.results:
-                return await super().reply(ctx, prompt, stream)
-            stream.write("Let me check.")
-            reply = await super().reply(ctx, prompt, stream)
+                return await super().reply(prompt, attempt)
+            attempt.write("Let me check.")
+            reply = await super().reply(prompt, attempt)
             return Message("assistant", "Let me check.", reply.tool_calls)
 
     def lookup(order_id: str) -> str:
