@@ -16,6 +16,9 @@ from simulation.scenario import simulate
 
 SEEDS = range(200)
 
+# A crashed process drops its coroutines where they stand.
+pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited:RuntimeWarning")
+
 
 @pytest.fixture(scope="module")
 def outcomes():
