@@ -1,6 +1,6 @@
 """One reply from an agent's model: the prompt is built, held to its budget, and sent."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -42,16 +42,8 @@ class Thinking:
         agent, ctx = self._agent, self._ctx
         # A leader's replies are plans and tasks too, so only its repairs are held to the schema.
         schema = agent.output.schema if agent.output and (restating or not agent.roster) else None
-        arguments = history, tools, Prompt([], (), ctx.path, choice, schema)
-        reply: Message = await ctx.step(
-            "reply",
-            self._think,
-            *arguments,
-            kind="model",
-            details=agent.model.name,
-            effect=False,
-            cost=ONE_CALL,
-        )
+        frame = Prompt([], (), ctx.path, choice, schema)
+        reply = await self._model_step("reply", self._think, history, tools, frame)
         changed: object = await agent.hooks.fire(ctx, "after_model", reply)
         if changed is reply:
             return reply
@@ -61,6 +53,12 @@ class Thinking:
             raise DefinitionError(f"after_model gave {changed!r:.80}. Return a Message, text or None.")
         calls = transcript.with_usable_ids(changed.tool_calls, set())
         return replace(reply, content=changed.content, tool_calls=calls)
+
+    async def _model_step(self, name: str, work: Callable[..., Awaitable[Message]], *args: object) -> Message:
+        reply: Message = await self._ctx.step(
+            name, work, *args, kind="model", details=self._agent.model.name, effect=False, cost=ONE_CALL
+        )
+        return reply
 
     async def _think(self, history: Sequence[Message], tools: Sequence[Tool], frame: Prompt) -> Message:
         agent, ctx = self._agent, self._ctx
@@ -111,23 +109,15 @@ class Thinking:
 
     async def _summarized(self, window: Window) -> tuple[Window, Summary | None]:
         """Half the budget is cleared at a time, so that summaries are rare and prompts stay cacheable."""
-        budget, name = self._agent.history_tokens, self._agent.model.name
+        budget = self._agent.history_tokens
         if budget is None or window.tokens() <= budget:
             return window, None
         if (start := window.within(budget // 2).start) == window.start:
             return window, None
         text = window.summary
         for page in _pages(window.messages[window.start : start], 3 * budget // 4)[-MAX_SUMMARIES:]:
-            arguments = f"{text}\n\n{page}".lstrip(), max(20, budget // 8)
-            reply = await self._ctx.step(
-                "summary",
-                self._summarize,
-                *arguments,
-                kind="model",
-                details=name,
-                effect=False,
-                cost=ONE_CALL,
-            )
+            so_far, words = f"{text}\n\n{page}".lstrip(), max(20, budget // 8)
+            reply = await self._model_step("summary", self._summarize, so_far, words)
             text = clipped(reply.content, max(50, budget // 4))
         return Window(window.messages, start, text), Summary(text, len(window.messages) - start)
 

@@ -25,7 +25,7 @@ def wants(parameter: inspect.Parameter, kind: type) -> bool:
 class Callback:
     """A user's function of one value, sync or async, which may also take the context."""
 
-    def __init__(self, place: str, function: Callable[..., Any], takes: str = "a StepInput") -> None:
+    def __init__(self, place: str, function: Callable[..., Any], takes: str) -> None:
         if not callable(function):
             raise DefinitionError(
                 f"{function!r:.80} is not a function. Give one that takes {takes}.", place=place
@@ -56,4 +56,4 @@ class Callback:
         return (value,), {self._context.name: ctx} if self._context else {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Callback, ("", self.function)
+        return Callback, ("", self.function, "")

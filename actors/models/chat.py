@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from pydantic_core import to_json, to_jsonable_python
 
-from elenco.actors.models.media import File, Media, parts_of
+from elenco.actors.models.media import File, Media, media_of, parts_of
 from elenco.actors.protocol.values import stored_as
 
 #: Any other choice is the name of the tool to call.
@@ -126,7 +126,7 @@ def as_text(value: Any) -> str:
         return value
     if isinstance(value, Media):
         return f"[{value.name or type(value).__name__.lower()}]"
-    if any(isinstance(part, Media) for part in parts_of(value)):
+    if media_of(value):
         return "\n".join(map(as_text, value))
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
         value = value._asdict()

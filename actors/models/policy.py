@@ -37,9 +37,8 @@ class _Unusable(ModelUnavailable):
 
 async def answer(ctx: Context, first: Model, prompt: Prompt, stream: TextStream | None) -> Message:
     failures: list[str] = []
-    for model in first.with_fallbacks() if ctx.limits.cost is not None else ():
-        if model.prices is None:
-            raise DefinitionError(f"this run has a cost limit, and {model} has no prices. Give it prices=.")
+    if ctx.limits.cost is not None:
+        _require_prices(first)
     for model in first.with_fallbacks():
         try:
             return replace(await _persist(ctx, model, prompt, stream), model=model.name)
@@ -49,6 +48,12 @@ async def answer(ctx: Context, first: Model, prompt: Prompt, stream: TextStream 
             if isinstance(error, _VERDICTS):
                 break
     raise last
+
+
+def _require_prices(first: Model) -> None:
+    for model in first.with_fallbacks():
+        if model.prices is None:
+            raise DefinitionError(f"this run has a cost limit, and {model} has no prices. Give it prices=.")
 
 
 async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStream | None) -> Message:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import TypeGuard
 
 from elenco.actors.errors import DefinitionError
 
@@ -13,10 +14,13 @@ def conceal(text: str, secrets: Iterable[str]) -> str:
     return text
 
 
+def fits_a_header(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and value.isascii() and value.strip().isprintable()
+
+
 def require_headers(place: str, headers: Mapping[str, str]) -> dict[str, str]:
     """HTTP libraries refuse a bad header too, but they quote it."""
     for name, value in headers.items():
-        fits = isinstance(value, str) and value.isascii() and value.strip().isprintable()
-        if not (fits and re.fullmatch(r"[\w-]+", str(name), re.ASCII)):
+        if not (fits_a_header(value) and re.fullmatch(r"[\w-]+", str(name), re.ASCII)):
             raise DefinitionError(f"the header {name!r:.40} must be one line of ASCII text.", place=place)
     return {name.title(): value.strip() for name, value in headers.items()}

@@ -40,9 +40,11 @@ class Quarantine:
         last = [call for call in self._admitted if not self._left(call)]
         for call in list(self._waiting):
             left = self._left(call)
-            if working[left] < COMPANY[left] if left else all(map(call.descends_from, last)):
+            has_room = working[left] < COMPANY[left] if left else all(map(call.descends_from, last))
+            if has_room:
                 working[left] += not call.children
-                last += [call] * (not left)
+                if not left:
+                    last.append(call)
                 self._admitted[call] = self._waiting.pop(call)
                 yield call
 

@@ -93,7 +93,9 @@ class Condition(Container):
         name: str | None = None,
     ) -> None:
         super().__init__(name, steps)
-        self._evaluator = evaluator if isinstance(evaluator, bool) else Callback(self.name, evaluator)
+        self._evaluator = (
+            evaluator if isinstance(evaluator, bool) else Callback(self.name, evaluator, "a StepInput")
+        )
         self._else_from = len(self.parts)
         self.parts += as_parts(self.name, else_steps) if else_steps else []
 
@@ -159,7 +161,7 @@ class Router(Container):
     ) -> None:
         choices = list(choices) if isinstance(choices, Iterator) else choices
         super().__init__(name, choices)
-        self._selector = Callback(self.name, selector)
+        self._selector = Callback(self.name, selector, "a StepInput")
         # A choice is known by its shape: on a host, a selector from an imported module returns a copy.
         self._shapes = {
             self._shape(choice): part.name for choice, part in zip(choices, self.parts, strict=True)

@@ -106,7 +106,7 @@ class Step(Part):
         self.on_error = on_error
         self.approval = approval
         self.timeout = timeout
-        self._worker = target if isinstance(target, Actor) else Callback(name, target)
+        self._worker = target if isinstance(target, Actor) else Callback(name, target, "a StepInput")
 
     def as_branch(self, claim: Callable[[str], str]) -> "Step":
         twin = copy.copy(self)

@@ -16,7 +16,7 @@ from elenco.actors.models.model import Attempt, Model, ModelOptions
 from elenco.actors.models.providers.api import Exchange
 from elenco.actors.models.providers.completions import Completion
 from elenco.actors.models.providers.responses import Response
-from elenco.actors.models.secrets import conceal, require_headers
+from elenco.actors.models.secrets import conceal, fits_a_header, require_headers
 
 OPENAI_URL = "https://api.openai.com/v1"
 
@@ -119,7 +119,7 @@ class OpenAIModel(Model):
         return found | self._headers
 
     def _usable(self, key: object) -> str:
-        if not (isinstance(key, str) and key.isascii() and key.strip().isprintable()):
+        if not fits_a_header(key):
             raise DefinitionError(
                 f"the key of model {self.name!r} holds characters that no key has. Copy it again."
             )
