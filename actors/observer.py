@@ -10,6 +10,9 @@ class Observer:
     def message_taken(self, mailbox: str, waited: float) -> None:
         """An actor started on a message."""
 
+    def message_ended(self, mailbox: str, seconds: float, in_runtime: float) -> None:
+        """An actor answered or paused. `in_runtime` is the time when no step or child was at work."""
+
     def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
         """A step ran, as opposed to being replayed."""
 
@@ -21,6 +24,9 @@ class Observer:
 
     def host_restarted(self, name: str) -> None:
         """A new process took the place of a host."""
+
+    def link_called(self) -> None:
+        """The state actor took a batch from a peer, or gave it one."""
 
     def committed(self, records: int, seconds: float) -> None:
         """The store made a transaction durable."""

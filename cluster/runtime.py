@@ -18,7 +18,7 @@ from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Limits, Order, require_id
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import ActorInfo, Engine
+from elenco.cluster.engines.engine import ActorInfo, Engine, Placement
 from elenco.cluster.engines.inline import InlineEngine
 from elenco.cluster.metrics import endpoint
 from elenco.cluster.termination import sigterm
@@ -33,6 +33,7 @@ class Runtime(Catalog):
         store: A `sqlite:///` or `postgresql://` URL. The default is a file under `.elenco/`.
         engine: "ray", or "inline" to run everything in this process.
         address: A Ray cluster to join. Without it, the Ray already initialised is used, or an embedded one.
+        placement: "dedicated" for a process to each actor, "packed" for one to each core, or "auto".
         metrics_port: Serve `/metrics` on this port of `metrics_host`.
         max_runs: How many runs may be at work before new ones are refused.
         max_restarts: How often one message is tried again after its host dies.
@@ -51,6 +52,7 @@ class Runtime(Catalog):
         store: str | None = None,
         engine: Literal["ray", "inline"] = "ray",
         address: str | None = None,
+        placement: Placement = "auto",
         metrics_port: int | None = None,
         metrics_host: str = "127.0.0.1",
         max_runs: int = 20_000,
@@ -64,6 +66,7 @@ class Runtime(Catalog):
     ) -> None:
         require_seconds("Runtime", "drain_timeout", drain_timeout or 0)
         require_choice("Runtime", "engine", engine, ("ray", "inline"))
+        require_choice("Runtime", "placement", placement, get_args(Placement))
         if address and engine == "inline":
             raise DefinitionError(
                 "address= names a Ray cluster, and engine='inline' uses none. Drop one of them."
@@ -87,6 +90,7 @@ class Runtime(Catalog):
         }
         self._inline = engine == "inline"
         self._address = address
+        self._placement = placement
         self._metrics_address = None if metrics_port is None else (metrics_host, metrics_port)
         self._stack = AsyncExitStack()
         self._open: tuple[Engine, list[Client]] | None = None
@@ -181,7 +185,8 @@ class Runtime(Catalog):
 
     async def metrics(self) -> str:
         """The metrics of every host and of the state actor, in Prometheus's text format."""
-        return endpoint.render(await self._open[0].metrics() if self._open else ())
+        readings = await self._open[0].readings() if self._open else []
+        return await asyncio.to_thread(endpoint.render, readings)  # a large topology's page takes seconds
 
     @property
     def _clients(self) -> list[Client]:

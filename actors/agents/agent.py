@@ -12,6 +12,7 @@ from elenco.actors.errors import DefinitionError, LimitReached, require_choice, 
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_name, require_unique
 from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.stand_ins import stand_in
 from elenco.actors.models.chat import TOOL_CHOICES, as_text
 from elenco.actors.models.model import Model
 from elenco.actors.models.providers.openai import as_model
@@ -89,7 +90,7 @@ class Agent(Actor):
             require_count(name, "history_tokens", history_tokens)
         elif summarize:
             raise DefinitionError("summarize=True needs history_tokens=, which says when.", place=name)
-        self.model = as_model(name, model)
+        self._model = as_model(name, model)
         self.instructions = instructions
         self.router = router
         self.max_turns = max_turns
@@ -110,6 +111,10 @@ class Agent(Actor):
         self.equip(*tools, *(memory_tools.tools() if memory else ()))
         if knowledge is not None:
             self.equip(knowledge_tools.search_tool(name, knowledge))
+
+    @property
+    def model(self) -> Model:
+        return stand_in(self._model)
 
     def equip(self, *tools: Toollike) -> None:
         """Add tools to an agent that is being constructed, or to a `copy`."""
@@ -169,13 +174,13 @@ class Agent(Actor):
             part.warm_up()
 
     def _outside_parts(self) -> list[Model | MCPTools]:
-        return [*self.model.with_fallbacks(), *self.servers]
+        return [*self.model.with_fallbacks(), *map(stand_in, self.servers)]
 
     async def _all_tools(self, ctx: Context) -> dict[str, Tool]:
         if not self.servers:
             return self.tools
         tools = dict(self.tools)
-        for remote in [tool for server in self.servers for tool in await server.tools(ctx)]:
+        for remote in [tool for server in self.servers for tool in await stand_in(server).tools(ctx)]:
             if tools.setdefault(remote.name, remote) is not remote:
                 raise DefinitionError(f"two of its tools are named {remote.name!r}. Give MCPTools a prefix=.")
         self._check_tool_choice(tools)

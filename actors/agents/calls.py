@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from elenco.actors.errors import BadValue, Declined, ElencoError
 from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.stand_ins import stand_in
 from elenco.actors.models.chat import Message, ToolCall, as_text
 from elenco.actors.tools.tool import Occasion, Tool, ToolResult
 
@@ -87,7 +88,7 @@ class Calls:
         }
         value = await self._ctx.step(
             tool.name,
-            partial(tool.invoke, provided, arguments),
+            partial(stand_in(tool).invoke, provided, arguments),
             kind="tool",
             details=shown,
             effect=tool.effect,

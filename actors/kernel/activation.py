@@ -11,6 +11,7 @@ from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.mailbox import Mailbox
 from elenco.actors.kernel.permits import Permit
 from elenco.actors.kernel.replay import Replay
+from elenco.actors.kernel.stopwatch import Stopwatch
 from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.link import TRUST
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 class Activation:
     actor: Actor
+    stopwatch: Stopwatch
 
     def __init__(self, line: "Line", mailbox: Mailbox, delivery: wire.Deliver) -> None:
         self.line = line
@@ -55,7 +57,7 @@ class Activation:
             self.mailbox.release(self)
 
     async def _run(self) -> None:
-        delivery = self.delivery
+        delivery, self.stopwatch = self.delivery, Stopwatch()
         try:
             self.actor = await self.host.actor_for(delivery)
             with Strand(delivery.call) as strand:
@@ -68,6 +70,7 @@ class Activation:
         except BaseException as error:
             record = self.record(Act.RETURNED, delivery.call, fault=self.fault(error))
         self.send(wire.Return(delivery.run, record))
+        self.host.observer.message_ended(self.mailbox.name, *self.stopwatch.read())
         self.drop()
 
     async def _unwind(self, suspended: Suspended) -> bytes:
@@ -169,7 +172,8 @@ class Activation:
         self.send(ask)
         self.mailbox.release(self)
         try:
-            return await reply
+            with self.stopwatch:
+                return await reply
         except asyncio.CancelledError:
             self.send(wire.Abandon(ask.run, self.record(Act.RETURNED, position)))
             raise

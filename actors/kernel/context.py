@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
@@ -145,6 +146,7 @@ class Context:
         )
         try:
             await activation.begin(began, durably=effect or bool(cost and self.limits.budgeted))
+            started = time.perf_counter()
             ended, result = await self._perform(
                 began, timeout, partial(threads.call, function, *args), effect
             )
@@ -153,7 +155,7 @@ class Context:
         finally:
             activation.steps.discard(position)
         activation.write(ended, urgent=effect)
-        activation.host.observer.step_ended(activation.mailbox.name, ended, ended.at - began.at)
+        activation.host.observer.step_ended(activation.mailbox.name, ended, time.perf_counter() - started)
         return ended.outcome() if ended.fault else result
 
     async def gather(self, *branches: Awaitable[T], limit: int = MAX_PARALLEL) -> list[T]:
@@ -257,7 +259,7 @@ class Context:
         value, result, fault, deadline = values.NOTHING, None, None, asyncio.timeout(timeout)
         try:
             async with deadline:
-                with Strand(began.position, usage) as strand:
+                with Strand(began.position, usage) as strand, self._activation.stopwatch:
                     result = await work()
             if not effect:  # a tool that is tried again may well find less to do
                 self._activation.replay.expect_nothing(strand.next())

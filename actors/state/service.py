@@ -48,6 +48,7 @@ class StateActor:
         self._timer = self._loop.call_later(0, self._tick)
 
     async def push(self, batch: bytes) -> bytes:
+        self._observer.link_called()
         try:
             version, requests = _batch.decode(batch)
         except msgspec.ValidationError as error:
@@ -61,6 +62,7 @@ class StateActor:
         return responses
 
     async def pull(self, connection: str, cursor: int) -> bytes | None:
+        self._observer.link_called()
         peer = self._scheduler.connections.get(connection) if self._scheduler else None
         if peer is None or not peer.knows(cursor):
             return None

@@ -1,13 +1,12 @@
 """What a runtime needs from whatever runs its hosts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from prometheus_client import Metric
-
 from elenco.actors.protocol.link import Transport
 from elenco.actors.protocol.shards import Shard
+from elenco.cluster.metrics.readings import Reading
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,8 @@ class ActorInfo:
     pid: int
     node_id: str
 
+
+Placement = Literal["auto", "dedicated", "packed"]
 
 STATE = "(state)"
 
@@ -39,4 +40,8 @@ class Engine(Protocol):
 
     async def actors(self) -> list[ActorInfo]: ...
 
-    async def metrics(self) -> Iterable[Metric]: ...
+    async def readings(self) -> list[Reading]:
+        """The metrics of each process that answers promptly."""
+
+    async def crash(self, host: str) -> None:
+        """Kill the process that a reading names, and let it be restarted."""

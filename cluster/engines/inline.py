@@ -2,12 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from weakref import WeakValueDictionary
 
-from prometheus_client import Metric
-
+from elenco.actors.errors import RequestError
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.host import Host
@@ -18,6 +17,7 @@ from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
 from elenco.cluster.engines.engine import ActorInfo, state_name
 from elenco.cluster.metrics.meter import Meter
+from elenco.cluster.metrics.readings import Reading
 
 
 class Lending:
@@ -66,5 +66,8 @@ class InlineEngine:
         actors = [ActorInfo(path, "actor", os.getpid(), "inline") for path in self._directory.actors]
         return actors + [ActorInfo(state_name(s.shard), "state", os.getpid(), "inline") for s in self._shards]
 
-    async def metrics(self) -> Iterable[Metric]:
-        return self._meter.collect()
+    async def readings(self) -> list[Reading]:
+        return [self._meter.read()]
+
+    async def crash(self, host: str) -> None:
+        raise RequestError("the inline engine has no process to kill. Use Ray.")

@@ -1,26 +1,41 @@
 """Every process's metrics as one page, and the HTTP endpoint for it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from elenco.actors.errors import DefinitionError
+from elenco.cluster.metrics.readings import BUCKETS, FAMILIES, Reading
+
+_BOUNDS = [*map(str, BUCKETS), "+Inf"]
+_NUMBERS = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
 
 
-class _Merged:
-    def __init__(self, metrics: Iterable[Metric]) -> None:
-        self._families: dict[str, Metric] = {}
-        for metric in metrics:
-            if (family := self._families.setdefault(metric.name, metric)) is not metric:
-                family.samples += metric.samples
+@dataclass(frozen=True)
+class _Collector:
+    readings: Sequence[Reading]
 
-    def collect(self) -> Iterable[Metric]:
-        return self._families.values()
+    def collect(self) -> Iterator[Metric]:
+        """Each sample names its host. Were they summed here, one host's restart would bend every rate."""
+        for name, (kind, text, labels) in FAMILIES.items() if self.readings else ():
+            make: Callable[..., Any] = _NUMBERS.get(kind, HistogramMetricFamily)
+            family = make(f"elenco_{name}", text, labels=[*labels, "host"])
+            for reading in self.readings:
+                for values, number in reading.numbers.get(name, {}).items():
+                    family.add_metric([*values, reading.host], number)
+                for values, (*counts, total) in reading.histograms.get(name, {}).items():
+                    buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))
+                    family.add_metric([*values, reading.host], buckets, total)
+            yield family
 
 
-def render(metrics: Iterable[Metric]) -> str:
-    return generate_latest(_Merged(metrics)).decode()
+def render(readings: Sequence[Reading]) -> str:
+    return generate_latest(_Collector(readings)).decode()
 
 
 @asynccontextmanager

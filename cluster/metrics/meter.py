@@ -1,61 +1,47 @@
-"""One process's metrics. Every label is bounded by the topology, never by sessions."""
+"""Counts what happens in one process.
+
+It keeps plain numbers, since prometheus-client's objects cost kilobytes for each actor.
+"""
 
 import asyncio
+import os
+import time
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+import psutil
 
 from elenco.actors.observer import Observer
 from elenco.actors.protocol.records import UNFINISHED, Record, Status
 from elenco.actors.protocol.wire import SPAWNED
+from elenco.cluster.metrics.readings import BUCKETS, Labels, Reading
 
-_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
 _LAG_INTERVAL = 0.25
 
 
 class Meter(Observer):
     def __init__(self, host: str, *, counts_runs: bool = True) -> None:
         self._host = host
-        self._registry = registry = CollectorRegistry()
-
-        def counter(name: str, text: str, *labels: str) -> Counter:
-            return Counter(f"elenco_{name}", text, labels, registry=registry)
-
-        def seconds(name: str, text: str, *labels: str) -> Histogram:
-            return Histogram(f"elenco_{name}_seconds", text, labels, registry=registry, buckets=_BUCKETS)
-
-        depth = Gauge("elenco_mailbox_depth", "Messages waiting in a mailbox.", ["actor"], registry=registry)
-        self._depth = cache(depth.labels)
-        self._wait = cache(
-            seconds("mailbox_wait", "From sending a message to the start of work.", "actor").labels
+        self._numbers: defaultdict[str, defaultdict[Labels, float]] = defaultdict(lambda: defaultdict(float))
+        self._histograms: defaultdict[str, defaultdict[Labels, list[float]]] = defaultdict(
+            lambda: defaultdict(lambda: [0] * (len(BUCKETS) + 2))
         )
-        self._model = cache(seconds("model", "Model calls, with their retries.", "actor", "status").labels)
-        self._tool = cache(seconds("tool", "Tool calls.", "actor", "tool", "status").labels)
-        self._tokens = cache(counter("tokens", "Tokens that models reported.", "actor", "direction").labels)
-        self._lag = seconds("event_loop_lag", "How late the process's event loop wakes.")
         if counts_runs:
-            self._runs = counter("runs", "Runs that ended.", "status")
-            self._run = seconds("run", "A run's time at work, without queues and pauses.")
-            self._restarts = counter("restarts", "Processes that were replaced.", "restarted")
-            self._commits = counter("store_commits", "Transactions that added to the journal.")
-            self._records = counter("store_records", "Records added to the journal.")
-            self._commit = seconds("store_commit", "One transaction, with its sync.")
-            for status in set(get_args(Status)) - set(UNFINISHED):
-                self._runs.labels(status)
+            for status in sorted(set(get_args(Status)) - set(UNFINISHED)):
+                self._numbers["runs"][status,] = 0
 
-    def collect(self) -> list[Metric]:
-        """Each sample names its host. Were they summed here, one host's restart would bend every rate."""
-        metrics = list(self._registry.collect())
-        for metric in metrics:
-            metric.samples = [
-                sample._replace(labels={**sample.labels, "host": self._host})
-                for sample in metric.samples
-                if not sample.name.endswith("_created")
-            ]
-        return metrics
+    def read(self) -> Reading:
+        self._numbers["cpu_seconds"][()] = time.process_time()
+        self._numbers["memory_bytes"][()] = psutil.Process().memory_info().rss
+        return Reading(
+            self._host,
+            os.getpid(),
+            {family: dict(series) for family, series in self._numbers.items()},
+            {family: {k: v.copy() for k, v in series.items()} for family, series in self._histograms.items()},
+        )
 
     @contextmanager
     def watching_loop(self) -> Iterator[None]:
@@ -70,34 +56,46 @@ class Meter(Observer):
         while True:
             due = clock() + _LAG_INTERVAL
             await asyncio.sleep(_LAG_INTERVAL)
-            self._lag.observe(max(0.0, clock() - due))
+            self._observe("event_loop_lag_seconds", max(0.0, clock() - due))
+
+    def _observe(self, family: str, seconds: float, *labels: str) -> None:
+        counts = self._histograms[family][labels]
+        counts[bisect_left(BUCKETS, seconds)] += 1
+        counts[-1] += seconds
 
     def mailbox_changed(self, mailbox: str, depth: int) -> None:
-        self._depth(mailbox).set(depth)
+        self._numbers["mailbox_depth"][mailbox,] = depth
 
     def message_taken(self, mailbox: str, waited: float) -> None:
-        self._wait(mailbox).observe(waited)
+        self._observe("mailbox_wait_seconds", waited, mailbox)
+
+    def message_ended(self, mailbox: str, seconds: float, in_runtime: float) -> None:
+        self._observe("message_seconds", seconds, mailbox)
+        self._numbers["runtime_seconds"][mailbox,] += in_runtime
 
     def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
         if record.kind == "model":
-            self._model(mailbox, record.status()).observe(seconds)
+            self._observe("model_seconds", seconds, mailbox, record.status())
         elif record.kind == "tool":
-            self._tool(mailbox, SPAWNED if mailbox == SPAWNED else record.name, record.status()).observe(
-                seconds
-            )
+            tool = SPAWNED if mailbox == SPAWNED else record.name
+            self._observe("tool_seconds", seconds, mailbox, tool, record.status())
 
     def spent(self, mailbox: str, usage: dict[str, int]) -> None:
-        for direction in ("input", "output"):
-            self._tokens(mailbox, direction).inc(usage.get(f"{direction}_tokens", 0))
+        tokens = self._numbers["tokens"]
+        tokens[mailbox, "input"] += usage.get("input_tokens", 0)
+        tokens[mailbox, "output"] += usage.get("output_tokens", 0)
 
     def run_ended(self, status: str, seconds: float) -> None:
-        self._runs.labels(status).inc()
-        self._run.observe(seconds)
+        self._numbers["runs"][status,] += 1
+        self._observe("run_seconds", seconds)
 
     def host_restarted(self, name: str) -> None:
-        self._restarts.labels(name).inc()
+        self._numbers["restarts"][name,] += 1
+
+    def link_called(self) -> None:
+        self._numbers["link_calls"][()] += 1
 
     def committed(self, records: int, seconds: float) -> None:
-        self._commits.inc()
-        self._records.inc(records)
-        self._commit.observe(seconds)
+        self._numbers["store_commits"][()] += 1
+        self._numbers["store_records"][()] += records
+        self._observe("store_commit_seconds", seconds)

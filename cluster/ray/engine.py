@@ -8,19 +8,21 @@ from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
+import msgspec
 import ray
-from prometheus_client import Metric
 from ray import cloudpickle
 from ray._private.state import available_resources_per_node
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from elenco.actors.errors import ClusterError, DefinitionError
+from elenco.actors.kernel import stand_ins
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol.link import Transport
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
 from elenco.cluster.engines.engine import ActorInfo, state_name
+from elenco.cluster.metrics.readings import Reading
 from elenco.cluster.ray import placement
 from elenco.cluster.ray.output import relay
 from elenco.cluster.ray.pickling import Pickling
@@ -31,6 +33,7 @@ from elenco.cluster.ray.shipping import Code
 
 # Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
 _OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_concurrency": 10_000, "enable_task_events": False}
+_reading = msgspec.msgpack.Decoder(Reading).decode
 
 
 class RayEngine:
@@ -89,10 +92,11 @@ class RayEngine:
         actors = [ActorInfo(path, "actor", *up[name]) for name, path in mailboxes if name in up]
         return actors + [ActorInfo(name, "state", *up[name]) for name in self._shards if name in up]
 
-    async def metrics(self) -> Iterable[Metric]:
-        return [
-            metric for each in (await self._call("metrics", self._processes, 3)).values() for metric in each
-        ]
+    async def readings(self) -> list[Reading]:
+        return [*map(_reading, (await self._call("reading", self._processes, 3)).values())]
+
+    async def crash(self, host: str) -> None:
+        await asyncio.to_thread(ray.kill, self._processes[host], no_restart=False)
 
     async def _call(
         self, method: str, names: Iterable[str], seconds: float, *arguments: Any, strict: bool = False
@@ -120,7 +124,8 @@ class RayEngine:
         self._plans = self._place()
 
         here = ray.get_runtime_context().get_node_id()
-        bundle = Bundle(definition, Code.collect(copy=environment is None), here, environment)
+        substitute = cloudpickle.dumps(stand_ins.current.get())
+        bundle = Bundle(definition, substitute, Code.collect(copy=environment is None), here, environment)
         name = f"elenco/{self._id}"
         internal_kv._internal_kv_put(name, cloudpickle.dumps(bundle))
         self._cleanup.callback(internal_kv._internal_kv_del, name)

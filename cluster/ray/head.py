@@ -9,6 +9,7 @@ import shutil
 import sys
 from contextlib import suppress
 
+import psutil
 import ray
 
 
@@ -31,8 +32,6 @@ def main(folder: str) -> None:
 
 def _end_session() -> None:
     """Kill the rest of the session that we lead. A worker that was starting as Ray stopped would linger."""
-    import psutil  # type: ignore[import-untyped]  # Ray brings it along
-
     killed = []
     for process in psutil.process_iter():
         with suppress(OSError, psutil.Error):

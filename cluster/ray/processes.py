@@ -10,13 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import ray
-from prometheus_client import Metric
 from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
 from ray.experimental import internal_kv
 
 from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
+from elenco.actors.kernel import stand_ins
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.host import Host
 from elenco.actors.protocol.records import Fault
@@ -40,6 +41,7 @@ class Bundle:
     """What a host needs in order to start. It is kept in Ray's own store, where a restart finds it."""
 
     definition: bytes
+    substitute: bytes
     code: Code
     origin: str  # the node that has the code's folders
     environment: dict[str, str] | None
@@ -87,8 +89,8 @@ class _Process:
         await asyncio.shield(self._started)
         return os.getpid(), self._context.get_node_id()
 
-    async def metrics(self) -> list[Metric]:
-        return self._meter.collect()
+    async def reading(self) -> bytes:
+        return msgspec.msgpack.encode(self._meter.read())
 
 
 class StateProcess(_Process):
@@ -137,9 +139,12 @@ class HostProcess(_Process):
         courier = Pickling()
         loading.set()
         try:
+            # On a thread, since a user's module may run its own event loop.
+            directory, substitute = await asyncio.to_thread(self._load, courier)
+            stand_ins.current.set(substitute)
             self._host = Host(
                 self._plan.name,
-                await asyncio.to_thread(self._load, courier),  # a user's module may run its own event loop
+                directory,
                 self._plan.mailboxes,
                 transports=await asyncio.to_thread(self._transports),
                 courier=courier,
@@ -162,7 +167,7 @@ class HostProcess(_Process):
     def _transports(self) -> list[RayTransport]:
         return [RayTransport(ray.get_actor(f"{self._runtime}/{shard}")) for shard in self._shards]
 
-    def _load(self, courier: Pickling) -> Directory:
+    def _load(self, courier: Pickling) -> tuple[Directory, stand_ins.Substitute | None]:
         bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(self._runtime))
         if bundle.environment is not None:
             # Tools see the user's environment, not the private one that the embedded Ray runs in.
@@ -171,7 +176,7 @@ class HostProcess(_Process):
             os.environ.update(bundle.environment | assigned)
         scratch = Path(self._context.worker.node.get_session_dir_path())
         bundle.code.install(local=self._context.get_node_id() == bundle.origin, scratch=scratch)
-        return Directory(courier.unpack(bundle.definition))
+        return Directory(courier.unpack(bundle.definition)), cloudpickle.loads(bundle.substitute)
 
     async def settle(self) -> None:
         await self._host.settle()

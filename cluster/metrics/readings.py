@@ -1,0 +1,57 @@
+"""Which metrics there are, and one process's values as plain data.
+
+Every label is bounded by the topology, never by sessions.
+"""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 120.0, 600.0)
+
+Labels = tuple[str, ...]
+
+
+class Family(NamedTuple):
+    kind: Literal["counter", "gauge", "histogram"]
+    text: str
+    labels: Labels = ()
+
+
+FAMILIES = {
+    "runs": Family("counter", "Runs that ended.", ("status",)),
+    "run_seconds": Family("histogram", "A run's time at work, without queues and pauses."),
+    "mailbox_depth": Family("gauge", "Messages waiting in a mailbox.", ("actor",)),
+    "mailbox_wait_seconds": Family("histogram", "From sending a message to the start of work.", ("actor",)),
+    "message_seconds": Family("histogram", "From the start of work on a message to its answer.", ("actor",)),
+    "runtime_seconds": Family("counter", "Messages' time outside their steps and children.", ("actor",)),
+    "model_seconds": Family("histogram", "Model calls, with their retries.", ("actor", "status")),
+    "tool_seconds": Family("histogram", "Tool calls.", ("actor", "tool", "status")),
+    "tokens": Family("counter", "Tokens that models reported.", ("actor", "direction")),
+    "restarts": Family("counter", "Processes that were replaced.", ("restarted",)),
+    "link_calls": Family("counter", "Calls that the state actor served, each with a batch of messages."),
+    "store_commits": Family("counter", "Transactions that added to the journal."),
+    "store_records": Family("counter", "Records added to the journal."),
+    "store_commit_seconds": Family("histogram", "One transaction, with its sync."),
+    "event_loop_lag_seconds": Family("histogram", "How late the process's event loop wakes."),
+    "cpu_seconds": Family("counter", "The process's user and system time."),
+    "memory_bytes": Family("gauge", "The process's resident memory."),
+}
+
+
+class Reading(Struct, frozen=True):
+    """Values by family, then by labels. They count from the start of the process."""
+
+    host: str
+    pid: int
+    numbers: dict[str, dict[Labels, float]]
+    #: How many fell in each of `BUCKETS`, then how many past the last, and then their sum.
+    histograms: dict[str, dict[Labels, list[float]]]
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.numbers["cpu_seconds"][()]
+
+    @property
+    def memory_bytes(self) -> float:
+        return self.numbers["memory_bytes"][()]
