@@ -1,24 +1,31 @@
-"""Measure the CPU that one session of the desk workload costs each contender. README.md has the method."""
+"""Measure what one session of the desk workload costs Elenco and its peers. README.md has the method."""
 
 import argparse
+import json
+import math
 import resource
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from statistics import median
 
 import environments
-import harness
+import figures
+import plot
 import report
-
-CONTENDERS = ("floor", "agno", "elenco")
+import schedule
+from checks import BenchmarkError
+from lineup import LINEUP
+from schedule import MEASURES, Plan
 
 
 def main() -> None:
-    options = _options()
-    names = list(dict.fromkeys(options.only))
-    for name in names:
+    options, plan = _options()
+    for name in plan.names:
         try:
-            environments.python_for(name)
+            environments.python_for(LINEUP[name].module)
         except subprocess.CalledProcessError:
             sys.exit(f"{name}: its environment could not be installed. The error is above.")
     if options.install:
@@ -27,43 +34,57 @@ def main() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS refuses its own hard limit
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in flight holds a socket
-    results = _run(names, options.rounds, options.sessions, options.in_flight)
-    print(f"Sessions: {options.sessions}. In flight: {options.in_flight}. Rounds: {options.rounds}.")
-    print(f"Medians, with the range.\n\n{report.render(results)}")
+    try:
+        results = schedule.run(plan)
+    except BenchmarkError as error:
+        sys.exit(str(error))
+    print(report.render(results))
+    if options.json:
+        options.json.write_text(json.dumps(asdict(results) | {"hardware": report.hardware()}) + "\n")
+    if options.plot:
+        costs = {name: median(map(figures.cpu, rounds)) for name, rounds in results.rounds["busy"].items()}
+        options.plot.write_text(plot.bar_chart(costs))
 
 
-def _run(
-    names: list[str], rounds: int, sessions: int, in_flight: int
-) -> dict[str, list[harness.Measurement]]:
-    results: dict[str, list[harness.Measurement]] = {name: [] for name in names}
-    with harness.model_server() as url:
-        for number in range(rounds):
-            first = number % len(names)  # each takes its turn to go first
-            for name in names[first:] + names[:first]:
-                try:
-                    result = harness.measure(name, url, sessions=sessions, in_flight=in_flight)
-                except harness.BenchmarkError as error:
-                    sys.exit(f"{name}: {error}")
-                results[name].append(result)
-                print(f"Round {number + 1}, {name}: {result.cpu_ms:.2f} CPU ms per session", file=sys.stderr)
-    return results
-
-
-def _options() -> argparse.Namespace:
+def _options() -> tuple[argparse.Namespace, Plan]:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--in-flight", type=int, default=500, help="sessions at once")
-    parser.add_argument("--sessions", type=int, default=3000, help="sessions measured in each round")
-    parser.add_argument("--rounds", type=int, default=3, help="times that each contender runs")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS, help="contenders to run")
-    parser.add_argument("--install", action="store_true", help="make the peers' environments, and stop")
+    add = parser.add_argument
+    add("--only", nargs="+", choices=LINEUP, default=list(LINEUP), metavar="NAME", help="contenders to run")
+    add("--measure", nargs="+", choices=MEASURES, default=list(MEASURES), help="measures to take")
+    add("--seconds", type=float, default=3, help="of each measurement, and a third of Elenco's under load")
+    add("--rounds", type=int, default=3, help="times that each contender runs")
+    add("--in-flight", type=int, default=500, help="Elenco's sessions at once")
+    add("--trial", nargs="+", type=int, default=[1, 10, 50, 200], metavar="N", help="the others' choices")
+    add("--rate", type=float, default=20, help="sessions a second in the paced measure")
+    add("--chunk-ms", type=float, default=0, help="the model's pause between the chunks of a stream")
+    add("--plot", type=Path, metavar="FILE", help="write an SVG chart of the busy measure")
+    add("--json", type=Path, metavar="FILE", help="write the raw figures")
+    add("--install", action="store_true", help="make the peers' environments, and stop")
     options = parser.parse_args()
-    if min(options.in_flight, options.sessions, options.rounds) < 1:
-        parser.error("--in-flight, --sessions and --rounds must be at least 1.")
-    if options.sessions < options.in_flight:
-        parser.error(f"{options.sessions} sessions cannot keep {options.in_flight} in flight.")
-    return options
+    plan = Plan(
+        names=[name for name in LINEUP if name in options.only],
+        measures=[measure for measure in MEASURES if measure in options.measure],
+        seconds=options.seconds,
+        rounds=options.rounds,
+        in_flight=options.in_flight,
+        trial=sorted(set(options.trial)),
+        rate=options.rate,
+        chunk_ms=options.chunk_ms,
+    )
+    if not all(0 < n < math.inf for n in (plan.seconds, plan.rounds, plan.in_flight, plan.rate, *plan.trial)):
+        parser.error("--seconds, --rounds, --in-flight, --trial and --rate must be above 0.")
+    if not 0 <= plan.chunk_ms < math.inf:
+        parser.error("--chunk-ms must be 0 or more.")
+    if not any(map(plan.measures_of, plan.names)):
+        parser.error(f"only these stream: {', '.join(name for name in LINEUP if LINEUP[name].streams)}.")
+    if options.plot and "busy" not in plan.measures:
+        parser.error("--plot draws the busy measure. Add it to --measure.")
+    for path in (options.plot, options.json):
+        if path and (path.is_dir() or not path.parent.is_dir()):
+            parser.error(f"{path} cannot be written. Name a file in a folder that exists.")
+    return options, plan
 
 
 if __name__ == "__main__":

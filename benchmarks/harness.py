@@ -1,115 +1,126 @@
-"""Runs one contender in a process of its own, measures it from outside, and checks its work."""
+"""Runs a contender in a process of its own, measures it from outside, and checks its work."""
 
 import json
 import os
 import select
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import environments
-import psutil
 import workload
+from checks import BenchmarkError, check_answers, check_calls, check_store
+from lineup import Contender
+from loads import Load
+from process_tree import ProcessTree
 
-_SAMPLE_SECONDS = 0.5
-
-
-class BenchmarkError(Exception):
-    """A contender did not do the work, so it has no figures."""
+_SAMPLE_SECONDS = 1
+_PATIENCE_SECONDS = 180  # for the sessions that are in flight when a load ends
 
 
 @dataclass(frozen=True)
 class Measurement:
-    cpu_ms: float  # per session
+    load: Load
+    sessions: int
     sessions_per_second: float
+    cpu_ms: float  # per session
     memory_mb: float
     processes: int
-    versions: dict[str, str]
+    latencies_ms: list[float]  # only of lone sessions, as is the next
+    ray_calls: float | None  # per session
+
+
+class Running:
+    """A contender that has started, and takes one load after another."""
+
+    def __init__(self, process: subprocess.Popen[str], url: str) -> None:
+        self._process = process
+        self._url = url
+        self.sessions = 0
+        self.versions: dict[str, str] = self._receive()
+
+    def measure(self, load: Load) -> Measurement:
+        lone = load.gap > 0
+        calls_before = self._ray_calls() if lone else None
+        tree = ProcessTree(self._process.pid)
+        began = time.perf_counter()
+        self._send({"load": asdict(load), "first": self.sessions})
+        while not select.select([self._process.stdout], [], [], _SAMPLE_SECONDS)[0]:
+            if time.perf_counter() > began + load.seconds + _PATIENCE_SECONDS:
+                raise BenchmarkError(f"its sessions had not ended {_PATIENCE_SECONDS} s after the load.")
+            if not lone:  # a sample takes a core for milliseconds, and locks the memory maps that it reads
+                tree.sample_cpu()
+                tree.sample_memory()
+        seconds = time.perf_counter() - began
+        tree.sample_cpu()
+        tree.sample_memory()
+        done = self._receive()
+        calls = None if calls_before is None else (self._ray_calls() - calls_before) / len(done)
+
+        sessions = range(self.sessions, self.sessions + len(done))
+        self.sessions = sessions.stop
+        expected = workload.expected_stream if load.stream else workload.expected_answer
+        check_answers({session: answer for session, answer, _ in done}, sessions, expected)
+        check_calls(_counted_calls(self._url), sessions)
+        return Measurement(
+            load=load,
+            sessions=len(done),
+            sessions_per_second=len(done) / seconds,
+            cpu_ms=1000 * tree.cpu_seconds / len(done),
+            memory_mb=tree.peak_bytes / 1e6,
+            processes=tree.processes,
+            latencies_ms=[1000 * took for _, _, took in done] if lone else [],
+            ray_calls=calls,
+        )
+
+    def _ray_calls(self) -> Any:
+        self._send("ray_calls")
+        return self._receive()
+
+    def _send(self, order: object) -> None:
+        with suppress(BrokenPipeError):  # the next read says that it has ended
+            print(json.dumps(order), file=self._process.stdin, flush=True)
+
+    def _receive(self) -> Any:
+        assert self._process.stdout
+        if not (line := self._process.stdout.readline()):
+            raise BenchmarkError("its process ended early. Its error is above.")
+        return json.loads(line)
 
 
 @contextmanager
-def model_server() -> Iterator[str]:
+def model_server(chunk_gap: float = 0) -> Iterator[str]:
     """Gives the base URL. The server is no contender's child, so its CPU is never counted."""
-    with _started(Path(sys.executable), "model_server") as server:
+    with _started(Path(sys.executable), "model_server", str(chunk_gap)) as server:
         assert server.stdout
         if not (url := server.stdout.readline().strip()):
             raise BenchmarkError("the model server did not start. Its error is above.")
         yield url
 
 
-def measure(name: str, url: str, *, sessions: int, in_flight: int) -> Measurement:
-    warm_up = range(in_flight)  # enough to open every connection
-    measured = range(warm_up.stop, warm_up.stop + sessions)
-    with _started(environments.python_for(name), f"contenders.{name}", url) as contender:
-        versions = _receive(contender)
-        _order(contender, warm_up, in_flight)
-        check_answers(dict(_receive(contender)), warm_up)
-
-        tree = _Tree(contender.pid)
-        began = time.perf_counter()
-        _order(contender, measured, in_flight)
-        while not select.select([contender.stdout], [], [], _SAMPLE_SECONDS)[0]:
-            tree.sample()
-        seconds = time.perf_counter() - began
-        tree.sample()
-        check_answers(dict(_receive(contender)), measured)
-    check_calls(_counted_calls(url), range(measured.stop))  # after the exit, so that late calls count
-    return Measurement(
-        cpu_ms=1000 * tree.cpu_seconds / sessions,
-        sessions_per_second=sessions / seconds,
-        memory_mb=tree.peak_bytes / 1e6,
-        processes=tree.processes,
-        versions=versions,
-    )
-
-
-def check_answers(answers: Mapping[int, object], sessions: range) -> None:
-    for session in sessions:
-        if (answer := answers.get(session)) != (expected := workload.expected_answer(session)):
-            raise BenchmarkError(f"session {session} answered {answer!r}, not {expected!r}.")
-
-
-def check_calls(calls: Mapping[int, int], sessions: range) -> None:
-    for session in sorted({*sessions, *calls}):
-        expected = workload.CALLS_PER_SESSION if session in sessions else 0
-        if (made := calls.get(session, 0)) != expected:
-            raise BenchmarkError(f"session {session} made {made} model calls, not {expected}.")
-
-
-class _Tree:
-    """What a process and its descendants use from now on."""
-
-    def __init__(self, pid: int) -> None:
-        self.peak_bytes = 0
-        self._root = psutil.Process(pid)
-        # Kept by process, or one that exits would take its start-up off the others' total.
-        self._cpu: dict[psutil.Process, float] = {}
-        self.sample()
-        self._cpu_before = sum(self._cpu.values())
-
-    @property
-    def cpu_seconds(self) -> float:
-        return sum(self._cpu.values()) - self._cpu_before
-
-    @property
-    def processes(self) -> int:
-        return len(self._cpu)
-
-    def sample(self) -> None:
-        held = 0
-        for process in [self._root, *self._root.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                times = process.cpu_times()
-                self._cpu[process] = times.user + times.system
-                # RSS counts a shared page once for each process, but only Linux has PSS.
-                held += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
-        self.peak_bytes = max(self.peak_bytes, held)
+@contextmanager
+def running(contender: Contender, url: str) -> Iterator[Running]:
+    python = environments.python_for(contender.module)
+    # /tmp is often in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(prefix="elenco-desk-", dir="/var/tmp") as folder:
+        store = Path(folder, "desk.db")
+        arguments = url, str(store) if contender.store else ""
+        with _started(python, f"contenders.{contender.module}", *arguments) as process:
+            started = Running(process, url)
+            _counted_calls(url)  # forget those of a contender that failed
+            yield started
+        if process.returncode:
+            raise BenchmarkError(f"its process ended with {process.returncode}. Its error is above.")
+        check_calls(_counted_calls(url), range(0))  # none may come after the answers
+        if contender.store:
+            check_store(store, range(started.sessions))
 
 
 @contextmanager
@@ -128,20 +139,9 @@ def _started(python: Path, module: str, *arguments: str) -> Iterator[subprocess.
     finally:
         try:
             process.communicate(timeout=60)
-        finally:
+        except subprocess.TimeoutExpired:
             process.kill()
-
-
-def _order(contender: subprocess.Popen[str], sessions: range, in_flight: int) -> None:
-    batch = {"start": sessions.start, "stop": sessions.stop, "in_flight": in_flight}
-    print(json.dumps(batch), file=contender.stdin, flush=True)
-
-
-def _receive(contender: subprocess.Popen[str]) -> Any:
-    assert contender.stdout
-    if not (line := contender.stdout.readline()):
-        raise BenchmarkError("its process ended early. Its error is above.")
-    return json.loads(line)
+            process.wait()
 
 
 def _counted_calls(url: str) -> dict[int, int]:

@@ -1,38 +1,51 @@
-"""An instant Chat Completions server that plays the desk. It prints its URL and ends when its input does."""
+"""An instant Chat Completions server that plays the desk. It prints its URL and ends when its input does.
+
+Its argument, if any, is the seconds between the chunks of a stream.
+"""
 
 import asyncio
 import json
 import re
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import uvloop
 import workload
 from aiohttp import web
 
+Json = dict[str, Any]
+
 DELEGATE = "delegate_task_to_member"
+LOOK_UP = workload.look_up_order.__name__
+USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+CHUNK_GAP = web.AppKey("chunk_gap", float)
 
 calls: Counter[int] = Counter()
 
 
-async def complete(request: web.Request) -> web.Response:
+async def complete(request: web.Request) -> web.StreamResponse:
     body = await request.json()
     asked = next(message for message in reversed(body["messages"]) if message["role"] == "user")
     session = int(_find(r"order (\d+)", asked))
     calls[session] += 1
-    message = _reply(body, session)
+    tools = {tool["function"]["name"] for tool in body["tools"]}
+    message = _member(body, session) if LOOK_UP in tools else _leader(body, session, tools)
     finish = "tool_calls" if "tool_calls" in message else "stop"
-    return web.json_response(
-        {
-            "id": f"chatcmpl-{session}-{calls[session]}",
-            "object": "chat.completion",
-            "created": 0,
-            "model": body["model"],
-            "choices": [{"index": 0, "message": message, "finish_reason": finish}],
-            "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
-        }
-    )
+    head = {"id": f"chatcmpl-{session}-{calls[session]}", "created": 0, "model": body["model"]}
+    if not body.get("stream"):
+        choice = {"index": 0, "message": message, "finish_reason": finish}
+        return web.json_response(head | {"object": "chat.completion", "choices": [choice], "usage": USAGE})
+
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    for chunk in _chunks(message, finish):
+        await response.write(f"data: {json.dumps(head | chunk)}\n\n".encode())
+        if gap := request.app[CHUNK_GAP]:
+            await asyncio.sleep(gap)
+    await response.write_eof(b"data: [DONE]\n\n")
+    return response
 
 
 async def count(_: web.Request) -> web.Response:
@@ -42,31 +55,68 @@ async def count(_: web.Request) -> web.Response:
     return web.json_response(counted)
 
 
-def _reply(body: dict[str, Any], session: int) -> dict[str, Any]:
+def _leader(body: Json, session: int, tools: set[str]) -> Json:
+    if (last := body["messages"][-1])["role"] != "user":
+        return {"role": "assistant", "content": f"desk says: {last['content']}"}
+    member, task = workload.member_for(session), f"Find order {session}."
+    shapes: dict[str, Json] = {
+        DELEGATE: {"member_id": member, "task": task},
+        f"ask_{member}": {"input": task},  # agents as tools
+        f"transfer_to_{member}": {},  # a hand-off, where the member reads the conversation
+    }
+    for name, arguments in shapes.items():
+        if name in tools:
+            return _call(name, session, arguments)
+    raise web.HTTPBadRequest(text=f"the leader has none of the tools {list(shapes)}, only {sorted(tools)}")
+
+
+def _member(body: Json, session: int) -> Json:
     first, last = body["messages"][0], body["messages"][-1]
-    leads = any(tool["function"]["name"] == DELEGATE for tool in body["tools"])
-    if last["role"] == "tool":
-        speaker = "desk" if leads else _find(r"You are the (\w+) specialist", first)
-        return {"role": "assistant", "content": f"{speaker} says: {last['content']}"}
-    if leads:
-        return _call(DELEGATE, session, member_id=workload.member_for(session), task=f"Find order {session}.")
-    return _call(workload.look_up_order.__name__, session, order=session)
+    if last["role"] != "tool" or body["messages"][-2]["tool_calls"][0]["function"]["name"] != LOOK_UP:
+        return _call(LOOK_UP, session, {"order": session})
+    name, advice = (
+        _find(r"You are the (\w+) specialist", first),
+        workload.ADVICE if body.get("stream") else "",
+    )
+    return {"role": "assistant", "content": f"{name} says: {last['content']}{advice}"}
 
 
-def _call(name: str, session: int, **arguments: object) -> dict[str, Any]:
+def _call(name: str, session: int, arguments: Json) -> Json:
     function = {"name": name, "arguments": json.dumps(arguments)}
     call = {"id": f"call_{session}_{calls[session]}", "type": "function", "function": function}
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-def _find(pattern: str, message: dict[str, Any]) -> str:
+def _chunks(message: Json, finish: str) -> Iterator[Json]:
+    """As OpenAI sends them: an opening, the pieces, the reason for the end, and the usage."""
+    if "tool_calls" in message:
+        [call] = message["tool_calls"]
+        opening = call | {"index": 0, "function": call["function"] | {"arguments": ""}}
+        pieces = (
+            {"index": 0, "function": {"arguments": word}} for word in _words(call["function"]["arguments"])
+        )
+        deltas = [message | {"tool_calls": [opening]}, *({"tool_calls": [piece]} for piece in pieces)]
+    else:
+        deltas = [message | {"content": ""}, *({"content": word} for word in _words(message["content"]))]
+    kind = {"object": "chat.completion.chunk"}
+    for delta in [*deltas, {}]:
+        yield kind | {"choices": [{"index": 0, "delta": delta, "finish_reason": None if delta else finish}]}
+    yield kind | {"choices": [], "usage": USAGE}
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\s*\S+", text)
+
+
+def _find(pattern: str, message: Json) -> str:
     if found := re.search(pattern, message["content"]):
         return found[1]
     raise web.HTTPBadRequest(text=f"the desk workload has no such message: {message}")
 
 
-async def main() -> None:
+async def main(chunk_gap: float = 0) -> None:
     app = web.Application()
+    app[CHUNK_GAP] = chunk_gap
     app.add_routes([web.post("/v1/chat/completions", complete), web.post("/v1/count", count)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
@@ -77,4 +127,4 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    uvloop.run(main(*map(float, sys.argv[1:])))

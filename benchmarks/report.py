@@ -1,48 +1,123 @@
-"""Measurements as Markdown, with the hardware and the versions that gave them."""
+"""Results as Markdown, with the hardware and the versions that gave them."""
 
 import platform
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import median
 
+import figures
 import psutil
+from figures import cpu, latency, ratios
 from harness import Measurement
+from lineup import LINEUP
+from schedule import Results
+
+Rounds = Mapping[str, Sequence[Measurement]]  # by contender
+Rows = list[list[str]]  # the first is the heading
 
 
-def render(results: Mapping[str, Sequence[Measurement]]) -> str:
-    lines = [
-        "| Contender | CPU ms per session | Ratio to Agno | Sessions per second | Memory, MB | Processes |",
-        "|---|---|---|---|---|---|",
-    ]
-    for name, rounds in results.items():
-        # Within a round, so that a machine that drifts moves both sides.
-        pairs = zip(rounds, results.get("agno", ()), strict=False)
-        cells = [
-            name,
-            _spread([each.cpu_ms for each in rounds], 2),
-            _spread([own.cpu_ms / agno.cpu_ms for own, agno in pairs if agno.cpu_ms], 2),
-            _spread([each.sessions_per_second for each in rounds], 0),
-            _spread([each.memory_mb for each in rounds], 0),
-            str(max(each.processes for each in rounds)),
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
-    lines += ["", f"- Hardware: {_hardware()}"]
-    for name, rounds in results.items():
-        lines.append(f"- {name}: {', '.join(map(' '.join, rounds[0].versions.items()))}")
-    return "\n".join(lines)
+def render(results: Results) -> str:
+    plan, rounds = results.plan, results.rounds
+    sections = {
+        "Under load": _closed_loop(rounds.get("busy", {})),
+        f"Under load, streaming, {plan.chunk_ms:g} ms between chunks": _closed_loop(
+            rounds.get("streaming", {})
+        ),
+        "A lone session": _lone(rounds.get("lone", {})),
+        f"At {plan.rate:g} sessions a second": _paced(rounds.get("paced", {})),
+        "The trial: CPU ms per session, by sessions in flight": _trials(results),
+        "Targets": _targets(results),
+    }
+    parts = [f"Rounds: {plan.rounds}. Medians, with the range. Ratios are taken within each round."]
+    parts += [f"### {title}\n\n{_table(rows)}" for title, rows in sections.items() if rows[1:]]
+    notes = [f"- Hardware: {hardware()}"]
+    for name, versions in results.versions.items():
+        notes.append(f"- {name}: {', '.join(map(' '.join, versions.items()))}")
+    return "\n\n".join([*parts, "\n".join(notes)])
 
 
-def _spread(values: Sequence[float], digits: int) -> str:
-    if not values:
-        return "-"
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-
-
-def _hardware() -> str:
+def hardware() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
     return (
         f"{named[1] if named else platform.machine()}, {psutil.cpu_count()} logical cores, "
         f"{psutil.virtual_memory().total / 1e9:.0f} GB, {platform.system()} {platform.release()}"
     )
+
+
+def _closed_loop(taken: Rounds) -> Rows:
+    costs = ["CPU ms per session", "Ratio to Agno in memory"]
+    return [["Contender", "In flight", *costs, "Sessions per second", "Memory, MB", "Processes"]] + [
+        [
+            LINEUP[name].label,
+            str(rounds[0].load.in_flight),
+            _spread(map(cpu, rounds), 2),
+            _spread(ratios(rounds, taken.get("agno", ()), cpu), 2),
+            f"{median(each.sessions_per_second for each in rounds):.0f}",
+            f"{median(each.memory_mb for each in rounds):.0f}",
+            str(max(each.processes for each in rounds)),
+        ]
+        for name, rounds in taken.items()
+    ]
+
+
+def _lone(taken: Rounds) -> Rows:
+    rows = [["Contender", "Median, ms", "p95, ms", "Ratio to Agno with SQLite", "Sessions", "Ray calls each"]]
+    for name, rounds in taken.items():
+        pooled = [took for each in rounds for took in each.latencies_ms]
+        rows.append(
+            [
+                LINEUP[name].label,
+                _spread(map(latency, rounds), 1),
+                f"{figures.percentile(pooled, 0.95):.1f}",
+                _spread(ratios(rounds, taken.get("agno-sqlite", ()), latency), 2),
+                str(len(pooled)),
+                _spread((each.ray_calls for each in rounds if each.ray_calls is not None), 1),
+            ]
+        )
+    return rows
+
+
+def _paced(taken: Rounds) -> Rows:
+    kept_up = {name: rounds for name, rounds in taken.items() if figures.sustained(rounds)}
+    rows = [["Contender", "CPU ms per session", "Ratio to Agno in memory", "Sessions per second"]]
+    for name, rounds in taken.items():
+        costs = [_spread(map(cpu, rounds), 2), _spread(ratios(rounds, kept_up.get("agno", ()), cpu), 2)]
+        rate = f"{median(each.sessions_per_second for each in rounds):.1f}"
+        rows.append([LINEUP[name].label, *(costs if name in kept_up else ["not sustained", "-"]), rate])
+    return rows
+
+
+def _trials(results: Results) -> Rows:
+    levels = results.plan.trial
+    return [["Contender", "Measure", *map(str, levels)]] + [
+        [LINEUP[name].label, measure, *(f"{costs[n]:.2f}" if n in costs else "not tried" for n in levels)]
+        for measure, tried in results.trials.items()
+        for name, costs in tried.items()
+    ]
+
+
+def _targets(results: Results) -> Rows:
+    return [["Measure", "Peer", "Elenco's ratio", "Target", "Result"]] + [
+        [
+            target.what,
+            LINEUP[target.peer].label,
+            _spread(target.ratios, 3),
+            f"at most {target.limit:g}",
+            "met" if target.met else "missed",
+        ]
+        for target in figures.targets(results)
+    ]
+
+
+def _table(rows: Rows) -> str:
+    heading, *body = (f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join([heading, "|---" * len(rows[0]) + "|", *body])
+
+
+def _spread(values: Iterable[float], digits: int) -> str:
+    if not (ordered := sorted(values)):
+        return "-"
+    middle = f"{median(ordered):.{digits}f}"
+    return f"{middle} ({ordered[0]:.{digits}f} to {ordered[-1]:.{digits}f})" if ordered[1:] else middle

@@ -8,6 +8,11 @@ MEMBERS = {
     "shipping": "Tracks parcels.",
     "support": "Solves technical problems.",
 }
+# A streamed answer ends with this, which brings it to about 40 chunks of one word.
+ADVICE = (
+    " It should reach you within three working days, and the carrier will send a message on the morning of"
+    " the delivery. If nothing has come by then, please write to us again."
+)
 
 
 def member_instructions(name: str) -> str:
@@ -33,7 +38,16 @@ def member_for(session: int) -> str:
 
 def expected_answer(session: int) -> str:
     """The model only passes text on, so this comes back only if the right member ran the tool."""
-    return f"desk says: {member_for(session)} says: {_status(session)}"
+    return f"desk says: {_finding(session)}"
+
+
+def expected_stream(session: int) -> str:
+    """All the text that a listener gets: the member's answer, then the leader's."""
+    return f"{_finding(session)}{ADVICE}{expected_answer(session)}{ADVICE}"
+
+
+def _finding(session: int) -> str:
+    return f"{member_for(session)} says: {_status(session)}"
 
 
 def _status(order: int) -> str:

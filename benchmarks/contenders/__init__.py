@@ -1,6 +1,7 @@
-"""What every contender shares: the loop that asks the questions, and its line to the harness.
+"""What every contender shares: its line to the harness.
 
-A contender is a module that passes `serve` a context manager, from the model's URL to an `Ask`.
+A contender is a module that passes `serve` a context manager. That takes the model's URL and the path of
+a SQLite file, or None to stay in memory, and gives a `Desk`.
 """
 
 import asyncio
@@ -11,25 +12,34 @@ import platform
 import sys
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from importlib.metadata import version
+from typing import Any
 
 import uvloop
-import workload
-
-Ask = Callable[[str, str], Awaitable[object]]  # from a question and a session's id to the answer
+from loads import Ask, Load, drive
 
 
-def serve(desk: Callable[[str], AbstractAsyncContextManager[Ask]], packages: Iterable[str]) -> None:
-    """Say which versions run, then answer each batch that the harness orders, until input ends."""
+@dataclass(frozen=True)
+class Desk:
+    ask: Ask
+    stream: Ask | None = None  # gives all the text that was streamed
+    ray_calls: Callable[[], Awaitable[float | None]] | None = None  # so far
+
+
+def serve(
+    opened: Callable[[str, str | None], AbstractAsyncContextManager[Desk]], packages: Iterable[str]
+) -> None:
+    """Say which versions run, then carry out each order of the harness, until input ends."""
     harness = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what a framework prints must not be read as a reply
 
     async def main() -> None:
-        async with desk(sys.argv[1]) as ask:
+        async with opened(sys.argv[1], sys.argv[2] or None) as desk:
             versions = {name: version(name) for name in packages} | {"Python": platform.python_version()}
             print(json.dumps(versions), file=harness, flush=True)
             while line := await asyncio.to_thread(sys.stdin.readline):
-                print(json.dumps(await _batch(ask, **json.loads(line))), file=harness, flush=True)
+                print(json.dumps(await _obey(desk, json.loads(line))), file=harness, flush=True)
 
     uvloop.run(main())
 
@@ -40,13 +50,10 @@ def tune_collector() -> None:
     gc.set_threshold(20_000, 20, 20)
 
 
-async def _batch(ask: Ask, start: int, stop: int, in_flight: int) -> list[tuple[int, object]]:
-    waiting = iter(range(start, stop))
-    answers = []
-
-    async def customer() -> None:
-        for session in waiting:
-            answers.append((session, await ask(workload.question(session), f"session-{session}")))
-
-    await asyncio.gather(*(customer() for _ in range(in_flight)))
-    return answers
+async def _obey(desk: Desk, order: Any) -> object:
+    if order == "ray_calls":
+        return await desk.ray_calls() if desk.ray_calls else None
+    load = Load(**order["load"])
+    if not (ask := desk.stream if load.stream else desk.ask):
+        raise NotImplementedError("this contender has no streaming desk.")
+    return await drive(ask, load, order["first"])

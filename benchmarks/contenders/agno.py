@@ -1,25 +1,25 @@
-"""Agno in memory: one process, no database."""
+"""Agno: a team whose leader delegates."""
 
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-import httpx2
-import openai
 import workload
 from agno.agent import Agent
+from agno.db.sqlite import SqliteDb
 from agno.models.openai import OpenAIChat
+from agno.run.agent import RunContentEvent as MemberText
+from agno.run.team import RunContentEvent as LeaderText
 from agno.team import Team
 
-from contenders import Ask, serve, tune_collector
+from contenders import Desk, serve, tune_collector
+from contenders.transport import openai_client
 
 
 @asynccontextmanager
-async def desk(url: str) -> AsyncIterator[Ask]:
+async def desk(url: str, store: str | None) -> AsyncIterator[Desk]:
     os.environ["AGNO_TELEMETRY"] = "false"  # it would override the flags below
-    # The SDK's default transport scans its whole pool for each request. These are Elenco's limits.
-    http = openai.DefaultAioHttpClient(limits=httpx2.Limits(max_connections=0, keepalive_expiry=15))
-    async with openai.AsyncOpenAI(base_url=url, api_key="none", http_client=http, timeout=None) as client:
+    async with openai_client(url) as client:
         model = OpenAIChat(id=workload.MODEL, base_url=url, api_key="none", async_client=client)
         members = [
             Agent(
@@ -38,14 +38,19 @@ async def desk(url: str) -> AsyncIterator[Ask]:
             model=model,
             members=members,
             instructions=workload.LEADER_INSTRUCTIONS,
+            db=SqliteDb(db_file=store) if store else None,  # AsyncSqliteDb takes more CPU
             telemetry=False,
         )
 
         async def ask(question: str, session_id: str) -> object:
-            return (await team.arun(question, session_id=session_id)).content
+            return (await team.arun(question, session_id=session_id, stream=False)).content
+
+        async def stream(question: str, session_id: str) -> str:
+            events = team.arun(question, session_id=session_id, stream=True)
+            return "".join([e.content or "" async for e in events if isinstance(e, MemberText | LeaderText)])
 
         tune_collector()
-        yield ask
+        yield Desk(ask, stream)
 
 
 if __name__ == "__main__":

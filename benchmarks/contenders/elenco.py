@@ -1,19 +1,19 @@
 """Elenco with its defaults: the embedded Ray, and a synced journal in SQLite."""
 
 import os
-import tempfile
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import psutil
 import workload
 
-from contenders import Ask, serve
+from contenders import Desk, serve
 from elenco import Agent, OpenAIModel, Runtime, Team
 
 
 @asynccontextmanager
-async def desk(url: str) -> AsyncIterator[Ask]:
+async def desk(url: str, store: str | None) -> AsyncIterator[Desk]:
     os.environ.pop("RAY_ADDRESS", None)
     model = OpenAIModel(workload.MODEL, base_url=url, api_key="none")
     members = [
@@ -28,15 +28,22 @@ async def desk(url: str) -> AsyncIterator[Ask]:
     ]
     team = Team("desk", model=model, members=members, instructions=workload.LEADER_INSTRUCTIONS)
 
-    # /tmp is often in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(prefix="elenco-desk-", dir="/var/tmp") as folder:
-        async with Runtime(team, store=f"sqlite:///{folder}/desk.db") as runtime:
-            await _require_counted(runtime)
+    async with Runtime(team, store=f"sqlite:///{store}") as runtime:
 
-            async def ask(question: str, session_id: str) -> object:
-                return (await runtime.run(question, session_id=session_id)).output
+        async def ask(question: str, session_id: str) -> object:
+            return (await runtime.run(question, session_id=session_id)).output
 
-            yield ask
+        async def stream(question: str, session_id: str) -> str:
+            run = await runtime.start(question, session_id=session_id, stream=True)
+            return "".join([event.text async for event in run.events()])
+
+        async def ray_calls() -> float | None:
+            counts = re.findall(r"^elenco_link_calls_total(?:{.*})? (\S+)", await runtime.metrics(), re.M)
+            return sum(map(float, counts)) if counts else None
+
+        await _require_counted(runtime)
+        yield Desk(ask, stream, ray_calls)
+        await _require_counted(runtime)  # hosts may have been added under load
 
 
 async def _require_counted(runtime: Runtime) -> None:

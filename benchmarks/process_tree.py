@@ -1,0 +1,39 @@
+"""What a process and its descendants use, seen from outside."""
+
+from contextlib import suppress
+
+import psutil
+
+
+class ProcessTree:
+    """Counts from when it is made to its last sample."""
+
+    def __init__(self, pid: int) -> None:
+        self.peak_bytes = 0
+        self._root = psutil.Process(pid)
+        # Kept by process, or one that exits would take its start-up off the others' total.
+        self._cpu: dict[psutil.Process, float] = {}
+        self.sample_cpu()
+        self._cpu_before = sum(self._cpu.values())
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(self._cpu.values()) - self._cpu_before
+
+    @property
+    def processes(self) -> int:
+        return len(self._cpu)
+
+    def sample_cpu(self) -> None:
+        for process in [self._root, *self._root.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                times = process.cpu_times()
+                self._cpu[process] = times.user + times.system
+
+    def sample_memory(self) -> None:
+        held = 0
+        for process in self._cpu:
+            with suppress(psutil.NoSuchProcess):
+                # RSS counts a shared page once for each process, but only Linux has PSS.
+                held += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+        self.peak_bytes = max(self.peak_bytes, held)
