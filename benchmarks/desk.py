@@ -53,10 +53,10 @@ def _options() -> tuple[argparse.Namespace, Plan]:
     add = parser.add_argument
     add("--only", nargs="+", choices=LINEUP, default=list(LINEUP), metavar="NAME", help="contenders to run")
     add("--measure", nargs="+", choices=MEASURES, default=list(MEASURES), help="measures to take")
-    add("--seconds", type=float, default=3, help="of each measurement, and a third of Elenco's under load")
+    add("--seconds", type=float, default=2.5, help="of a measurement; Elenco gets three times under load")
     add("--rounds", type=int, default=3, help="times that each contender runs")
     add("--in-flight", type=int, default=500, help="Elenco's sessions at once")
-    add("--trial", nargs="+", type=int, default=[1, 10, 50, 200], metavar="N", help="the others' choices")
+    add("--trial", nargs="+", type=int, default=[1, 10, 50, 200, 500], metavar="N", help="for the others")
     add("--rate", type=float, default=20, help="sessions a second in the paced measure")
     add("--chunk-ms", type=float, default=0, help="the model's pause between the chunks of a stream")
     add("--plot", type=Path, metavar="FILE", help="write an SVG chart of the busy measure")

@@ -65,7 +65,7 @@ def _try_concurrencies(name: str, url: str, results: Results) -> None:
             contender.measure(replace(load, seconds=plan.seconds / 10))
             costs = results.trials.setdefault(measure, {})[name] = {}
             for in_flight in plan.trial:
-                if costs and in_flight * min(costs.values()) / 1000 > 2 * plan.seconds:
+                if costs and in_flight * min(costs.values()) / 1000 > 3 * plan.seconds:
                     break  # one session each would take too long
                 costs[in_flight] = contender.measure(replace(load, in_flight=in_flight)).cpu_ms
                 _say(f"Trial, {name}, {measure}, {in_flight} in flight: {costs[in_flight]:.2f} CPU ms")
