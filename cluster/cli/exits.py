@@ -4,7 +4,7 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import ExitStack, suppress
 from enum import IntEnum
 from typing import Any, NoReturn
@@ -23,7 +23,9 @@ class Exit(IntEnum):
     PAUSED = 3
 
 
-def finish(work: Coroutine[Any, Any, Exit]) -> NoReturn:
+def finish(
+    work: Coroutine[Any, Any, Exit], new_loop: Callable[[], asyncio.AbstractEventLoop] | None = None
+) -> NoReturn:
     """Run a command's work and exit. A signal cancels it, with the signal's number as the reason."""
     received: list[int] = []
 
@@ -35,7 +37,7 @@ def finish(work: Coroutine[Any, Any, Exit]) -> NoReturn:
             received.append(number)
             loop.call_soon_threadsafe(task.cancel, number)
 
-    with asyncio.Runner() as runner, ExitStack() as handlers:
+    with asyncio.Runner(loop_factory=new_loop) as runner, ExitStack() as handlers:
         loop = runner.get_loop()
         task = loop.create_task(work)
         for number in _SIGNALS:

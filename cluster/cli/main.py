@@ -10,6 +10,8 @@ import typer
 from elenco.actors.errors import DefinitionError, ElencoError
 from elenco.cluster.cli.commands.demo import demo
 from elenco.cluster.cli.commands.graph import graph
+from elenco.cluster.cli.commands.loadtest import loadtest
+from elenco.cluster.cli.commands.mock_model import mock_model
 from elenco.cluster.cli.commands.run import run
 from elenco.cluster.cli.exits import Exit
 from elenco.cluster.cli.terminal.text import complain
@@ -18,6 +20,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(demo)
 app.command()(run)
 app.command()(graph)
+app.command()(loadtest)
+app.command()(mock_model)
 
 
 def _show_version(wanted: bool) -> None:

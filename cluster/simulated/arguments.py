@@ -1,4 +1,4 @@
-"""A tool's arguments, made from its JSON schema and the user's message."""
+"""A tool's arguments or a typed answer, made from a JSON schema and a message."""
 
 import math
 import re
@@ -23,15 +23,20 @@ _FORMATS = {
 }
 
 
-def arguments_for(schema: Schema, message: str) -> dict[str, Any]:
-    """A value for each required argument. Of a schema's constraints, `pattern` is not followed."""
-    return _Filler(message, schema.get("$defs", {})).properties(schema, depth=0)
+def arguments_for(schema: Schema, message: str, seed: int = 0) -> dict[str, Any]:
+    """A value for each required argument. A `pattern` is followed only by way of `examples`."""
+    return _Filler(message, schema.get("$defs", {}), seed).properties(schema, depth=0)
+
+
+def value_for(schema: Schema, message: str, seed: int = 0) -> Any:
+    return _Filler(message, schema.get("$defs", {}), seed).value("", schema, depth=0)
 
 
 @dataclass(frozen=True)
 class _Filler:
     message: str
     definitions: Mapping[str, Schema]
+    seed: int
 
     def properties(self, schema: Schema, depth: int) -> dict[str, Any]:
         known = schema.get("properties", {})
@@ -45,8 +50,8 @@ class _Filler:
                 return self.value(name, self.definitions.get(reference.rpartition("/")[2], {}), depth + 1)
             case {"const": constant}:
                 return constant
-            case {"enum": [_, *_] as options}:
-                return choose(options, self.message)
+            case {"enum": [_, *_] as options} | {"examples": [_, *_] as options}:
+                return choose(options, self.message, self.seed)
             case {"anyOf": [first, *_]} | {"oneOf": [first, *_]}:
                 return self.value(name, first, depth + 1)
             case {"type": [first, *_]}:

@@ -1,61 +1,84 @@
 """The server's side of the Chat Completions format. There is no I/O here."""
 
+import itertools
 import re
 import time
-import uuid
 from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 
-from elenco.actors.models.chat import Message, Prompt, ToolSpec
+from elenco.actors.models.chat import Message, Prompt, ToolCall, ToolSpec
 
 MODEL = "simulated"
+
+_numbers = itertools.count(1)
 
 
 class _Part(msgspec.Struct):
     text: str = ""
 
 
-class _Message(msgspec.Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Part] | None = None
-
-    def read(self) -> Message:
-        text = "".join(part.text for part in self.content) if isinstance(self.content, list) else self.content
-        return Message("system" if self.role == "developer" else self.role, text or "")
-
-
 class _Function(msgspec.Struct):
     name: str
-    description: str = ""
+    description: str | None = None
     parameters: dict[str, Any] = {}
 
 
 class _Tool(msgspec.Struct):
+    """A tool that is offered, chosen or called."""
+
     function: _Function
+
+
+class _Message(msgspec.Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Tool] | None = None
+
+    def read(self) -> Message:
+        text = "".join(part.text for part in self.content) if isinstance(self.content, list) else self.content
+        calls = [ToolCall(call.function.name) for call in self.tool_calls or ()]
+        role = "system" if self.role == "developer" else self.role
+        # Tools' media travel in a user message, which must not be taken for a new question.
+        return Message("tool" if text == "The tools returned these." else role, text or "", calls)
+
+
+class _Schema(msgspec.Struct):
+    schema: dict[str, Any] | None = None
+
+
+class _Format(msgspec.Struct):
+    json_schema: _Schema | None = None
 
 
 class Request(msgspec.Struct):
     messages: list[_Message]
     tools: list[_Tool] | None = None
+    tool_choice: str | _Tool | None = None
+    response_format: _Format | None = None
     stream: bool | None = None
 
     def prompt(self) -> Prompt:
         functions = (tool.function for tool in self.tools or ())
-        tools = [ToolSpec(each.name, each.description, each.parameters) for each in functions]
-        return Prompt([message.read() for message in self.messages], tools)
+        choice, held = self.tool_choice or "auto", self.response_format and self.response_format.json_schema
+        return Prompt(
+            [message.read() for message in self.messages],
+            [ToolSpec(each.name, each.description or "", each.parameters) for each in functions],
+            tool_choice=choice if isinstance(choice, str) else choice.function.name,
+            schema=held.schema if held else None,
+        )
 
 
-def whole(prompt: Prompt, reply: Message) -> dict[str, Any]:
+def whole(reply: Message, usage: dict[str, int]) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": reply.content or None}
     if reply.tool_calls:
         message["tool_calls"] = _calls(reply)
     choice = {"index": 0, "message": message, "finish_reason": _reason(reply)}
-    return _envelope("chat.completion") | {"choices": [choice], "usage": _usage(prompt, reply)}
+    return _envelope("chat.completion") | {"choices": [choice], "usage": usage}
 
 
-def chunks(prompt: Prompt, reply: Message) -> Iterator[dict[str, Any]]:
+def chunks(reply: Message, usage: dict[str, int]) -> Iterator[dict[str, Any]]:
     """The same reply a word at a time, and then its usage."""
     envelope = _envelope("chat.completion.chunk")
 
@@ -68,12 +91,12 @@ def chunks(prompt: Prompt, reply: Message) -> Iterator[dict[str, Any]]:
     for index, call in enumerate(_calls(reply)):
         yield chunk(tool_calls=[{"index": index, **call}])
     yield chunk(_reason(reply))
-    yield envelope | {"choices": [], "usage": _usage(prompt, reply)}
+    yield envelope | {"choices": [], "usage": usage}
 
 
 def _envelope(kind: str) -> dict[str, Any]:
     return {
-        "id": f"simulated-{uuid.uuid4().hex}",
+        "id": f"simulated-{next(_numbers)}",
         "object": kind,
         "created": int(time.time()),
         "model": MODEL,
@@ -91,7 +114,7 @@ def _reason(reply: Message) -> str:
     return "tool_calls" if reply.tool_calls else "stop"
 
 
-def _usage(prompt: Prompt, reply: Message) -> dict[str, int]:
+def usage(prompt: Prompt, reply: Message) -> dict[str, int]:
     """A word counts as a token."""
     read = len(prompt.text.split())
     written = len(" ".join([reply.content, *(call.arguments for call in reply.tool_calls)]).split())

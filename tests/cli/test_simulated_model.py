@@ -20,6 +20,7 @@ from elenco.actors.models.chat import ToolSpec
 from elenco.cluster.simulated.arguments import arguments_for
 from elenco.cluster.simulated.choices import choose
 from elenco.cluster.simulated.launch import simulated_model, simulated_server
+from elenco.cluster.simulated.profile import Profile
 from elenco.cluster.simulated.rules import decide
 
 
@@ -120,7 +121,7 @@ async def test_its_calls_do_not_go_to_the_users_proxy(inline, server, monkeypatc
 
 async def test_latency_holds_a_reply_back_but_not_the_shutdown():
     async with aiohttp.ClientSession() as http:
-        async with simulated_server(latency=3600) as url:
+        async with simulated_server(Profile(latency=3600)) as url:
             held = asyncio.ensure_future(http.post(f"{url}/chat/completions", json={"messages": []}))
             async with http.post(f"{url}/chat/completions", json={}) as refused:
                 assert refused.status == 400

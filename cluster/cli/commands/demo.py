@@ -17,6 +17,7 @@ from elenco.cluster.demo import crowd
 from elenco.cluster.demo.desk import help_desk
 from elenco.cluster.runtime import Runtime
 from elenco.cluster.simulated.launch import simulated_model
+from elenco.cluster.simulated.profile import Profile
 
 SIMULATED_SESSIONS = 300
 REAL_SESSIONS = 3
@@ -65,7 +66,7 @@ async def _demo(real: OpenAIModel | None, sessions: int) -> Exit:
     async with AsyncExitStack() as stack:
         with waiting("Starting Ray, with a process for each agent"):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="elenco-demo-"))
-            model = real or await stack.enter_async_context(simulated_model(latency=LATENCY))
+            model = real or await stack.enter_async_context(simulated_model(Profile(latency=LATENCY)))
             runtime = Runtime(help_desk(model), store=f"sqlite:///{folder}/demo.db", address="local")
             await stack.enter_async_context(runtime)
         began = time.perf_counter()

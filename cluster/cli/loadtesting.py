@@ -1,0 +1,110 @@
+"""From the options of `elenco loadtest` to its report and its exit code."""
+
+import time
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from typing import Any, NoReturn, TextIO
+
+from elenco.actors.errors import DefinitionError
+from elenco.actors.kernel.actor import Actor
+from elenco.cluster.cli import options
+from elenco.cluster.cli.exits import Exit, finish
+from elenco.cluster.cli.loading import load
+from elenco.cluster.cli.terminal.loadtest import LiveView, introduce, summarise
+from elenco.cluster.cli.terminal.progress import waiting
+from elenco.cluster.cli.terminal.streams import reserved_stdout
+from elenco.cluster.cli.terminal.text import one_line
+from elenco.cluster.loadtest.conductor import Conductor
+from elenco.cluster.loadtest.load import inputs, trees
+from elenco.cluster.loadtest.load.inputs import Inputs
+from elenco.cluster.loadtest.plan import Load, Plan, Setup, Thresholds
+from elenco.cluster.loadtest.report.files import Files
+from elenco.cluster.loadtest.rig import Addresses, rigged
+
+#: An option, those that it rules out, and why.
+_CONFLICTS = (
+    ("app", ("pattern", "depth", "fan_out"), "which takes the place of a generated hierarchy"),
+    ("concurrency", ("rate", "arrivals", "ramp"), "which starts a run whenever one ends"),
+    ("inputs", ("input",), "which gives the messages"),
+    ("real_models", ("model_url", *options.PROFILE), "which uses no simulated model"),
+    ("model_url", options.PROFILE, "whose model has the options that it was started with"),
+    ("real_tools", ("tool_latency",), "which simulates no tool"),
+    ("inline", ("address", "placement"), "which uses no Ray"),
+)
+
+
+def carry_out(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn:
+    """In `given`, None stands for an option that was left out."""
+    _require_consistent(given)
+    chosen = {**given, **{name: value for name, value in defaults.items() if given[name] is None}}
+    plan, files = _plan(chosen), Files(chosen["json"].absolute(), chosen["html"].absolute())
+    messages = (
+        inputs.read(chosen["inputs"]) if chosen["inputs"] else Inputs(chosen["input"] or [inputs.DEFAULT])
+    )
+    files.check(chosen["inputs"])
+    addresses = Addresses(chosen["store"], chosen["address"], chosen["model_url"])
+    shape = chosen["pattern"], chosen["depth"], chosen["fan_out"]
+    with reserved_stdout() as stdout:
+        root = trees.hierarchy(*shape) if plan.generated else load(chosen["app"])
+        finish(_test(root, plan, addresses, messages, files, stdout))
+
+
+def _require_consistent(given: Mapping[str, Any]) -> None:
+    for name, others, reason in _CONFLICTS:
+        options.refuse_beside({**given, "inline": given["engine"] == "inline"}, name, others, reason)
+    for name in ("app", "address", "model_url", "store"):
+        if given[name] is not None and not given[name].strip():  # as from a variable that is not set
+            raise DefinitionError("it is empty. Give a value, or leave it out.", place=options.spelled(name))
+    for name in ("real_models", "real_tools"):
+        if given[name] and given["app"] is None:
+            fact = "a generated hierarchy has nothing real. Name your app, as in app.py:team."
+            raise DefinitionError(fact, place=options.spelled(name))
+    if given["address"] not in (None, "local") and not (given["model_url"] or given["real_models"]):
+        raise DefinitionError(
+            "a cluster's other nodes cannot reach a simulated model on this one's loopback. Run `elenco "
+            "mock-model --host ADDRESS` where all of them can, and add --model-url.",
+            place="--address",
+        )
+
+
+def _plan(chosen: Mapping[str, Any]) -> Plan:
+    def of(kind: Any, **known: Any) -> Any:
+        return kind(
+            **{name: known[name] if name in known else chosen[name] for name in kind.__struct_fields__}
+        )
+
+    tree = "a generated hierarchy ({pattern}, depth {depth}, fan-out {fan_out})".format_map(chosen)
+    return Plan(
+        subject=one_line(chosen["app"] or tree),
+        generated=chosen["app"] is None,
+        load=of(Load, rate=chosen["rate"] if chosen["concurrency"] is None else None),
+        setup=of(
+            Setup,
+            model=None if chosen["real_models"] else options.profile(chosen),
+            tool_latency=None if chosen["real_tools"] else chosen["tool_latency"],
+        ),
+        thresholds=of(Thresholds),
+    )
+
+
+async def _test(
+    root: Actor, plan: Plan, addresses: Addresses, messages: Inputs, files: Files, stdout: TextIO
+) -> Exit:
+    began = time.monotonic()
+    async with AsyncExitStack() as stack:
+        introduce(plan)
+        with waiting("Starting the actors"):
+            rig = await stack.enter_async_context(rigged(root, plan.setup, addresses))
+        ready, view = time.monotonic() - began, LiveView(plan)
+        conductor = Conductor(plan, rig, messages, view)
+        try:
+            with view:
+                await conductor.conduct()
+        finally:  # also after Ctrl-C, and before the runtime closes, which a second one would cut short
+            if report := conductor.report(ready):
+                try:
+                    files.write(report)
+                finally:
+                    summarise(report, stdout)
+                print(one_line(f"Wrote {files.html} and {files.json}"), file=stdout, flush=True)
+    return Exit.COMPLETED if report and report.passed else Exit.FAILED

@@ -1,0 +1,63 @@
+"""What `loadtest` and `mock-model` share: the simulated model's options."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import typer
+
+from elenco.actors.errors import DefinitionError
+from elenco.cluster.simulated.profile import Profile
+
+LATENCY, TAIL, TOKENS_PER_SECOND, REPLY_TOKENS = 0.3, 3, 200, 40
+
+
+def option(panel: str, help: str, metavar: str | None = None, default: object = True, *names: str) -> Any:
+    """`default` is what the help shows for an option whose absence must be told from its default."""
+    shown = default if isinstance(default, bool) else str(default)
+    return typer.Option(*names, help=help, metavar=metavar, show_default=shown, rich_help_panel=panel)
+
+
+def flag(panel: str, name: str, help: str) -> Any:
+    return option(panel, help, None, False, name)
+
+
+_PANEL = "Simulated model"
+Latency = Annotated[float | None, option(_PANEL, "The median wait for the first token.", "SECONDS", LATENCY)]
+LatencyP99 = Annotated[
+    float | None, option(_PANEL, "That wait's 99th percentile.", "SECONDS", f"{TAIL} times --latency")
+]
+TokensPerSecond = Annotated[
+    float | None, option(_PANEL, "How fast a reply is written. 0 is at once.", "N", TOKENS_PER_SECOND)
+]
+ReplyTokens = Annotated[int | None, option(_PANEL, "The length of an answer.", "N", REPLY_TOKENS)]
+ErrorRate = Annotated[float | None, option(_PANEL, "The share of requests that get a 500.", "0..1", 0)]
+QuotaRpm = Annotated[float | None, option(_PANEL, "Requests a minute, past which it gives 429.", "N")]
+QuotaTpm = Annotated[float | None, option(_PANEL, "Tokens a minute, past which it gives 429.", "N")]
+Seed = Annotated[int, option(_PANEL, "Decides every random choice.", "N")]
+
+PROFILE = tuple(name for name in Profile.__struct_fields__ if name != "seed")
+
+
+def profile(given: Mapping[str, Any]) -> Profile:
+    """From a command's parameters, in which None stands for an option that was left out."""
+    chosen = {name: given[name] for name in (*PROFILE, "seed") if given[name] is not None}
+    latency = chosen.get("latency", LATENCY)
+    usual = {"latency": latency, "latency_p99": TAIL * latency}
+    return Profile(
+        **{"tokens_per_second": TOKENS_PER_SECOND, "reply_tokens": REPLY_TOKENS, **usual, **chosen}
+    )
+
+
+def refuse_beside(given: Mapping[str, Any], name: str, others: tuple[str, ...], reason: str) -> None:
+    """An option that would be ignored is refused."""
+
+    def used(name: str) -> bool:
+        return given[name] is not None and given[name] is not False
+
+    if used(name) and (other := next(filter(used, others), None)):
+        fact = f"it cannot go with {spelled(name)}, {reason}. Drop one of them."
+        raise DefinitionError(fact, place=spelled(other))
+
+
+def spelled(name: str) -> str:
+    return {"app": "the app", "inline": "--engine inline"}.get(name, f"--{name.replace('_', '-')}")

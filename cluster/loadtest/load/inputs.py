@@ -1,0 +1,59 @@
+"""The messages that runs are started with."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from elenco.actors.errors import BadValue, DefinitionError
+from elenco.actors.protocol import values
+
+DEFAULT = "Request {n}"
+MAX_BYTES = 64 * 2**20
+
+
+class Inputs:
+    """They are taken in turn. In text, `{n}` stands for the run's number."""
+
+    def __init__(self, messages: Sequence[Any] = (DEFAULT,)) -> None:
+        self._messages = messages
+
+    def __getitem__(self, number: int) -> Any:
+        message = self._messages[(number - 1) % len(self._messages)]
+        return message.replace("{n}", str(number)) if isinstance(message, str) else message
+
+
+def read(file: Path) -> Inputs:
+    """A message on each line that is not blank: text, or in a .jsonl file any JSON value."""
+    lines = [(number, line.strip()) for number, line in enumerate(_text(file).split("\n"), 1) if line.strip()]
+    if not lines:
+        raise DefinitionError("it is empty. Write one message on each line.", place=str(file))
+    if file.suffix.lower() not in (".jsonl", ".ndjson"):
+        return Inputs([line for _, line in lines])
+    return Inputs([_value(line, f"{file}, line {number}") for number, line in lines])
+
+
+def _text(file: Path) -> str:
+    if file.suffix.lower() in (".json", ".csv", ".tsv"):
+        fact = "it would be read line by line. Give a .txt or a .jsonl file, with a message on each line."
+        raise DefinitionError(fact, place=str(file))
+    try:
+        with file.open(encoding="utf-8-sig") as opened:
+            text = opened.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise DefinitionError(f"{error.strerror}. Give --inputs a text file.", place=str(file)) from None
+    except UnicodeError:
+        text = "\0"
+    if "\0" in text:
+        raise DefinitionError("it is not UTF-8 text. Save it as UTF-8.", place=str(file))
+    if len(text) > MAX_BYTES:
+        raise DefinitionError("it is over 64 MB. Give a sample: messages are used again.", place=str(file))
+    return text
+
+
+def _value(line: str, place: str) -> Any:
+    try:
+        values.encode(value := json.loads(line), "the message")
+    except (ValueError, RecursionError, BadValue) as error:
+        raise DefinitionError(f"{error}. Write one JSON value on each line.", place=place) from None
+    return value

@@ -1,0 +1,85 @@
+"""What starts one run and sees it to its end. It knows nothing of when."""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from elenco.actors.client.result import Pause, Result
+from elenco.actors.errors import ElencoError, Overloaded
+from elenco.cluster.loadtest.load.inputs import Inputs
+from elenco.cluster.runtime import Runtime
+from elenco.cluster.simulated.rules import LABEL
+
+#: Begins the id of every run of a load test.
+RUN_PREFIX = "loadtest-"
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: Literal["completed", "failed", "timed_out", "refused"]
+    error: str = ""
+    first_text: float | None = None  # by `time.monotonic`
+
+
+class Target(Protocol):
+    async def run(self, number: int) -> Outcome:
+        """Cancelling this cancels the run."""
+
+
+class RuntimeTarget:
+    """Each run has a session of its own. With `approve` its pauses are approved, and otherwise declined."""
+
+    def __init__(self, runtime: Runtime, inputs: Inputs, *, stream: bool, approve: bool) -> None:
+        self._runtime = runtime
+        self._inputs = inputs
+        self._stream = stream
+        self._approve = approve
+        self._prefix = f"{RUN_PREFIX}{uuid.uuid4().hex[:8]}"
+        self._cancelling: set[asyncio.Task[None]] = set()
+
+    async def run(self, number: int) -> Outcome:
+        id = f"{self._prefix}-{number:010}"
+        try:
+            result, first_text = await self._start(id, number)
+            while result.status == "paused":
+                run = await self._runtime.attach(id)
+                for pause in result.pauses:
+                    await run.answer(pause.id, approve=self._approves(pause), value=f"{LABEL}Yes.")
+                result = await run.result()
+        except Overloaded:
+            return Outcome("refused")
+        except ElencoError as error:
+            return Outcome("failed", str(error))
+        except asyncio.CancelledError:
+            self._cancelling.add(task := asyncio.create_task(self._cancel(id)))
+            task.add_done_callback(self._cancelling.discard)
+            raise
+        if result.status == "completed":
+            return Outcome("completed", first_text=first_text)
+        return Outcome("failed", str(result.error or result.status))
+
+    async def settle(self, seconds: float) -> None:
+        """Wait this long at most for the runs that are being cancelled."""
+        if self._cancelling:
+            for task in (await asyncio.wait(self._cancelling, timeout=seconds))[1]:
+                task.cancel()
+
+    async def _start(self, id: str, number: int) -> tuple[Result, float | None]:
+        if not self._stream:
+            return await self._runtime.run(self._inputs[number], run_id=id, session_id=id), None
+        run = await self._runtime.start(self._inputs[number], run_id=id, session_id=id, stream=True)
+        first_text = None
+        async for event in run.events():
+            if first_text is None and event.type == "text_delta":
+                first_text = time.monotonic()
+        return await run.result(), first_text
+
+    def _approves(self, pause: Pause) -> bool:
+        return self._approve and pause.kind != "error"  # that would try a failing step again, for ever
+
+    async def _cancel(self, id: str) -> None:
+        with suppress(ElencoError):  # it may have been refused
+            await (await self._runtime.attach(id)).cancel()

@@ -1,0 +1,1 @@
+"""What the runs took, and what the processes did meanwhile."""

@@ -1,0 +1,59 @@
+"""One stage's figures, from what was measured around it. There is no I/O here."""
+
+from collections import defaultdict
+
+from elenco.cluster.loadtest.measure.ledger import Ledger, actor_use, since
+from elenco.cluster.loadtest.measure.monitor import Snapshot
+from elenco.cluster.loadtest.measure.tally import Tally
+from elenco.cluster.loadtest.report.figures import ModelUse, Stage
+
+
+class Recording:
+    """A stage under way."""
+
+    def __init__(self, ledger: Ledger, first: Snapshot, seconds: float, *, open_loop: bool) -> None:
+        self.tally = Tally()
+        #: From when arrivals stopped. The quiet after that would hide a busy process.
+        self.loaded: Snapshot | None = None
+        self._ledger = ledger
+        self._first = first
+        self._actors = ledger.actors()
+        self._seconds = seconds
+        self._open_loop = open_loop
+
+    def close(self, last: Snapshot) -> Stage:
+        tally, ledger, first, loaded = self.tally, self._ledger, self._first, self.loaded or last
+        actors = since(ledger.actors(), self._actors)
+        total: defaultdict[str, float] = defaultdict(float)
+        for figures in actors.values():
+            for figure, value in figures.items():
+                total[figure] += value
+        grown = since(last.processes, first.processes)
+        cpu = sum(figures["cpu"] for name, figures in grown.items() if ledger.role(name) != "model")
+        return Stage(
+            seconds=last.at - first.at,
+            runs=tally.runs,
+            throughput=self._throughput(loaded.at - first.at),
+            latency=tally.latency.spread(),
+            first_text=tally.first_text.spread(),
+            lateness=tally.lateness.spread() if self._open_loop else None,
+            errors=dict(tally.errors.most_common()),
+            machine_cpu=(loaded.machine_cpu_seconds - first.machine_cpu_seconds) / (loaded.at - first.at),
+            cpu_per_run=cpu / tally.runs.completed if tally.runs.completed else None,
+            processes=ledger.process_uses(since(loaded.processes, first.processes)),
+            total=actor_use("", total),
+            actors=ledger.actor_uses(actors),
+            model=_model_use(first, last),
+        )
+
+    def _throughput(self, offering: float) -> float:
+        """On a schedule, ends trail starts by a run's time even when nothing queues. That is left out."""
+        working = self.tally.last_end - self._first.at - (self.tally.fastest if self._open_loop else 0)
+        return self.tally.runs.completed / max(min(offering, self._seconds), working)
+
+
+def _model_use(first: Snapshot, last: Snapshot) -> ModelUse | None:
+    if not (first.model and last.model):
+        return None
+    names = ModelUse.__struct_fields__
+    return ModelUse(**{name: getattr(last.model, name) - getattr(first.model, name) for name in names})

@@ -1,0 +1,1 @@
+"""The figures, the verdict on them, and the files that hold both."""

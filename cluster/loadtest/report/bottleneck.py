@@ -1,0 +1,240 @@
+"""Names what held a stage back, from its measurements alone. There is no I/O here.
+
+Causes come before their effects: a saturated host also fills its mailboxes and slows its model calls.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import get_args
+
+from elenco.cluster.loadtest.plan import Setup
+from elenco.cluster.loadtest.report.figures import ActorUse, Finding, ProcessUse, Role, Stage
+from elenco.cluster.loadtest.report.units import counted, number, percent, seconds
+
+#: Of one core for a process, whose Python runs on one at a time. Of all cores for the machine.
+SATURATED = 0.85
+#: A wait matters from this share of the time that it is part of, and from this many seconds.
+LARGE, NOTICEABLE = 0.25, 0.01
+#: The share of runs or of calls from which refusals and misses matter.
+OFTEN = 0.02
+BLOCKED = 0.05
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    setup: Setup
+    cores: int
+    #: Some model has `max_concurrency` or a limit for a minute.
+    limited_models: bool = False
+
+
+def findings(stage: Stage, circumstances: Circumstances) -> list[Finding]:
+    """Never empty. The first is the bottleneck, and the others would be next."""
+    case = _Case(stage, circumstances)
+    causes = case.generator, case.simulated_model, case.processes, case.machine, case.stalls
+    found = [finding for cause in causes for finding in cause()]
+    found += [*case.mailboxes(), *case.admission(), *case.failures()]
+    return found or [case.largest_share()]
+
+
+class _Case:
+    def __init__(self, stage: Stage, circumstances: Circumstances) -> None:
+        self.stage, self.runs, self.total = stage, stage.runs, stage.total
+        self.setup, self.cores = circumstances.setup, circumstances.cores
+        self.limited = circumstances.limited_models
+        self.latency = stage.latency.mean if stage.latency else 0
+        # Then every process is late, through no fault of its own.
+        self.crowded = stage.machine_cpu >= SATURATED * self.cores
+
+    def generator(self) -> Iterator[Finding]:
+        if not (own := self._busiest("generator") or self._busiest("inline")):
+            return
+        late = self.stage.lateness.mean if self.stage.lateness else 0
+        behind = self.runs.missed > OFTEN * self.runs.due or _matters(late, self.latency)
+        evidence = f"It used {percent(own.cpu)} of a core"
+        if behind:
+            evidence += f", started runs {seconds(late)} late on average, and missed {self.runs.missed:,}"
+        if own.role == "inline" and own.cpu >= SATURATED:
+            title = "the one process of the inline engine, which is also the load generator"
+            yield Finding("generator", title, f"{evidence}.", "Use Ray to measure capacity.", True)
+        elif own.role == "generator" and (own.cpu >= SATURATED or (behind and self._at_fault(own))):
+            remedy = (
+                "The topology may take more. Give the generator a free core, or run several tests at once."
+            )
+            yield Finding("generator", "the load generator", f"{evidence}.", remedy, True)
+
+    def simulated_model(self) -> Iterator[Finding]:
+        if not (model := self.stage.model):
+            return
+        if model.rate_limited > OFTEN * model.requests:
+            share = percent(model.rate_limited / model.requests)
+            yield Finding(
+                "model_quota",
+                "the simulated model's quota",
+                f"It answered {share} of {counted(model.requests, 'request')} with 429.",
+                "Raise --quota-rpm or --quota-tpm, or set requests_per_minute= on your model.",
+                True,
+            )
+        late, planned = (
+            each / max(1, model.answered) for each in (model.late_seconds, model.planned_seconds)
+        )
+        process = self._busiest("model")
+        if process and (process.cpu >= SATURATED or (_matters(late, planned) and self._at_fault(process))):
+            yield Finding(
+                "simulated_model",
+                "the simulated model's process",
+                f"It used {percent(process.cpu)} of a core, and replied {seconds(late)} late on average.",
+                "The topology may take more. Run `elenco mock-model` on another machine, with --model-url.",
+                True,
+            )
+
+    def processes(self) -> Iterator[Finding]:
+        saturated = [p for p in (self._busiest("state"), self._busiest("host")) if p and p.cpu >= SATURATED]
+        for process in sorted(saturated, key=lambda each: -each.cpu):
+            evidence = (
+                f"It used {percent(process.cpu)} of a core. Its loop ran {seconds(process.loop_lag)} late."
+            )
+            if process.role == "state":
+                remedy = "Raise --state-shards, with a PostgreSQL store."
+                yield Finding("state_cpu", "the state actor's CPU", evidence, remedy)
+            else:
+                remedy = "Give its actors more replicas=, or the cluster more cores."
+                yield Finding("host_cpu", f"the CPU of host {process.name}", evidence, remedy)
+
+    def machine(self) -> Iterator[Finding]:
+        if not self.crowded:
+            return
+        used = self.stage.machine_cpu
+        parts = {
+            "hosts": self._cpu("host") + self._cpu("inline"),
+            "the state actor": self._cpu("state"),
+            "the generator": self._cpu("generator"),
+            "the simulated model": self._cpu("model"),
+        }
+        parts["Ray and other programs"] = max(0, used - sum(parts.values()))
+        ranked = sorted((name for name in parts if parts[name] >= 0.005), key=lambda name: -parts[name])
+        shares = ", ".join(f"{name} {parts[name]:.2f}" for name in ranked)
+        rig = parts["the generator"] + parts["the simulated model"] > used / 2
+        yield Finding(
+            "machine_cpu",
+            "this machine's CPU" + (", most of it taken by the generator and the simulated model" * rig),
+            f"{number(min(used, self.cores))} of {counted(self.cores, 'core')} in use: {shares}.",
+            "Stop other programs, and test again."
+            if ranked[0] == "Ray and other programs"
+            else "Add cores or nodes. With many actors, --placement packed costs less.",
+            rig,
+        )
+
+    def stalls(self) -> Iterator[Finding]:
+        """Processes that are stuck without using the CPU."""
+        idle = [each for each in self.stage.processes if each.cpu < SATURATED and not self.crowded]
+        store = max(idle, key=lambda each: each.committing, default=None)
+        # Commits grow to fill the time there is, so being busy with them is not enough.
+        if store and store.committing > 0.5 and _matters(4 * store.commit_seconds, self.latency):
+            yield Finding(
+                "store",
+                "the store's commits",
+                f"They took {percent(store.committing)} of the time, {seconds(store.commit_seconds)} each.",
+                "Put the store on a faster disk, or nearer to the state actor.",
+            )
+        hosts = (each for each in idle if each.role in ("host", "inline"))
+        if (host := max(hosts, key=lambda each: each.loop_lag, default=None)) and host.loop_lag > BLOCKED:
+            yield Finding(
+                "blocked_loop",
+                f"the blocked event loop of host {host.name}",
+                f"It ran {seconds(host.loop_lag)} late on average, at {percent(host.cpu)} of a core.",
+                "Look for a blocking call in an `async def`. A plain `def` runs on a thread.",
+            )
+
+    def mailboxes(self) -> Iterator[Finding]:
+        """An agent is judged by what it adds to a run: sums would drown it among parallel siblings."""
+        admitted = self.runs.started - self.runs.refused
+        full = [each for each in self.stage.actors if self._is_full(each)]
+        actor = max(full, key=lambda each: each.mailbox_seconds / max(each.taken, admitted), default=None)
+        if actor and _matters(actor.mailbox_seconds / max(actor.taken, admitted), self.latency):
+            yield Finding(
+                "mailbox",
+                f"the mailbox of {actor.path}",
+                f"Messages waited {seconds(actor.mailbox_seconds / actor.taken)} on average for one of its "
+                f"{counted(actor.places or 0, 'place')}. A run took {seconds(self.latency)}.",
+                "Raise its concurrency= or replicas=.",
+            )
+
+    def admission(self) -> Iterator[Finding]:
+        if self.runs.refusal_rate > OFTEN:
+            yield Finding(
+                "max_runs",
+                f"the limit of {counted(self.setup.max_runs, 'run')} at work",
+                f"{percent(self.runs.refusal_rate)} of the runs were refused.",
+                "Raise --max-runs, if nothing else is saturated.",
+            )
+
+    def failures(self) -> Iterator[Finding]:
+        if self.runs.failed > self.runs.completed:
+            evidence = (
+                f"{self.runs.failed:,} of {self.runs.started:,} did: {next(iter(self.stage.errors), '')}"
+            )
+            yield Finding("failures", "most runs failed", evidence, "Mend that, and test again.")
+        elif not self.runs.completed:
+            yield Finding("unknown", "unknown", "No run ended.", "Let the test run for longer.")
+
+    def largest_share(self) -> Finding:
+        """Nothing is saturated, so the bottleneck is wherever most of the time goes."""
+        total, model = self.total, self.stage.model
+        replying, beyond = total.model_seconds, 0.0
+        if model and model.answered:
+            served = (model.planned_seconds + model.late_seconds) / model.answered * total.model_calls
+            replying, beyond = min(served, replying), max(0, replying - served)
+        retried = model and model.failed + model.rate_limited > OFTEN * model.requests
+        elsewhere = max(0, self.latency * (self.runs.completed + self.runs.timed_out) - total.own_seconds)
+        shares = dict.fromkeys(_SHARES, 0.0) | {"model_latency": replying, "tools": total.tool_seconds}
+        shares["model_limits" if self.limited else "model_retries" if retried else "runtime"] += beyond
+        shares["kills" if self.stage.kills else "runtime"] += total.mailbox_seconds
+        shares["kills" if self.stage.kills else "steps"] += elsewhere
+        shares["runtime"] += total.runtime_seconds
+        kind = max(shares, key=shares.__getitem__)
+        title, remedy = _SHARES[kind]
+        stand_in = self.setup.tool_latency if kind == "tools" else self.setup.model
+        simulated = kind in ("model_latency", "model_retries", "tools") and stand_in is not None
+        share = percent(shares[kind] / (sum(shares.values()) or 1))
+        return Finding(
+            kind,
+            title.format("simulated " * simulated),
+            f"Nothing was saturated, and {share} of the runs' time went there.",
+            remedy,
+            simulated,
+        )
+
+    def _is_full(self, actor: ActorUse) -> bool:
+        """By Little's law: a long wait in a mailbox with free places has another cause."""
+        return actor.places is not None and actor.message_seconds >= 0.5 * actor.places * self.stage.seconds
+
+    def _at_fault(self, late: ProcessUse) -> bool:
+        return not self.crowded or late.cpu >= max(map(self._cpu, get_args(Role)))
+
+    def _busiest(self, role: Role) -> ProcessUse | None:
+        return max((p for p in self.stage.processes if p.role == role), key=lambda p: p.cpu, default=None)
+
+    def _cpu(self, role: Role) -> float:
+        return sum(each.cpu for each in self.stage.processes if each.role == role)
+
+
+def _matters(wait: float, whole: float) -> bool:
+    return wait > max(NOTICEABLE, LARGE * whole)
+
+
+_SHARES = {
+    "model_latency": ("the {}model's latency", "There is room for more load. --ramp finds how much."),
+    "model_limits": (
+        "the wait for your models' own limits",
+        "Raise max_concurrency=, requests_per_minute= or tokens_per_minute=, if the provider allows.",
+    ),
+    "model_retries": ("retries after the {}model's errors", "Lower --error-rate to see what comes next."),
+    "tools": ("the {}tools' time", "There is room for more load. The table of actors shows whose they are."),
+    "runtime": ("the runtime's own work: messages, commits and HTTP", "There is room for more load."),
+    "steps": (
+        "function steps, hooks, pauses and messages in transit",
+        "A run's `result.tree` gives the time of each step.",
+    ),
+    "kills": ("the restarts of killed hosts", "Test without --kill-every to see what comes next."),
+}

@@ -1,0 +1,26 @@
+"""Which stage is a test's result, and whether it passed. There is no I/O here."""
+
+from collections.abc import Sequence
+
+from elenco.cluster.loadtest.plan import Plan
+from elenco.cluster.loadtest.report import thresholds
+from elenco.cluster.loadtest.report.figures import Check, Stage
+
+
+def decisive(stages: Sequence[Stage]) -> tuple[int, int]:
+    """The stage that is the result, and the one that shows the bottleneck."""
+
+    def ranked(held: bool) -> list[int]:
+        return sorted(
+            (n for n, each in enumerate(stages) if each.held is held), key=lambda n: stages[n].rate or 0
+        )
+
+    good, bad, last = ranked(True)[-1:], ranked(False)[:1], [len(stages) - 1]
+    return (good or bad or last)[0], (bad or good or last)[0]
+
+
+def judged(result: Stage, plan: Plan) -> tuple[list[Check], bool]:
+    """A test in which no run completed fails, whatever its thresholds."""
+    limits = thresholds.for_a_ramp(plan.thresholds) if plan.load.ramp else plan.thresholds
+    checks = thresholds.checks(result, limits)
+    return checks, result.runs.completed > 0 and all(check.met for check in checks)
