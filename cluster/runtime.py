@@ -202,7 +202,7 @@ class Runtime(Catalog):
             return InlineEngine(self._directory, self._shards)
         from elenco.cluster.ray.engine import RayEngine  # importing elenco must not import Ray
 
-        return RayEngine(self._directory, self._shards, self._address)
+        return RayEngine(self._directory, self._shards, self._address, self._placement)
 
     def _order(
         self,

@@ -1,6 +1,7 @@
 """Running the tool calls of a reply, so that each gets exactly one result."""
 
 import json
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -31,7 +32,7 @@ class Outcome:
 
 class Calls:
     def __init__(self, dialogue: "Dialogue") -> None:
-        self._dialogue = dialogue
+        self._dialogue = weakref.proxy(dialogue)  # a cycle would keep each conversation for the collector
         self._ctx = dialogue.ctx
         self._hooks = dialogue.agent.hooks
         self._limit = dialogue.agent.tool_call_limit

@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from elenco.actors.kernel.activation import Activation
 
 MAX_PARALLEL = 1_000
+_NO_DEADLINE = nullcontext()
 
 T = TypeVar("T")
 OnCrash = Literal["retry", "pause"]
@@ -256,9 +257,10 @@ class Context:
     ) -> tuple[Record, Any]:
         """The step's end, and its result as a replay would read it."""
         usage: dict[str, int] = {}
-        value, result, fault, deadline = values.NOTHING, None, None, asyncio.timeout(timeout)
+        value, result, fault = values.NOTHING, None, None
+        deadline = None if timeout is None else asyncio.timeout(timeout)
         try:
-            async with deadline:
+            async with deadline or _NO_DEADLINE:
                 with Strand(began.position, usage) as strand, self._activation.stopwatch:
                     result = await work()
             if not effect:  # a tool that is tried again may well find less to do
@@ -266,7 +268,7 @@ class Context:
             data = values.encode(result, what := f"the result of {began.name!r}")
             value, result = data, values.copy_of(data, what)
         except BaseException as error:
-            late = deadline.expired() and isinstance(error, TimeoutError)
+            late = deadline and deadline.expired() and isinstance(error, TimeoutError)
             fault = self._activation.fault(
                 TimedOut(f"{began.name!r} took over {timeout} s.") if late else error
             )

@@ -1,7 +1,6 @@
 """What a model is. A provider makes one attempt at a reply, and `policy` does the rest."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypedDict
@@ -39,7 +38,7 @@ class Attempt:
     def __init__(self, ctx: Context, stream: TextStream | None, prices: Prices | None) -> None:
         self.ctx = ctx
         self.streaming = stream is not None
-        self.usage: Counter[str] = Counter()
+        self.tokens = 0  # spent so far
         self._stream = stream
         self._prices = prices
 
@@ -57,15 +56,17 @@ class Attempt:
         reasoning_tokens: int = 0,
     ) -> None:
         """Cached tokens are among the input tokens, and reasoning tokens among the output tokens."""
-        usage = Counter(
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            cached_tokens=cached_tokens,
-            reasoning_tokens=reasoning_tokens,
-            nanocost=self._prices.nanocost(input_tokens, output_tokens, cached_tokens) if self._prices else 0,
-        )
-        self.usage += usage
-        self.ctx.spend(**+usage)
+        cost = self._prices.nanocost(input_tokens, output_tokens, cached_tokens) if self._prices else 0
+        usage = {
+            "input_tokens": input_tokens,
+            "output_tokens": output_tokens,
+            "cached_tokens": cached_tokens,
+            "reasoning_tokens": reasoning_tokens,
+            "nanocost": cost,
+        }
+        usage = {counter: amount for counter, amount in usage.items() if amount > 0}
+        self.tokens += usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+        self.ctx.spend(**usage)
 
 
 class ModelOptions(TypedDict, total=False):

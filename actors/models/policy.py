@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 
 from elenco.actors.errors import (
@@ -21,6 +21,7 @@ from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt
 from elenco.actors.models.model import Attempt, Model
+from elenco.actors.protocol.wire import Quota
 
 FIRST_WAIT, LONGEST_WAIT = 0.25, 60.0
 #: These are verdicts on the request, so no fallback is asked.
@@ -58,11 +59,12 @@ def _require_prices(first: Model) -> None:
 
 async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStream | None) -> Message:
     clock, asked, left = asyncio.get_running_loop().time, prompt, model.deadline or math.inf
+    quota = model.quota()
     for retries in itertools.count():
         attempt = Attempt(ctx, stream, model.prices)
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(retries, 10))
         try:
-            async with _within_limits(model, asked, attempt, backoff):
+            async with _within(quota, model, asked, attempt, backoff) if quota else nullcontext():
                 began = clock()
                 return await _try(model, asked, attempt, min(left, model.timeout or math.inf))
         except ModelError as error:
@@ -83,10 +85,9 @@ async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStrea
 
 
 @asynccontextmanager
-async def _within_limits(model: Model, prompt: Prompt, attempt: Attempt, rest: float) -> AsyncIterator[None]:
-    if (quota := model.quota()) is None:
-        yield
-        return
+async def _within(
+    quota: Quota, model: Model, prompt: Prompt, attempt: Attempt, rest: float
+) -> AsyncIterator[None]:
     estimate = prompt.tokens() if quota.units_per_minute else 0
     async with attempt.ctx.permit(quota, estimate, model.expected_output_tokens) as permit:
         try:
@@ -98,7 +99,7 @@ async def _within_limits(model: Model, prompt: Prompt, attempt: Attempt, rest: f
                 permit.rest = wait if (wait := error.retry_after or rest) <= LONGEST_WAIT else 0
             raise
         finally:
-            permit.units = attempt.usage["input_tokens"] + attempt.usage["output_tokens"] or permit.units
+            permit.units = attempt.tokens or permit.units
 
 
 async def _try(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -> Message:
@@ -112,9 +113,7 @@ async def _try(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -
         raise ModelUnavailable(f"gave no reply within {seconds:.3g} s. Raise {option}= if need be.") from None
     if not (isinstance(reply, Message) and reply.role == "assistant" and isinstance(reply.content, str)):
         raise DefinitionError(f"{model} gave {reply!r:.80}. Return Message('assistant', text).")
-    if (
-        not attempt.usage and attempt.ctx.limits.metered
-    ):  # or a server that counts nothing would lift the limit
+    if not attempt.tokens and attempt.ctx.limits.metered:  # or a server that counts nothing lifts the limit
         attempt.spend(input_tokens=prompt.tokens(), output_tokens=reply.tokens())
     _require_usable(prompt, reply)
     return reply

@@ -14,7 +14,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from ipaddress import IPv4Address, IPv6Address
 from pathlib import Path, PurePath
 from types import SimpleNamespace
@@ -68,6 +68,7 @@ _PLAIN: dict[Any, Callable[[Any], Any]] = {
 }
 _REBUILD = {extension.code: extension.rebuild for extension in _EXTENSIONS}
 
+_dataclass_fields = lru_cache(1024)(dataclasses.fields)
 _classes: dict[str, type] = {}
 _names: dict[type, str] = {}
 
@@ -164,7 +165,7 @@ def _hides_something(model: type[BaseModel]) -> bool:
 
 def _fields(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name) for field in _dataclass_fields(type(value))}
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=False, round_trip=True)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):
@@ -209,7 +210,7 @@ def _instance(cls: type, fields: Any) -> Any:
     if not dataclasses.is_dataclass(cls):
         return fields
     instance = object.__new__(cls)  # __post_init__ ran when the value was made
-    for field in dataclasses.fields(cls):
+    for field in _dataclass_fields(cls):
         object.__setattr__(
             instance, field.name, fields[field.name] if field.name in fields else _default(field)
         )

@@ -1,6 +1,7 @@
 """The state actor's end of each link, and the choice of a host for each call."""
 
 import asyncio
+import random
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,6 +9,9 @@ from collections.abc import Callable
 from elenco.actors.protocol import wire
 from elenco.actors.state.ledger import Call
 from elenco.actors.state.quarantine import Quarantine
+
+#: Among more hosts than this, a call goes to the least busy of a few, so its cost does not grow with them.
+CHOICES = 8
 
 
 class Connection:
@@ -107,13 +111,21 @@ class Dispatcher:
 
     def _advance(self, mailbox: str) -> None:
         backlog, hosts = self._backlog[mailbox], self._hosts[mailbox]
-        while backlog and (free := [h for h in hosts if h.delivered[mailbox] < h.allowed[mailbox]]):
+        while backlog and (free := _with_room(_some_of(hosts), mailbox) or _with_room(hosts, mailbox)):
             host = min(free, key=lambda h: (len(h.calls), h.delivered[mailbox]))
             call = next(iter(backlog))
             del backlog[call]
             host.delivered[mailbox] += 1
             self.assign(call, host)
             host.send(self._delivery(call))
+
+
+def _some_of(hosts: list[Connection]) -> list[Connection]:
+    return hosts if len(hosts) <= CHOICES else random.sample(hosts, CHOICES)
+
+
+def _with_room(hosts: list[Connection], mailbox: str) -> list[Connection]:
+    return [host for host in hosts if host.delivered[mailbox] < host.allowed[mailbox]]
 
 
 def _mailbox(call: Call) -> str:

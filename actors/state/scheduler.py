@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Collection, Sequence
 
 from elenco.actors.errors import Overloaded, RequestError, SessionBusy
 from elenco.actors.observer import Observer
@@ -88,12 +89,13 @@ class Scheduler:
         """Do what is driven by time, or by other runtimes on the same store."""
         now = self._clock()
         stalled, self._ticked = max(0.0, now - self._ticked - STALL), now
-        for connection in list(self.connections.values()):
+        for connection in self.connections.values():
             connection.seen = min(now, connection.seen + stalled)  # that silence was our own
-            if now - connection.seen > self._settings.host_timeout:
-                self._disconnect(connection)
-                if connection.name not in ("", *(other.name for other in self.connections.values())):
-                    self.silent_hosts.append(connection.name)
+        silent = [each for each in self.connections.values() if now - each.seen > self._settings.host_timeout]
+        self._disconnect(silent)
+        for name in dict.fromkeys(each.name for each in silent):
+            if name not in ("", *(other.name for other in self.connections.values())):
+                self.silent_hosts.append(name)
         if now > self._grace_ends:
             while self._unclaimed:
                 self._revive(self._unclaimed.popitem()[0])
@@ -111,13 +113,15 @@ class Scheduler:
         self._housekeeping.tick()
         self.runs.followers.poll()
 
+    def lose(self, hosts: Collection[str]) -> None:
+        self._disconnect([each for each in self.connections.values() if each.name in hosts])
+
     def _connect(self, hello: wire.Hello) -> Connection:
         dispatcher = self.runs.dispatcher
         if hello.restarted:
             if self._settings.shard.number == 0:  # every shard hears of it
                 self._observer.host_restarted(hello.name)
-            for earlier in [each for each in self.connections.values() if each.name == hello.name]:
-                self._disconnect(earlier)
+            self.lose([hello.name])
         connection = dispatcher.connect(hello)
         for claim, held in hello.claims:
             self.quotas.acquire(connection, claim, held)
@@ -130,10 +134,14 @@ class Scheduler:
                 connection.send(wire.Drop(run, position, attempt))
         return connection
 
-    def _disconnect(self, connection: Connection) -> None:
-        self.runs.followers.forget(connection)
-        self.quotas.forget(connection)
-        for call in self.runs.dispatcher.disconnect(connection):
+    def _disconnect(self, connections: Sequence[Connection]) -> None:
+        """All go before any call is handed out, or it could be handed to one of them."""
+        calls = []
+        for connection in connections:
+            self.runs.followers.forget(connection)
+            self.quotas.forget(connection)
+            calls += self.runs.dispatcher.disconnect(connection)
+        for call in calls:
             if not call.outcome and (call.ask or not call.parent):  # otherwise its parent will ask again
                 self.runs.recover(call)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 import msgspec
@@ -75,6 +75,10 @@ class StateActor:
         if self._scheduler is None or self._scheduler.connections.get(connection) is not peer:
             return None
         return link.encode(peer.after(cursor)[:NOTICES_PER_PULL])
+
+    def lose(self, hosts: Collection[str]) -> None:
+        """These hosts will not be back, so their calls need not wait for `host_timeout`."""
+        self._commit(lambda scheduler: scheduler.lose(hosts))
 
     def close(self) -> None:
         """Give up our runs, so that the next runtime on this store takes them at once."""

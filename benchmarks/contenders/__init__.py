@@ -47,7 +47,7 @@ def serve(
 def tune_collector() -> None:
     """Elenco does this in its own hosts, so the others get it too."""
     gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
+    gc.set_threshold(100_000, 10, 10)
 
 
 async def _obey(desk: Desk, order: Any) -> object:

@@ -1,167 +1,192 @@
-"""Starts and stops a topology's Ray actors."""
+"""Starts and stops a topology's Ray actors, and keeps packed hosts on the nodes that there are."""
 
 import asyncio
+import math
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import cache
-from typing import Any
 
 import msgspec
 import ray
 from ray import cloudpickle
 from ray._private.state import available_resources_per_node
-from ray.experimental import internal_kv
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from elenco.actors.errors import ClusterError, DefinitionError
+from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
 from elenco.actors.kernel import stand_ins
 from elenco.actors.kernel.directory import Directory
-from elenco.actors.protocol.link import Transport
+from elenco.actors.protocol.link import Transport, log
+from elenco.actors.protocol.wire import SPAWNED
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import ActorInfo, state_name
+from elenco.cluster.engines.engine import ActorInfo, Placement, state_name
 from elenco.cluster.metrics.readings import Reading
-from elenco.cluster.ray import placement
+from elenco.cluster.ray import packing, placement
+from elenco.cluster.ray.fleet import Fleet
 from elenco.cluster.ray.output import relay
 from elenco.cluster.ray.pickling import Pickling
 from elenco.cluster.ray.placement import HostPlan, Node
-from elenco.cluster.ray.processes import Bundle, HostProcess, RayTransport, StateProcess, loading, outcome
+from elenco.cluster.ray.processes import Bundle, RayTransport, loading
 from elenco.cluster.ray.session import session
 from elenco.cluster.ray.shipping import Code
 
-# Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
-_OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_concurrency": 10_000, "enable_task_events": False}
+#: How often the cluster's nodes are looked at.
+WATCH_INTERVAL = 1.0
+
 _reading = msgspec.msgpack.Decoder(Reading).decode
 
 
 class RayEngine:
-    def __init__(self, directory: Directory, shards: Sequence[Settings], address: str | None) -> None:
+    def __init__(
+        self, directory: Directory, shards: Sequence[Settings], address: str | None, placement: Placement
+    ) -> None:
         self._directory = directory
         self._shards = {state_name(settings.shard): settings for settings in shards}
         self._id = uuid.uuid4().hex
         self._address = address
-        self._plans: list[HostPlan] = []
-        self._processes: dict[str, Any] = {}
-        self._launched: asyncio.Future[None] | None = None
+        self._placement = placement
+        self._packing: packing.Packing | None = None
+        self._fleet = Fleet(f"elenco/{self._id}")
+        self._planned_for: set[str] = set()
+        self._thread: asyncio.Future[None] | None = None
+        self._watcher: asyncio.Task[None] | None = None
         self._ready = False
         self._cleanup = ExitStack()
 
     async def start(self) -> Sequence[Transport]:
         if loading.is_set():
             raise DefinitionError("a module opens a runtime when it is imported")
-        self._launched = asyncio.ensure_future(asyncio.to_thread(self._launch))
-        await asyncio.shield(self._launched)  # a thread cannot be cancelled, so `stop` waits for it
-        seconds = 60 + 3 * len(self._plans)
-        try:
-            started = await self._call("ready", self._processes, seconds, strict=True)
-        except ClusterError as error:
-            raise ClusterError(
-                "its process died while it started. Look for a module that crashes when it is imported, "
-                "or a node that lacks memory or Elenco.",
-                place=error.place,
-            ) from error
-        if late := [name for name in self._processes if name not in started]:
-            raise ClusterError(
-                f"Ray did not start its process within {seconds} s. See `ray status`.", place=late[0]
-            )
+        await self._on_thread(self._launch)
+        await self._require_ready(list(self._fleet.processes))
         self._ready = True
-        return [RayTransport(self._processes[name]) for name in self._shards]
+        if self._packing:
+            self._watcher = asyncio.create_task(self._follow_nodes())
+        return [RayTransport(self._fleet.processes[name]) for name in self._shards]
 
     async def settle(self, seconds: float) -> None:
-        await self._call("settle", [plan.name for plan in self._plans], seconds)
+        await self._stop_changing()  # a new host would start steps
+        await self._fleet.call("settle", self._fleet.hosts, seconds)
 
     async def stop(self) -> None:
         try:
-            if self._launched:
-                await asyncio.wait([self._launched])
+            await self._stop_changing()
             if self._ready:
                 listener = self._id if relay.active else None
-                closed = await self._call("close", [plan.name for plan in self._plans], 5, listener)
-                await self._call("close", self._shards, 5)
+                closed = await self._fleet.call("close", self._fleet.hosts, 5, listener)
+                await self._fleet.call("close", self._shards, 5)
                 if listener:
                     await asyncio.to_thread(relay.drain, listener, len(closed))
         finally:
             await asyncio.to_thread(self._cleanup.close)
 
     async def actors(self) -> list[ActorInfo]:
-        """The processes that are up. One that is restarting is left out."""
-        up = await self._call("ready", self._processes, 10)
-        mailboxes = [(plan.name, plan.mailboxes[0]) for plan in self._plans]
-        actors = [ActorInfo(path, "actor", *up[name]) for name, path in mailboxes if name in up]
-        return actors + [ActorInfo(name, "state", *up[name]) for name in self._shards if name in up]
+        """The mailboxes and state actors that are up. A process that is restarting is left out."""
+        hosts, up = self._fleet.hosts, await self._fleet.call("ready", self._fleet.processes, 10)
+        return [
+            ActorInfo(path, "actor", *up[name])
+            for name, plan in hosts.items()
+            if name in up
+            for path in [each for each in plan.mailboxes if each != SPAWNED] or [SPAWNED]
+        ] + [ActorInfo(name, "state", *up[name]) for name in self._shards if name in up]
 
     async def readings(self) -> list[Reading]:
-        return [*map(_reading, (await self._call("reading", self._processes, 3)).values())]
+        return [*map(_reading, (await self._fleet.call("reading", self._fleet.processes, 3)).values())]
 
     async def crash(self, host: str) -> None:
-        await asyncio.to_thread(ray.kill, self._processes[host], no_restart=False)
+        await asyncio.to_thread(ray.kill, self._fleet.processes[host], no_restart=False)
 
-    async def _call(
-        self, method: str, names: Iterable[str], seconds: float, *arguments: Any, strict: bool = False
-    ) -> dict[str, Any]:
-        """What each process answers in time. With `strict`, the first error is raised."""
-        calls = {
-            name: asyncio.create_task(
-                outcome(getattr(self._processes[name], method).remote(*arguments), name)
-            )
-            for name in names
-        }
+    async def _on_thread(self, change: Callable[[], None]) -> None:
+        self._thread = asyncio.ensure_future(asyncio.to_thread(change))
+        await asyncio.shield(self._thread)  # a thread cannot be cancelled, so `stop` waits for it
+
+    async def _stop_changing(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+        if pending := [each for each in (self._watcher, self._thread) if each]:
+            await asyncio.wait(pending)
+
+    async def _require_ready(self, names: Sequence[str]) -> None:
+        seconds = 60 + 3 * len(names)
         try:
-            until = asyncio.FIRST_EXCEPTION if strict else asyncio.ALL_COMPLETED
-            await asyncio.wait(calls.values(), timeout=seconds, return_when=until)
-        finally:
-            errors = {name: call.exception() for name, call in calls.items() if not call.cancel()}
-        if strict and (error := next(filter(None, errors.values()), None)):
-            raise error
-        return {name: calls[name].result() for name, error in errors.items() if error is None}
+            started = await self._fleet.call("ready", names, seconds, strict=True)
+        except ClusterError as error:
+            raise ClusterError(
+                "its process died while it started. Look for a module that crashes when it is imported, "
+                "or a node that lacks memory or Elenco.",
+                place=error.place,
+            ) from error
+        if late := [name for name in names if name not in started]:
+            raise ClusterError(
+                f"Ray did not start its process within {seconds} s. See `ray status`.", place=late[0]
+            )
 
     def _launch(self) -> None:
         definition = Pickling().pack(self._directory.root)
+        substitute = cloudpickle.dumps(stand_ins.current.get())
         environment = session.acquire(self._address)
         self._cleanup.callback(session.release)
-        self._plans = self._place()
+        plans = self._place()
 
         here = ray.get_runtime_context().get_node_id()
-        substitute = cloudpickle.dumps(stand_ins.current.get())
-        bundle = Bundle(definition, substitute, Code.collect(copy=environment is None), here, environment)
-        name = f"elenco/{self._id}"
-        internal_kv._internal_kv_put(name, cloudpickle.dumps(bundle))
-        self._cleanup.callback(internal_kv._internal_kv_del, name)
-
-        # Processes find each other by name. Given a handle as an argument, Ray warns about restarts.
-        for shard, settings in self._shards.items():
-            self._spawn(name, shard, StateProcess, _state_scheduling(settings, here), settings)
-        for plan in self._plans:
-            self._spawn(name, plan.name, HostProcess, _scheduling(plan), plan, list(self._shards))
+        self._cleanup.callback(self._fleet.disband)
+        code = Code.collect(copy=environment is None)
+        self._fleet.publish(Bundle(definition, substitute, code, here, environment))
+        for name, settings in self._shards.items():
+            self._fleet.start_state(name, settings, here)
+        for plan in plans:
+            self._fleet.start_host(plan, list(self._shards))
 
     def _place(self) -> list[HostPlan]:
+        actors, nodes = self._directory.actors, _nodes()
+        if self._placement == "packed" or (self._placement == "auto" and packing.is_crowded(actors, nodes)):
+            self._packing = packing.Packing(actors)
+        if self._placement == "auto":
+            chosen, cores = "packed" if self._packing else "dedicated", sum(node.cores for node in nodes)
+            log.info("placement is %s, for %d actors on %d CPUs", chosen, len(actors), cores)
         # Resources that a runtime has just given back take a moment to show as free.
         deadline = time.monotonic() + 3
         while True:
+            self._planned_for = {node.id for node in nodes}
             try:
-                return placement.plan(self._directory.actors, _nodes())
+                return self._packing.plan(nodes) if self._packing else placement.plan(actors, nodes)
             except ClusterError:
                 if time.monotonic() > deadline:
                     raise
             time.sleep(0.2)
+            nodes = _nodes()
 
-    def _spawn(
-        self, runtime: str, name: str, kind: type, options: Mapping[str, Any], *arguments: Any
-    ) -> None:
-        options = {**_OPTIONS, **options, "name": f"{runtime}/{name}"}
+    async def _follow_nodes(self) -> None:
+        async with asyncio.TaskGroup() as starting:
+            while True:
+                await asyncio.sleep(WATCH_INTERVAL)
+                before = self._fleet.hosts.keys()
+                try:
+                    await self._on_thread(self._repack)
+                except Exception as error:  # Ray's head may be out of reach for a while
+                    log.warning("hosts could not follow the cluster's nodes, and will try again: %s", error)
+                if lost := list(before - self._fleet.hosts.keys()):
+                    await self._fleet.call("lose", self._shards, 5, lost)
+                for name in self._fleet.hosts.keys() - before:
+                    starting.create_task(self._welcome(name))
+
+    def _repack(self) -> None:
+        assert self._packing
+        if {node["NodeID"] for node in ray.nodes() if node["Alive"]} == self._planned_for:
+            return
+        nodes = _nodes()
+        alive = {node.id for node in nodes}
+        for name, plan in self._fleet.hosts.items():
+            if plan.packed and plan.node not in alive:
+                self._fleet.remove_host(name)
+        for plan in self._packing.missing(list(self._fleet.hosts.values()), nodes):
+            self._fleet.start_host(plan, list(self._shards))
+        self._planned_for = alive
+        log.info("the cluster now has %d nodes and %d hosts", len(nodes), len(self._fleet.hosts))
+
+    async def _welcome(self, name: str) -> None:
         try:
-            process = _remote(kind).options(**options).remote(runtime, *arguments)
-        except ValueError as error:
-            raise DefinitionError(f"Ray refuses its resources= or labels=: {error}", place=name) from None
-        self._processes[name] = process
-        self._cleanup.callback(ray.kill, process)
-
-
-@cache
-def _remote(kind: type) -> Any:
-    return ray.remote(kind)
+            await self._require_ready([name])
+        except ElencoError as error:
+            log.warning("a new host takes no work: %s", error)
 
 
 def _nodes() -> list[Node]:
@@ -171,29 +196,8 @@ def _nodes() -> list[Node]:
             node["NodeID"],
             dict.fromkeys(node["Resources"], 0.0) | free.get(node["NodeID"], {}),
             node["Labels"],
+            math.ceil(node["Resources"].get("CPU", 0)),
         )
         for node in ray.nodes()
         if node["Alive"]
     ]
-
-
-def _state_scheduling(settings: Settings, here: str) -> dict[str, Any]:
-    if not urls.is_server(settings.store):
-        return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}  # the file is here
-    if settings.shard.number:
-        return {"scheduling_strategy": "SPREAD"}
-    return {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}
-
-
-def _scheduling(plan: HostPlan) -> dict[str, Any]:
-    resources = dict(plan.resources)
-    built_in = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
-    options: dict[str, Any] = {
-        option: resources.pop(name) for name, option in built_in.items() if name in resources
-    }
-    # Labels, because Ray ignores a soft node affinity for an actor that reserves nothing.
-    return options | {
-        "resources": resources,
-        "label_selector": {**plan.labels, "ray.io/node-id": plan.node},
-        "fallback_strategy": [{"label_selector": dict(plan.labels)}],
-    }

@@ -83,7 +83,7 @@ class _Process:
     async def _start(self) -> None:
         self._stack.enter_context(self._meter.watching_loop())
         gc.freeze()  # the collector would walk every imported module again and again
-        gc.set_threshold(20_000, 20, 20)
+        gc.set_threshold(100_000, 10, 10)
 
     async def ready(self) -> tuple[int, str]:
         await asyncio.shield(self._started)
@@ -108,6 +108,9 @@ class StateProcess(_Process):
     async def pull(self, connection: str, cursor: int) -> bytes | None:
         return await self._opened().pull(connection, cursor)
 
+    async def lose(self, hosts: list[str]) -> None:
+        self._opened().lose(hosts)
+
     async def close(self) -> None:
         self._opened().close()
 
@@ -129,11 +132,11 @@ class StateProcess(_Process):
 
 
 class HostProcess(_Process):
-    async def __init__(self, runtime: str, plan: HostPlan, shards: list[str]) -> None:  # type: ignore[misc]
-        self._plan = plan
+    async def __init__(self, runtime: str, name: str, shards: list[str]) -> None:  # type: ignore[misc]
+        self._plan: HostPlan = cloudpickle.loads(internal_kv._internal_kv_get(f"{runtime}/{name}"))
         self._runtime = runtime  # the name of its bundle, and the start of its processes' names
         self._shards = shards
-        super().__init__(Meter(plan.name, counts_runs=False))
+        super().__init__(Meter(name, counts_runs=False))
 
     async def _start(self) -> None:
         courier = Pickling()

@@ -16,7 +16,7 @@ from elenco.cluster.ray.placement import Node, plan
 
 
 def node(number, **resources):
-    return Node(f"n{number}", {"CPU": 1, **resources}, {"zone": f"z{number}"})
+    return Node(f"n{number}", {"CPU": 1, **resources}, {"zone": f"z{number}"}, 1)
 
 
 def planned(members, nodes):
@@ -57,7 +57,7 @@ def test_an_actor_with_a_choice_leaves_room_for_one_without(zone):
 
 
 def test_a_head_without_cpus_runs_no_agents():
-    hosts = planned([saying("a"), saying("b")], [Node("head", {}, {}), node(1)])
+    hosts = planned([saying("a"), saying("b")], [Node("head", {}, {}, 0), node(1)])
     assert {host.node for host in hosts.values()} == {"n1"}
 
 

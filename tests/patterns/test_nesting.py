@@ -120,6 +120,15 @@ async def test_a_sample_of_the_pairs_on_ray(on_ray, tally, outer, inner):
         await check(rt, tally)
 
 
+async def test_all_the_patterns_inside_one_another_on_packed_hosts(on_ray, tally):
+    first, second, *others = PATTERNS
+    root = nested(first, second, tally)
+    for name in others:
+        root = PATTERNS[name](f"a_{name}", root)
+    async with on_ray(root, placement="packed") as rt:
+        await check(rt, tally)
+
+
 @pytest.mark.parametrize("pattern", PATTERNS)
 async def test_every_pattern_gives_the_same_result_when_replayed_at_every_step(replayed, pattern):
     assert "leaf(" in str((await replayed(PATTERNS[pattern]("outer", saying("leaf")))).output)

@@ -1,15 +1,19 @@
-"""One request through the openai SDK."""
+"""One request through the openai SDK's HTTP client, which knows of proxies and certificates.
+
+The layers above that client would double a call's cost, and their retries and types are not used here.
+"""
 
 import asyncio
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
 import httpx2
+import msgspec
 import openai
 
-from elenco.actors.errors import ModelUnavailable
+from elenco.actors.errors import ModelError, ModelUnavailable
 from elenco.actors.models.model import Attempt
 from elenco.actors.models.providers.api import Exchange
 from elenco.actors.models.providers.failures import failure
@@ -17,49 +21,45 @@ from elenco.actors.models.providers.failures import failure
 _CONNECT_SECONDS = 5
 #: How long a finished stream has to end, so that its connection can be used again.
 _LINGER = 0.25
-_KEPT = {"Accept", "Content-Type", "User-Agent"}
+_HEADERS = {
+    "Accept": "application/json",
+    "Accept-Encoding": "gzip, deflate",
+    "Content-Type": "application/json",
+    "User-Agent": f"AsyncOpenAI/Python {openai.__version__}",
+}
+_parsed = lru_cache(256)(httpx2.URL)
 
 
 async def post(
     url: str, headers: Mapping[str, str], body: dict[str, Any], exchange: Exchange, attempt: Attempt
 ) -> None:
     """Send the body, and give the exchange its whole reply."""
-    client = await attempt.ctx.resource((__name__, url), partial(_client, url))
-    # The SDK's own headers come from this host's environment, and are not for every server.
-    unwanted = dict.fromkeys(["Authorization", *client.default_headers.keys() - _KEPT], openai.omit)
+    client = await attempt.ctx.resource((__name__, url), _client)
+    content = msgspec.json.encode(body)
+    request = httpx2.Request("POST", _parsed(url), headers={**_HEADERS, **headers}, content=content)
     try:
-        # A raw post keeps the SDK's transport and errors, and skips its costly typed models.
-        response = await client.post(
-            url,
-            body=body,
-            cast_to=httpx2.Response,
-            stream=attempt.streaming,
-            options={"headers": {**unwanted, **headers}, "security": {"bearer_auth": True}},
-        )
-        await _read(response, exchange, attempt)
-    except openai.APIStatusError as error:
-        raise failure(error.body or error.message, error.status_code, error.response.headers) from None
-    except (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
-        reason = str(error.__cause__ or error)
+        await _read(await client.send(request, stream=True), exchange, attempt)
+    except (httpx2.HTTPError, aiohttp.ClientError) as error:
+        reason = str(error) or type(error).__name__
         raise ModelUnavailable(
             f"cannot be reached ({reason}). Check base_url=, the server and any proxy."
         ) from None
 
 
-def _client(url: str) -> openai.AsyncOpenAI:
+def _client() -> httpx2.AsyncClient:
     # The default transport scans its whole pool for each request. Mailboxes bound the connections.
-    http = openai.DefaultAioHttpClient(
+    return openai.DefaultAioHttpClient(
         limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),
+        timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
         follow_redirects=False,  # or another host could be sent a key
-    )
-    timeout = httpx2.Timeout(None, connect=_CONNECT_SECONDS)
-    return openai.AsyncOpenAI(
-        base_url=url, api_key="unused", http_client=http, max_retries=0, timeout=timeout
     )
 
 
 async def _read(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:
     try:
+        if not response.is_success:
+            await response.aread()
+            raise _refusal(response)
         if "text/event-stream" in response.headers.get("content-type", ""):
             await _listen(response, exchange, attempt)
         else:
@@ -70,6 +70,14 @@ async def _read(response: httpx2.Response, exchange: Exchange, attempt: Attempt)
                 attempt.write(exchange.message().content)
     finally:
         await response.aclose()
+
+
+def _refusal(response: httpx2.Response) -> ModelError:
+    try:
+        body = response.json()
+    except ValueError:
+        body = response.text.strip()
+    return failure(body or response.reason_phrase, response.status_code, response.headers)
 
 
 async def _listen(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:

@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from functools import lru_cache
 from typing import Any, Literal, Unpack
 from urllib.parse import urlsplit
 
@@ -180,5 +181,6 @@ def _is_plain_url(url: str) -> bool:
     return bool(reachable) and not (parts.username or parts.query)
 
 
+@lru_cache(256)
 def _digest(*texts: str) -> str:
     return hashlib.sha256(repr(texts).encode()).hexdigest()[:12]

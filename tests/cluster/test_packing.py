@@ -1,0 +1,151 @@
+"""Many mailboxes to a host: as planned, and on Ray while nodes come and go."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.scripts import broadcasting, calling, saying
+
+import elenco as e
+from elenco.actors.kernel.directory import Directory
+from elenco.actors.protocol.wire import SPAWNED
+from elenco.cluster.ray.packing import Packing, is_crowded
+from elenco.cluster.ray.placement import Node
+
+
+def node(number, cores=1, zone="a", **resources):
+    return Node(f"n{number}", {"CPU": cores, **resources}, {"zone": zone}, cores)
+
+
+def actors(*members):
+    return Directory(e.Team("team", model=broadcasting(), members=members, mode="broadcast")).actors
+
+
+zones = st.sampled_from("ab")
+options = st.fixed_dictionaries(
+    {"replicas": st.integers(1, 4)},
+    optional={"concurrency": st.integers(1, 3), "labels": zones.map(lambda zone: {"zone": zone})},
+)
+clusters = st.lists(st.sets(st.integers(0, 4), max_size=4), min_size=1, max_size=5)
+
+
+@given(
+    st.lists(options, min_size=1, max_size=5), st.lists(st.integers(1, 3), min_size=5, max_size=5), clusters
+)
+def test_however_nodes_come_and_go_each_actor_has_the_mailboxes_that_it_should(members, cores, history):
+    topology = actors(*(saying(f"m{n}", **each) for n, each in enumerate(members)))
+    packing, running, number = Packing(topology), [], 0
+    slots = {}
+    for alive in history:
+        # A node that comes back is a new one.
+        slots = {s: slots.get(s) or node(number := number + 1, cores[s], "ab"[s % 2]) for s in alive}
+        nodes = {each.id: each for each in slots.values()}
+        running = [host for host in running if host.node in nodes]
+        running += packing.missing(running, list(nodes.values()))
+
+        assert packing.missing(running, list(nodes.values())) == []
+        assert len({host.name for host in running}) == len(running)
+        assert all(sum(host.node == id for host in running) >= each.cores for id, each in nodes.items())
+        for path, actor in topology.items():
+            suiting = {
+                id for id, each in nodes.items() if actor.hosting.labels.items() <= each.labels.items()
+            }
+            holders = [host for host in running if path in host.mailboxes]
+            assert {host.node for host in holders} <= suiting
+            if actor.hosting.concurrency > 3:
+                assert holders == [host for host in running if host.node in suiting]
+            else:
+                room = sum(nodes[id].cores for id in suiting)
+                assert min(actor.hosting.replicas, room) <= len(holders) <= actor.hosting.replicas
+
+
+def test_there_is_a_host_for_each_core_and_limited_actors_are_dealt_out_evenly():
+    members = [saying(f"m{n}", concurrency=1) for n in range(12)]
+    hosts = Packing(actors(*members)).plan([Node("head", {}, {}, 0), node(1, 4), node(2, 2)])
+    assert Counter(host.node for host in hosts) == {"n1": 4, "n2": 2}
+    assert {len(host.mailboxes) for host in hosts} == {len(["team", SPAWNED]) + 2}
+
+
+def test_an_actor_that_reserves_resources_keeps_its_own_host():
+    hosts = Packing(actors(saying("big", resources={"GPU": 1}))).plan([node(0), node(1, GPU=1)])
+    [own] = [host for host in hosts if "team/big" in host.mailboxes]
+    assert (own.mailboxes, own.node, own.resources, own.packed) == (["team/big"], "n1", {"GPU": 1}, False)
+
+
+def test_labels_that_no_node_has_are_refused():
+    with pytest.raises(e.ClusterError, match=r"^team/far: no node has labels=\{'zone': 'mars'\}"):
+        Packing(actors(saying("near"), saying("far", labels={"zone": "mars"}))).plan([node(0)])
+
+
+@pytest.mark.parametrize(("replicas", "packed"), [(15, False), (16, True)])
+def test_auto_packs_past_eight_replicas_for_each_cpu(replicas, packed):
+    assert is_crowded(actors(saying("m", replicas=replicas)), [node(0), node(1)]) is packed
+
+
+def test_an_unknown_placement_is_refused():
+    with pytest.raises(e.DefinitionError, match="placement='tight'"):
+        e.Runtime(saying("a"), placement="tight")
+
+
+def holding(name, tally, gate, **options):
+    async def hold(ctx: e.Context) -> int:
+        tally.add(f"{name} {os.getpid()} {ctx.idempotency_key}")
+        await gate.wait()
+        return await ctx.state.incr(name)
+
+    return e.Agent(name, model=calling(e.call_tool("hold")), tools=[hold], **options)
+
+
+def pids(tally, name):
+    return Counter(int(line.split()[1]) for line in tally.entries if line.startswith(f"{name} "))
+
+
+async def test_a_crowd_is_packed_and_keeps_its_limits_its_metrics_and_its_runs(on_ray, tally, gate, caplog):
+    crowd = [saying(f"m{n}") for n in range(30)]
+    members = [holding("hot", tally, gate), holding("lone", tally, gate, concurrency=1), *crowd]
+    caplog.set_level(logging.INFO, "elenco")
+    async with on_ray(e.Team("team", model=broadcasting(), members=members, mode="broadcast")) as rt:
+        placed = [actor for actor in await rt.actors() if actor.kind == "actor"]
+        results = asyncio.gather(*(rt.run("go") for _ in range(30)))
+        await tally.reaches(31)
+        assert set(pids(tally, "hot")) == {actor.pid for actor in placed}
+        [(victim, at_once)] = pids(tally, "lone").items()
+        os.kill(victim, signal.SIGKILL)
+        gate.open()
+        outputs = {result.output for result in await results}
+        page = await rt.metrics()
+
+    assert "placement is packed, for 33 actors on 3 CPUs" in caplog.text
+    assert len({actor.pid for actor in placed}) == len({actor.node_id for actor in placed}) == 3
+    assert at_once == 1 == sum(actor.path == "team/lone" for actor in placed)
+    assert outputs == {"\n\n".join(["hot: 1", "lone: 1", *(f"m{n}: m{n}(go)" for n in range(30))])}
+    assert all(f'elenco_model_seconds_count{{actor="team/m{n}"' in page for n in range(30))
+
+
+async def test_hosts_follow_a_node_that_joins_and_leaves(on_ray, cluster, tally, gate):
+    async def hosts(count):
+        async with asyncio.timeout(90):
+            while len(found := [each for each in await rt.actors() if each.kind == "actor"]) != count:
+                await asyncio.sleep(0.1)
+        return found
+
+    async with on_ray(holding("hot", tally, gate), placement="packed", host_timeout=600) as rt:
+        await hosts(3)
+        guest = cluster.add_node(num_cpus=1, object_store_memory=100 * 2**20)
+        try:
+            [newcomer] = [each.pid for each in await hosts(4) if each.node_id == guest.node_id]
+            results = asyncio.gather(*(rt.run("go") for _ in range(8)))
+            await tally.reaches(8)
+        finally:
+            await asyncio.to_thread(cluster.remove_node, guest)
+        await tally.reaches(10)
+        gate.open()
+        assert [result.output for result in await results] == ["1"] * 8
+        assert guest.node_id not in {each.node_id for each in await hosts(3)}
+    assert pids(tally, "hot")[newcomer] == 2
+    assert len({line.split()[2] for line in tally.entries}) == 8
