@@ -95,7 +95,7 @@ async def _test(
         introduce(plan)
         with waiting("Starting the actors"):
             rig = await stack.enter_async_context(rigged(root, plan.setup, addresses))
-        ready, view = time.monotonic() - began, LiveView(plan)
+        ready, view = time.monotonic() - began, LiveView()
         conductor = Conductor(plan, rig, messages, view)
         try:
             with view:

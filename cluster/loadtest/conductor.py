@@ -18,7 +18,7 @@ from elenco.cluster.loadtest.measure import probes
 from elenco.cluster.loadtest.measure.ledger import Ledger
 from elenco.cluster.loadtest.measure.monitor import Monitor
 from elenco.cluster.loadtest.measure.stage import Recording
-from elenco.cluster.loadtest.plan import Plan
+from elenco.cluster.loadtest.plan import Load, Plan
 from elenco.cluster.loadtest.report import bottleneck, conclusion, thresholds
 from elenco.cluster.loadtest.report.figures import Kill, Point, Report, Stage
 from elenco.cluster.loadtest.rig import Rig
@@ -28,7 +28,7 @@ _CANCEL_SECONDS = 5
 
 
 class View(Protocol):
-    def stage_began(self, rate: float | None, seconds: float, *, warmup: bool) -> None: ...
+    def stage_began(self, load: Load, *, warmup: bool) -> None: ...
 
     def stage_ended(self, stage: Stage) -> None: ...
 
@@ -54,24 +54,25 @@ class Conductor:
         self._started = datetime.now(UTC)
         self._stages: list[Stage] = []
         self._kills: list[Kill] = []
-        self._killed = 0
+        self._recording: Recording | None = None
         self._finished = False
 
     async def conduct(self) -> None:
         """If this is cancelled, the stage under way is closed first, and `report` tells of it."""
-        await self._monitor.begin()
-        watching = asyncio.create_task(self._monitor.watch(self._view.moment))
-        try:
-            if self._load.warmup:
-                await self._stage(self._load.rate, self._load.warmup, warmup=True)
-            for rate in self._rates():
-                await self._stage(rate, self._load.duration)
-            self._finished = True
-        finally:
-            watching.cancel()
-            # Runs left in a store that is kept would go on in the next test.
-            await self._target.settle(_CANCEL_SECONDS if self._rig.keeps_store else 0)
-            self._monitor.cut(await self._monitor.snapshot(), last=True)
+        load = self._load
+        async with self._monitor.watching(self._view.moment):
+            try:
+                if load.warmup:
+                    await self._stage(replace(load, duration=load.warmup, kill_every=None), warmup=True)
+                for rate in self._rates():
+                    await self._stage(replace(load, rate=rate))
+                self._finished = True
+            finally:
+                await self._generator.abandon()
+                if self._recording:
+                    await self._close(self._recording)
+                # Runs left in a store that is kept would go on in the next test.
+                await self._target.settle(_CANCEL_SECONDS if self._rig.keeps_store else 0)
 
     def report(self, ready_seconds: float) -> Report | None:
         if not (stages := self._stages):
@@ -107,47 +108,37 @@ class Conductor:
                 return
             yield rate
 
-    async def _stage(self, rate: float | None, seconds: float, *, warmup: bool = False) -> None:
-        monitor, killed = self._monitor, self._killed
-        first = await monitor.snapshot()
-        recording = Recording(self._ledger, first, seconds, open_loop=rate is not None)
-        monitor.stage = recording.tally
-        self._view.stage_began(rate, seconds, warmup=warmup)
+    async def _stage(self, load: Load, *, warmup: bool = False) -> None:
+        recording = Recording(self._ledger, await self._monitor.snapshot(), load, warmup=warmup)
+        self._recording, self._monitor.stage = recording, recording.tally
+        self._view.stage_began(load, warmup=warmup)
+        killing = asyncio.create_task(self._kill_hosts(load, recording))
         try:
-            await self._offer(rate, seconds, kills=not warmup)
-            recording.loaded = await monitor.snapshot()
-            await self._generator.drain()
-        finally:
-            await self._generator.abandon()
-            stage = recording.close(await monitor.snapshot())
-            stage.warmup, stage.rate, stage.concurrency = warmup, rate, self._load.concurrency
-            stage.began, stage.kills = first.at - monitor.began, self._killed - killed
-            stage.findings = bottleneck.findings(stage, self._circumstances)
-            self._stages.append(stage)
-        if self._load.ramp and not warmup:
-            stage.held = thresholds.holds(stage, self._plan.thresholds)
-        self._view.stage_ended(stage)
-
-    async def _offer(self, rate: float | None, seconds: float, *, kills: bool) -> None:
-        load = self._load
-        killing = asyncio.create_task(self._kill_hosts(load.kill_every if kills else None, seconds))
-        try:
-            if rate is None:
-                await self._generator.closed_loop(load.concurrency or 1, seconds)
-            else:
-                random = Random(f"arrivals {load.seed} {len(self._stages)}")
-                await self._generator.open_loop(rate, seconds, load.arrivals, random)
+            await self._generator.offer(load, Random(f"arrivals {load.seed} {len(self._stages)}"))
         finally:
             if not killing.cancel():
                 killing.result()
+        recording.loaded = await self._monitor.snapshot()
+        await self._generator.drain()
+        stage = await self._close(recording)
+        if load.ramp and not warmup:
+            stage.held = thresholds.holds(stage, self._plan.thresholds)
+        self._view.stage_ended(stage)
 
-    async def _kill_hosts(self, every: float | None, seconds: float) -> None:
-        ends = time.monotonic() + seconds
-        while every and time.monotonic() + every < ends:
-            await asyncio.sleep(every)
+    async def _close(self, recording: Recording) -> Stage:
+        stage = recording.close(await self._monitor.snapshot(), self._monitor.began)
+        stage.findings = bottleneck.findings(stage, self._circumstances)
+        self._stages.append(stage)
+        self._recording = None
+        return stage
+
+    async def _kill_hosts(self, load: Load, recording: Recording) -> None:
+        ends = time.monotonic() + load.duration
+        while load.kill_every and time.monotonic() + load.kill_every < ends:
+            await asyncio.sleep(load.kill_every)
             await self._monitor.snapshot()  # its counts die with it
             host = self._victims.choice(self._ledger.hosts())
-            self._killed += 1
+            recording.kills += 1
             self._view.killed(kill := Kill(time.monotonic() - self._monitor.began, host))
             if len(self._kills) < MAX_KILLS_LISTED:
                 self._kills.append(kill)

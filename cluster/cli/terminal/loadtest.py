@@ -9,10 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from elenco.cluster.cli.terminal.text import console, one_line
-from elenco.cluster.loadtest.plan import Plan
+from elenco.cluster.loadtest.plan import Load, Plan
 from elenco.cluster.loadtest.report import wording
 from elenco.cluster.loadtest.report.figures import Kill, Point, Report, Stage
-from elenco.cluster.loadtest.report.units import number, seconds
+from elenco.cluster.loadtest.report.units import counted, number, seconds
 
 #: Outside a terminal, a line for each so many seconds.
 _PLAIN_SECONDS = 5
@@ -26,8 +26,7 @@ def introduce(plan: Plan) -> None:
 
 
 class LiveView:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+    def __init__(self) -> None:
         self._stderr = console(sys.stderr)
         columns = BarColumn(12), TextColumn("{task.description}", markup=False)
         self._bar = Progress(
@@ -46,11 +45,11 @@ class LiveView:
         if self._stderr.is_interactive:
             self._bar.stop()
 
-    def stage_began(self, rate: float | None, seconds: float, *, warmup: bool) -> None:
+    def stage_began(self, load: Load, *, warmup: bool) -> None:
         self._began = time.monotonic()
-        self._bar.reset(self._task, total=seconds)
-        load = wording.offered(rate, self._plan.load.concurrency)
-        self._say(f"{'Warming up' if warmup else 'Measuring'} at {load} for {seconds:g} s")
+        self._bar.reset(self._task, total=load.duration)
+        offered = wording.offered(load.rate, load.concurrency)
+        self._say(f"{'Warming up' if warmup else 'Measuring'} at {offered} for {load.duration:g} s")
 
     def stage_ended(self, stage: Stage) -> None:
         if stage.held is not None:
@@ -91,7 +90,10 @@ def summarise(report: Report, stdout: TextIO) -> None:
         ("Calls", wording.calls(result)),
         ("Tokens", f"{result.total.input_tokens:,} in, {result.total.output_tokens:,} out"),
         ("Cost", f"{seconds(result.cpu_per_run)} of CPU per run, {wording.memory(result)} of memory"),
-        *(("Failure", f"{n:,} times: {error}") for error, n in list(result.errors.items())[:_ERRORS_SHOWN]),
+        *(
+            ("Failure", f"{counted(n, 'run')}: {error}")
+            for error, n in list(result.errors.items())[:_ERRORS_SHOWN]
+        ),
         ("Bottleneck", f"{found.title}. {found.evidence} {found.remedy}"),
         *([("", wording.OF_THE_TEST)] if found.of_the_test else []),
         *(("Also", f"{each.title}. {each.evidence}") for each in report.limit.findings[1:]),

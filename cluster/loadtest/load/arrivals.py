@@ -8,7 +8,7 @@ from random import Random
 from typing import Any, Protocol
 
 from elenco.cluster.loadtest.load.target import Outcome, Target
-from elenco.cluster.loadtest.plan import MAX_IN_FLIGHT, Arrivals
+from elenco.cluster.loadtest.plan import MAX_IN_FLIGHT, Arrivals, Load
 
 #: How long past its end a schedule is still worked off. What is left then counts as missed.
 GRACE = 1.0
@@ -26,12 +26,20 @@ class Listener(Protocol):
 
 
 def schedule(rate: float, seconds: float, arrivals: Arrivals, random: Random) -> Iterator[float]:
-    """The seconds from the beginning at which runs are due."""
-    if arrivals == "even":
-        moments: Iterator[float] = (number / rate for number in itertools.count())
-    else:
-        moments = itertools.accumulate((random.expovariate(rate) for _ in itertools.count()), initial=0.0)
-    return itertools.takewhile(lambda moment: moment < seconds, moments)
+    """The seconds from the beginning at which runs are due.
+
+    Poisson arrivals are given their exact count, or a short test would offer another rate than it names.
+    """
+    count, moment = _count(rate, seconds), 0.0
+    for number in range(count):
+        if arrivals == "even":
+            yield number / rate
+        else:  # the earliest of the uniform draws that remain
+            yield (moment := seconds - (seconds - moment) * random.random() ** (1 / (count - number)))
+
+
+def _count(rate: float, seconds: float) -> int:
+    return max(1, round(rate * seconds))
 
 
 class Generator:
@@ -42,13 +50,20 @@ class Generator:
         self._numbers = itertools.count(1)
         self._tasks: set[asyncio.Task[Any]] = set()
 
-    async def open_loop(self, rate: float, seconds: float, arrivals: Arrivals, random: Random) -> None:
+    async def offer(self, load: Load, random: Random) -> None:
+        """Start runs for the load's duration. Some are still in flight when this returns."""
+        if load.rate:
+            await self._open_loop(load.rate, load.duration, load.arrivals, random)
+        else:
+            await self._closed_loop(load.concurrency or 1, load.duration)
+
+    async def _open_loop(self, rate: float, seconds: float, arrivals: Arrivals, random: Random) -> None:
         """A run's latency counts from when it was due, so a stall hides none of the waiting it caused."""
         began = time.monotonic()
         for number, offset in enumerate(schedule(rate, seconds, arrivals, random), 1):
             now = time.monotonic() - began
             if now > seconds + GRACE:
-                self._listener.missed(max(1, round((seconds - offset) * rate)))
+                self._listener.missed(_count(rate, seconds) - number + 1)
                 return
             if offset > now or not number % _BATCH:
                 await asyncio.sleep(offset - now)
@@ -58,7 +73,7 @@ class Generator:
                 self._listener.missed(1)
         await asyncio.sleep(began + seconds - time.monotonic())
 
-    async def closed_loop(self, concurrency: int, seconds: float) -> None:
+    async def _closed_loop(self, concurrency: int, seconds: float) -> None:
         ends = time.monotonic() + seconds
 
         async def user() -> None:

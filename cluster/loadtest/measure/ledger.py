@@ -36,26 +36,30 @@ class _Seen:
 
 
 class Ledger:
-    """What a killed process did after its last reading is lost."""
+    """A process's CPU counts from its first reading. What it did after its last is lost with it."""
 
     def __init__(self, actors: Mapping[str, Actor], *, inline: bool) -> None:
         self._actors = actors
-        self._inline = inline
+        self.inline = inline
         self._latest: dict[str, _Seen] = {}
-        self._dead_processes, self._dead_actors = sums(), sums()
+        self._process_offsets, self._actor_offsets = sums(), sums()
 
     def add(self, readings: Iterable[Reading], now: float) -> None:
         for reading in readings:
             earlier = self._latest.get(reading.host)
             if earlier and earlier.reading.pid != reading.pid:
-                _credit(self._dead_processes, _of_process(earlier.reading))
-                _credit(self._dead_actors, self._of_actors(earlier.reading))
+                _credit(self._process_offsets, _of_process(earlier.reading))
+                _credit(self._actor_offsets, self._of_actors(earlier.reading))
+            if not earlier:
+                self._process_offsets[reading.host]["clock"] = -now
+            if not earlier or earlier.reading.pid != reading.pid:
+                self._process_offsets[reading.host]["cpu"] -= reading.cpu_seconds
             self._latest[reading.host] = _Seen(reading, now)
 
     def role(self, name: str) -> Role:
         if name in (GENERATOR, MODEL):
             return "generator" if name == GENERATOR else "model"
-        return "inline" if self._inline else "state" if name.startswith(STATE) else "host"
+        return "inline" if self.inline else "state" if name.startswith(STATE) else "host"
 
     def hosts(self) -> list[str]:
         return sorted(name for name in self._latest if self.role(name) == "host")
@@ -65,13 +69,13 @@ class Ledger:
 
     def processes(self) -> Sums:
         """`clock` is when each last answered, since a busy one can miss a reading."""
-        total = since(self._dead_processes, sums())
+        total = since(self._process_offsets, sums())
         for name, seen in self._latest.items():
             _credit(total, [*_of_process(seen.reading), (name, "clock", seen.at)])
         return total
 
     def actors(self) -> Sums:
-        total = since(self._dead_actors, sums())
+        total = since(self._actor_offsets, sums())
         for seen in self._latest.values():
             _credit(total, self._of_actors(seen.reading))
         return total

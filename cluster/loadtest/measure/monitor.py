@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from elenco.cluster.loadtest.load.target import Outcome
@@ -59,29 +60,44 @@ class Monitor:
         self.stage.missed(runs)
         self._recent.missed(runs)
 
-    async def begin(self) -> None:
+    @asynccontextmanager
+    async def watching(self, show: Callable[[Point], None]) -> AsyncIterator[None]:
         self._last = await self.snapshot()
         self.began = self._last.at
+        task = asyncio.create_task(self._watch(show))
+        try:
+            yield
+        finally:
+            async with self._lock:  # so not in the middle of a cut
+                if not task.cancel():
+                    task.result()
+                await self._cut(last=True)
 
     async def snapshot(self) -> Snapshot:
         async with self._lock:
-            readings, stats = await asyncio.gather(self._readings(), self._model_stats())
-            if all(self.ledger.role(each.host) != "inline" for each in readings):
-                readings.append(probes.own_reading(GENERATOR))
-            if stats:
-                self._stats = stats
-                readings.append(probes.reading(MODEL, 0, stats.cpu_seconds, stats.memory_bytes))
-            self.ledger.add(readings, now := time.monotonic())
-            return Snapshot(now, probes.machine_cpu_seconds(), self.ledger.processes(), self._stats)
+            return await self._read()
 
-    async def watch(self, show: Callable[[Point], None]) -> None:
+    async def _watch(self, show: Callable[[Point], None]) -> None:
         while True:
             await asyncio.sleep(self._interval - (time.monotonic() - self.began) % self._interval)
-            show(self.cut(await self.snapshot()))
+            async with self._lock:
+                show(await self._cut())
 
-    def cut(self, now: Snapshot, *, last: bool = False) -> Point:
+    async def _read(self) -> Snapshot:
+        """It is dated by its start: most processes answer at once, and a dead one holds it up for seconds."""
+        now, machine = time.monotonic(), probes.machine_cpu_seconds()
+        own = [] if self.ledger.inline else [probes.own_reading(GENERATOR)]
+        readings, stats = await asyncio.gather(self._readings(), self._model_stats())
+        if stats:
+            self._stats = stats
+            own.append(probes.reading(MODEL, 0, stats.cpu_seconds, stats.memory_bytes))
+        self.ledger.add([*readings, *own], now)
+        return Snapshot(now, machine, self.ledger.processes(), self._stats)
+
+    async def _cut(self, *, last: bool = False) -> Point:
         """Add the time since the last cut to the timeline."""
-        before, recent, self._last, self._recent = self._last, self._recent, now, Tally()
+        before, recent, in_flight, self._recent = self._last, self._recent, self._in_flight, Tally()
+        self._last = now = await self._read()
         cpu = defaultdict(float, machine=now.machine_cpu_seconds - before.machine_cpu_seconds)
         memory: defaultdict[str, float] = defaultdict(float)
         tokens: Counter[str] = Counter()
@@ -91,7 +107,7 @@ class Monitor:
         for name, size in self.ledger.memory().items():
             memory[self.ledger.role(name)] += size
         at, seconds = now.at - self.began, max(now.at - before.at, 1e-6)
-        piece = Slice(at, seconds, recent.runs, self._in_flight, recent.latency, tokens, cpu, memory)
+        piece = Slice(at, seconds, recent.runs, in_flight, recent.latency, tokens, cpu, memory)
         self.timeline.add(piece, last=last)
         return piece.point()
 

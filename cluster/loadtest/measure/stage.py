@@ -1,27 +1,31 @@
-"""One stage's figures, from what was measured around it. There is no I/O here."""
+"""One stage's figures, from what was measured around it."""
 
+import time
 from collections import defaultdict
 
 from elenco.cluster.loadtest.measure.ledger import Ledger, actor_use, since
 from elenco.cluster.loadtest.measure.monitor import Snapshot
 from elenco.cluster.loadtest.measure.tally import Tally
+from elenco.cluster.loadtest.plan import Load
 from elenco.cluster.loadtest.report.figures import ModelUse, Stage
 
 
 class Recording:
     """A stage under way."""
 
-    def __init__(self, ledger: Ledger, first: Snapshot, seconds: float, *, open_loop: bool) -> None:
+    def __init__(self, ledger: Ledger, first: Snapshot, load: Load, *, warmup: bool) -> None:
         self.tally = Tally()
         #: From when arrivals stopped. The quiet after that would hide a busy process.
         self.loaded: Snapshot | None = None
+        self.kills = 0
         self._ledger = ledger
         self._first = first
         self._actors = ledger.actors()
-        self._seconds = seconds
-        self._open_loop = open_loop
+        self._load = load
+        self._warmup = warmup
+        self._began = time.monotonic()
 
-    def close(self, last: Snapshot) -> Stage:
+    def close(self, last: Snapshot, test_began: float) -> Stage:
         tally, ledger, first, loaded = self.tally, self._ledger, self._first, self.loaded or last
         actors = since(ledger.actors(), self._actors)
         total: defaultdict[str, float] = defaultdict(float)
@@ -31,12 +35,17 @@ class Recording:
         grown = since(last.processes, first.processes)
         cpu = sum(figures["cpu"] for name, figures in grown.items() if ledger.role(name) != "model")
         return Stage(
-            seconds=last.at - first.at,
+            warmup=self._warmup,
+            rate=self._load.rate,
+            concurrency=self._load.concurrency,
+            began=self._began - test_began,
+            seconds=last.at - self._began,
+            kills=self.kills,
             runs=tally.runs,
-            throughput=self._throughput(loaded.at - first.at),
+            throughput=self._throughput(),
             latency=tally.latency.spread(),
             first_text=tally.first_text.spread(),
-            lateness=tally.lateness.spread() if self._open_loop else None,
+            lateness=tally.lateness.spread() if self._load.rate else None,
             errors=dict(tally.errors.most_common()),
             machine_cpu=(loaded.machine_cpu_seconds - first.machine_cpu_seconds) / (loaded.at - first.at),
             cpu_per_run=cpu / tally.runs.completed if tally.runs.completed else None,
@@ -46,10 +55,10 @@ class Recording:
             model=_model_use(first, last),
         )
 
-    def _throughput(self, offering: float) -> float:
-        """On a schedule, ends trail starts by a run's time even when nothing queues. That is left out."""
-        working = self.tally.last_end - self._first.at - (self.tally.fastest if self._open_loop else 0)
-        return self.tally.runs.completed / max(min(offering, self._seconds), working)
+    def _throughput(self) -> float:
+        """The wait for the last runs counts, or an overloaded runtime would seem to keep up."""
+        offering = min(self._load.duration, time.monotonic() - self._began)
+        return self.tally.runs.completed / max(offering, self.tally.last_end - self._began)
 
 
 def _model_use(first: Snapshot, last: Snapshot) -> ModelUse | None:

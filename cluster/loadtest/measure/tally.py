@@ -45,7 +45,6 @@ class Tally:
         self.runs = Counts()
         self.latency, self.first_text, self.lateness = Histogram(), Histogram(), Histogram()
         self.errors: Counter[str] = Counter()
-        self.fastest = math.inf
         self.last_end = 0.0
 
     def started(self, lateness: float) -> None:
@@ -63,7 +62,6 @@ class Tally:
             self.first_text.add(outcome.first_text - scheduled)
         if outcome.status == "completed":
             self.runs.completed += 1
-            self.fastest = min(self.fastest, now - scheduled)
         elif outcome.status == "refused":
             self.runs.refused += 1
         else:

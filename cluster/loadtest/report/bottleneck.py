@@ -31,10 +31,16 @@ class Circumstances:
 def findings(stage: Stage, circumstances: Circumstances) -> list[Finding]:
     """Never empty. The first is the bottleneck, and the others would be next."""
     case = _Case(stage, circumstances)
-    causes = case.generator, case.simulated_model, case.processes, case.machine, case.stalls
-    found = [finding for cause in causes for finding in cause()]
-    found += [*case.mailboxes(), *case.admission(), *case.failures()]
-    return found or [case.largest_share()]
+    found = [*case.generator(), *case.simulated_model(), *case.processes()]
+    queues = [*case.stalls(), *case.mailboxes(), *case.admission(), *case.failures()]
+    machine = [*case.machine()]
+    if case.crowded:
+        return found + machine + queues
+    # Other programs may fill the machine. That matters first only if the runs' time is spent on the CPU.
+    if found or queues:
+        return found + queues + machine
+    share = case.largest_share()
+    return [*machine, share] if share.kind in ("runtime", "steps") else [share, *machine]
 
 
 class _Case:
@@ -43,8 +49,9 @@ class _Case:
         self.setup, self.cores = circumstances.setup, circumstances.cores
         self.limited = circumstances.limited_models
         self.latency = stage.latency.mean if stage.latency else 0
-        # Then every process is late, through no fault of its own.
-        self.crowded = stage.machine_cpu >= SATURATED * self.cores
+        self.full = stage.machine_cpu >= SATURATED * self.cores
+        #: The test's processes compete for cores, so each is late through no fault of its own.
+        self.crowded = self.full and sum(each.cpu for each in stage.processes) >= self.cores / 2
 
     def generator(self) -> Iterator[Finding]:
         if not (own := self._busiest("generator") or self._busiest("inline")):
@@ -54,13 +61,11 @@ class _Case:
         evidence = f"It used {percent(own.cpu)} of a core"
         if behind:
             evidence += f", started runs {seconds(late)} late on average, and missed {self.runs.missed:,}"
-        if own.role == "inline" and own.cpu >= SATURATED:
+        if own.role == "inline" and self._saturated(own):
             title = "the one process of the inline engine, which is also the load generator"
             yield Finding("generator", title, f"{evidence}.", "Use Ray to measure capacity.", True)
         elif own.role == "generator" and (own.cpu >= SATURATED or (behind and self._at_fault(own))):
-            remedy = (
-                "The topology may take more. Give the generator a free core, or run several tests at once."
-            )
+            remedy = "The topology may take more. Lower the load, or test from a faster machine."
             yield Finding("generator", "the load generator", f"{evidence}.", remedy, True)
 
     def simulated_model(self) -> Iterator[Finding]:
@@ -84,12 +89,12 @@ class _Case:
                 "simulated_model",
                 "the simulated model's process",
                 f"It used {percent(process.cpu)} of a core, and replied {seconds(late)} late on average.",
-                "The topology may take more. Run `elenco mock-model` on another machine, with --model-url.",
+                "The topology may take more. Run elenco mock-model on another machine, with --model-url.",
                 True,
             )
 
     def processes(self) -> Iterator[Finding]:
-        saturated = [p for p in (self._busiest("state"), self._busiest("host")) if p and p.cpu >= SATURATED]
+        saturated = [p for p in (self._busiest("state"), self._busiest("host")) if p and self._saturated(p)]
         for process in sorted(saturated, key=lambda each: -each.cpu):
             evidence = (
                 f"It used {percent(process.cpu)} of a core. Its loop ran {seconds(process.loop_lag)} late."
@@ -102,7 +107,7 @@ class _Case:
                 yield Finding("host_cpu", f"the CPU of host {process.name}", evidence, remedy)
 
     def machine(self) -> Iterator[Finding]:
-        if not self.crowded:
+        if not self.full:
             return
         used = self.stage.machine_cpu
         parts = {
@@ -127,7 +132,7 @@ class _Case:
 
     def stalls(self) -> Iterator[Finding]:
         """Processes that are stuck without using the CPU."""
-        idle = [each for each in self.stage.processes if each.cpu < SATURATED and not self.crowded]
+        idle = [each for each in self.stage.processes if not (self._saturated(each) or self.crowded)]
         store = max(idle, key=lambda each: each.committing, default=None)
         # Commits grow to fill the time there is, so being busy with them is not enough.
         if store and store.committing > 0.5 and _matters(4 * store.commit_seconds, self.latency):
@@ -143,7 +148,7 @@ class _Case:
                 "blocked_loop",
                 f"the blocked event loop of host {host.name}",
                 f"It ran {seconds(host.loop_lag)} late on average, at {percent(host.cpu)} of a core.",
-                "Look for a blocking call in an `async def`. A plain `def` runs on a thread.",
+                "Look for a blocking call in an async function. A plain function runs on a thread.",
             )
 
     def mailboxes(self) -> Iterator[Finding]:
@@ -200,10 +205,15 @@ class _Case:
         return Finding(
             kind,
             title.format("simulated " * simulated),
-            f"Nothing was saturated, and {share} of the runs' time went there.",
+            f"No process was saturated, and {share} of the runs' time went there.",
             remedy,
             simulated,
         )
+
+    def _saturated(self, process: ProcessUse) -> bool:
+        """One that works in bursts falls behind before its mean gets there."""
+        in_bursts = process.cpu >= 0.5 and process.loop_lag > BLOCKED and not self.crowded
+        return process.cpu >= SATURATED or in_bursts
 
     def _is_full(self, actor: ActorUse) -> bool:
         """By Little's law: a long wait in a mailbox with free places has another cause."""
@@ -234,7 +244,7 @@ _SHARES = {
     "runtime": ("the runtime's own work: messages, commits and HTTP", "There is room for more load."),
     "steps": (
         "function steps, hooks, pauses and messages in transit",
-        "A run's `result.tree` gives the time of each step.",
+        "A run's result.tree gives the time of each step.",
     ),
     "kills": ("the restarts of killed hosts", "Test without --kill-every to see what comes next."),
 }

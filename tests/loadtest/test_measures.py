@@ -1,0 +1,74 @@
+"""Histograms, the timeline, and totals across kills."""
+
+import math
+import pickle
+from collections import Counter
+from random import Random
+
+import pytest
+
+import elenco as e
+from elenco.actors.kernel.directory import Directory
+from elenco.cluster.loadtest.load.target import Outcome
+from elenco.cluster.loadtest.measure.ledger import Ledger, since
+from elenco.cluster.loadtest.measure.tally import MAX_ERRORS, Histogram, Tally
+from elenco.cluster.loadtest.measure.timeline import MAX_POINTS, Slice, Timeline
+from elenco.cluster.loadtest.report.figures import Counts
+from elenco.cluster.metrics.readings import Reading
+
+
+@pytest.mark.parametrize("count", [1, 2, 10, 101, 50_000])
+def test_percentiles_are_close_and_the_histogram_stays_small(count):
+    random, histogram = Random(count), Histogram()
+    values = sorted(random.lognormvariate(0, 2) for _ in range(count))
+    for value in values:
+        histogram.add(value)
+    spread = histogram.spread()
+    exact = [values[math.ceil(count * percent / 100) - 1] for percent in (50, 95, 99, 100)]
+    assert [spread.p50, spread.p95, spread.p99, spread.max] == pytest.approx(exact, rel=0.011)
+    assert len(pickle.dumps(histogram)) < 20_000
+
+
+def test_distinct_errors_are_bounded_and_all_counted():
+    tally = Tally()
+    for number in range(500):
+        tally.ended(Outcome("failed", f"run {number} \ud800"), 0, 1)
+    assert len(tally.errors) == MAX_ERRORS + 1 and tally.errors.total() == 500
+    assert next(iter(tally.errors)) == "run 0 \\ud800"
+
+
+def test_a_long_timeline_gets_wider_points_and_loses_nothing():
+    timeline = Timeline(1)
+    for second in range(1, 5_001):
+        timeline.add(
+            Slice(second, 1, Counts(completed=3), 0, Histogram(), Counter(input=2), {"host": 0.5}, {})
+        )
+    points = timeline.points()
+    assert MAX_POINTS / 2 <= len(points) <= MAX_POINTS and points[-1].at == 5_000
+    assert sum(point.runs.completed for point in points) == 15_000
+    assert sum(point.input_tokens for point in points) == 10_000
+    assert {point.cpu["host"] for point in points} == {0.5}
+
+
+def test_totals_survive_a_kill_and_leave_delegations_out():
+    def lookup():
+        pass
+
+    def reading(pid, cpu, messages):
+        numbers = {"cpu_seconds": {(): cpu}, "memory_bytes": {(): 1}}
+        tools = {("root", name, "completed"): [messages, 2.0 * messages] for name in ("lookup", "helper")}
+        waits = {("root",): [messages, 0.5 * messages]}
+        return Reading("root", pid, numbers, {"mailbox_wait_seconds": waits, "tool_seconds": tools})
+
+    model = e.ScriptedModel("hi")
+    root = e.Agent("root", model=model, tools=[lookup, e.Agent("helper", model=model)], concurrency=4)
+    ledger = Ledger(Directory(root).actors, inline=False)
+    ledger.add([reading(1, cpu=9, messages=1)], now=100)
+    processes, actors = ledger.processes(), ledger.actors()
+    for now, each in [(104, reading(1, 11, 6)), (108, reading(2, 3, 0)), (110, reading(2, 4, 2))]:
+        ledger.add([each], now)
+    (process,) = ledger.process_uses(since(ledger.processes(), processes))
+    (actor,) = ledger.actor_uses(since(ledger.actors(), actors))
+    assert process.cpu == pytest.approx(0.3)
+    assert (actor.taken, actor.mailbox_seconds, actor.places) == (7, 3.5, 4)
+    assert (actor.tool_calls, actor.tool_seconds) == (7, 14)

@@ -1,0 +1,109 @@
+"""The bottleneck and the thresholds, as functions of a stage's figures."""
+
+import pytest
+from msgspec.structs import replace
+
+from elenco.cluster.loadtest.plan import Load, Plan, Setup, Thresholds
+from elenco.cluster.loadtest.report import conclusion, thresholds
+from elenco.cluster.loadtest.report.bottleneck import Circumstances, findings
+from elenco.cluster.loadtest.report.figures import ActorUse, Counts, ModelUse, ProcessUse, Spread, Stage
+from elenco.cluster.simulated.profile import Profile
+
+SETUP = Setup(model=Profile(), tool_latency=0)
+TOTAL = ActorUse(path="", model_calls=100, model_seconds=90, tool_seconds=5, runtime_seconds=2)
+MODEL = ModelUse(requests=100, answered=100, planned_seconds=88)
+
+
+def flat(seconds):
+    return Spread(*[seconds] * 5)
+
+
+def stage(**changes):
+    """A hundred runs of a second each, nearly all of it in the model, on an idle machine of four cores."""
+    roles = "generator", "host", "state", "model"
+    processes = [
+        ProcessUse(name=role, role=role, **{"cpu": 0.1, **changes.pop(f"{role}_", {})}) for role in roles
+    ]
+    calm = {"runs": Counts(started=100, completed=100), "latency": flat(1), "total": TOTAL, "model": MODEL}
+    return Stage(**{"seconds": 10, "machine_cpu": 0.5, "processes": processes, **calm, **changes})
+
+
+def queued(places):
+    return [ActorUse(path="desk/orders", places=places, taken=100, mailbox_seconds=60, message_seconds=19)]
+
+
+BUSY = {"machine_cpu": 3.9, "host_": {"cpu": 0.8, "loop_lag": 0.2}, "state_": {"cpu": 0.7}}
+BUSY |= {"generator_": {"cpu": 0.4}, "model_": {"cpu": 0.3}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "kinds", "of_the_test"),
+    [
+        ({}, "model_latency", True),
+        ({"generator_": {"cpu": 0.97}}, "generator", True),
+        ({"lateness": flat(0.6)}, "generator", True),
+        ({"runs": Counts(started=100, completed=100, missed=50)}, "generator", True),
+        ({"model": replace(MODEL, rate_limited=30), "actors": queued(2)}, "model_quota mailbox", True),
+        ({"model_": {"cpu": 0.95}}, "simulated_model", True),
+        ({"model": replace(MODEL, late_seconds=50)}, "simulated_model", True),
+        ({"host_": {"cpu": 0.95}, "actors": queued(2)}, "host_cpu mailbox", False),
+        ({"host_": {"cpu": 0.7, "loop_lag": 0.3}}, "host_cpu", False),
+        ({"host_": {"loop_lag": 0.3}}, "blocked_loop", False),
+        ({"state_": {"cpu": 0.99}, "host_": {"cpu": 0.9}}, "state_cpu host_cpu", False),
+        ({"state_": {"committing": 0.9, "commit_seconds": 0.1}}, "store", False),
+        ({"state_": {"committing": 0.9, "commit_seconds": 0.002}}, "model_latency", True),
+        ({**BUSY, "lateness": flat(0.6), "model": replace(MODEL, late_seconds=50)}, "machine_cpu", False),
+        ({"machine_cpu": 4}, "model_latency machine_cpu", True),
+        ({"actors": queued(2)}, "mailbox", False),
+        ({"actors": queued(10_000)}, "model_latency", True),
+        ({"runs": Counts(started=150, completed=100, refused=50)}, "max_runs", False),
+        ({"runs": Counts(started=100, completed=10, failed=90)}, "failures", False),
+        ({"runs": Counts(started=5), "latency": None}, "unknown", False),
+        ({"total": replace(TOTAL, tool_seconds=200)}, "tools", True),
+        ({"model": replace(MODEL, planned_seconds=1)}, "runtime", False),
+        ({"model": replace(MODEL, planned_seconds=20, failed=40)}, "model_retries", True),
+        ({"latency": flat(5)}, "steps", False),
+        ({"latency": flat(5), "kills": 2}, "kills", False),
+    ],
+)
+def test_the_bottleneck(changes, kinds, of_the_test):
+    found = findings(stage(**changes), Circumstances(SETUP, cores=4))
+    assert ([each.kind for each in found], found[0].of_the_test) == (kinds.split(), of_the_test)
+
+
+def test_a_real_model_and_a_models_own_limits_are_not_the_tests_fault():
+    (real,) = findings(stage(model=None), Circumstances(replace(SETUP, model=None), 4))
+    (limited,) = findings(stage(model=replace(MODEL, planned_seconds=9)), Circumstances(SETUP, 4, True))
+    assert (real.title, real.of_the_test) == ("the model's latency", False)
+    assert (limited.kind, limited.of_the_test) == ("model_limits", False)
+
+
+def test_thresholds_are_met_at_their_limit_and_missed_without_a_measurement():
+    limits = Thresholds(max_p50=0.9, max_p99=1, max_error_rate=0, min_throughput=11)
+    made = {check.option: check.met for check in thresholds.checks(stage(throughput=10), limits)}
+    assert made == {
+        "--max-p50": False,
+        "--max-p99": True,
+        "--max-error-rate": True,
+        "--min-throughput": False,
+    }
+    assert not thresholds.checks(stage(latency=None), Thresholds(max_p99=1))[0].met
+
+
+def test_a_rate_does_not_hold_by_refusing_its_runs():
+    limits = Thresholds(max_p95=2, min_throughput=1_000)
+    shedding = stage(runs=Counts(started=110, completed=100, refused=10))
+    assert thresholds.holds(stage(), limits) and not thresholds.holds(shedding, limits)
+    assert thresholds.holds(shedding, replace(limits, max_refusal_rate=0.2))
+
+
+def test_a_ramps_result_is_its_best_step_and_its_bottleneck_the_next():
+    steps = [stage(rate=rate, held=held) for rate, held in [(9, None), (9, True), (20, False), (14, True)]]
+    assert conclusion.decisive([*steps, stage(rate=17, held=False), stage(rate=15)]) == (3, 4)
+    assert conclusion.decisive(steps[:2]) == (1, 1)
+
+
+def test_a_test_in_which_nothing_completed_fails():
+    plan = Plan(subject="", load=Load(rate=1, duration=1), setup=SETUP)
+    assert conclusion.judged(stage(), plan) == ([], True)
+    assert conclusion.judged(stage(runs=Counts(started=3, failed=3)), plan) == ([], False)
