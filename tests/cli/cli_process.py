@@ -38,6 +38,17 @@ class Shell:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, *output)
 
+    def watched(self, sign, *arguments):
+        """The ended command, and the processes that it had when a line of stderr began with `sign`."""
+        with self.start(*arguments) as process:
+            try:
+                next((line for line in process.stderr if line.startswith(sign)), None)
+                children = psutil.Process(process.pid).children(recursive=True)
+                output = process.communicate(timeout=120)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(arguments, process.returncode, *output), children
+
     def ask(self, question="hello", *options, app="app.py:root"):
         return self.elenco("run", app, question, "--engine", "inline", *options)
 

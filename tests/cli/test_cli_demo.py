@@ -1,7 +1,6 @@
 import asyncio
 import re
 
-import psutil
 import pytest
 from cli_process import Shell, running
 from support.server import refusal
@@ -14,14 +13,9 @@ from elenco.cluster.simulated.rules import decide
 
 @pytest.mark.ray
 def test_the_demo_serves_every_session_on_its_own_ray(tmp_path):
-    with Shell(tmp_path).start("demo", "--sessions", "40") as process:
-        try:
-            next((line for line in process.stderr if line.startswith("Sessions:")), None)
-            children = psutil.Process(process.pid).children(recursive=True)
-            stdout, stderr = process.communicate(timeout=120)
-        finally:
-            process.kill()
-    assert process.returncode == 0, stderr
+    done, children = Shell(tmp_path).watched("Sessions:", "demo", "--sessions", "40")
+    stdout, stderr = done.stdout, done.stderr
+    assert done.returncode == 0, stderr
     assert "The model is simulated" in stdout
     assert "40 completed, 0 failed" in stdout
     assert "240 to the model, 80 to members, 60 to tools" in stdout

@@ -39,15 +39,9 @@ class Page(HTMLParser):
 def test_every_run_completes_though_a_host_is_killed(tmp_path):
     load = ["--depth", "1", "--pattern", "broadcast", "--rate", "10", "--duration", "2", "--stream"]
     arguments = [*load, *QUICK, "--placement", "packed", "--kill-every", "1.1", "--max-error-rate", "0"]
-    with Shell(tmp_path).start("loadtest", *arguments) as process:
-        try:
-            next((line for line in process.stderr if line.startswith("Measuring")), None)
-            children = psutil.Process(process.pid).children(recursive=True)
-            stdout, stderr = process.communicate(timeout=120)
-        finally:
-            process.kill()
-    assert process.returncode == 0, stderr
-    assert "20 completed, 0 failed, 0 refused" in stdout
+    done, children = Shell(tmp_path).watched("Measuring", "loadtest", *arguments)
+    assert done.returncode == 0, done.stderr
+    assert "20 completed, 0 failed, 0 refused" in done.stdout
     report, result = report_in(tmp_path)
     assert len(report["kills"]) == 1 and result["first_text"]
     assert {each["role"] for each in result["processes"]} == {"host", "state", "generator", "model"}

@@ -55,7 +55,7 @@ def test_totals_survive_a_kill_and_leave_delegations_out():
         pass
 
     def reading(pid, cpu, messages):
-        numbers = {"cpu_seconds": {(): cpu}, "memory_bytes": {(): 1}}
+        numbers = {"cpu_seconds": {(): cpu}, "memory_bytes": {(): 1}, "mailbox_depth": {("root",): messages}}
         tools = {("root", name, "completed"): [messages, 2.0 * messages] for name in ("lookup", "helper")}
         waits = {("root",): [messages, 0.5 * messages]}
         return Reading("root", pid, numbers, {"mailbox_wait_seconds": waits, "tool_seconds": tools})
@@ -70,5 +70,5 @@ def test_totals_survive_a_kill_and_leave_delegations_out():
     (process,) = ledger.process_uses(since(ledger.processes(), processes))
     (actor,) = ledger.actor_uses(since(ledger.actors(), actors))
     assert process.cpu == pytest.approx(0.3)
-    assert (actor.taken, actor.mailbox_seconds, actor.places) == (7, 3.5, 4)
+    assert (actor.taken, actor.mailbox_seconds, actor.places, actor.queued) == (7, 3.5, 4, 6)
     assert (actor.tool_calls, actor.tool_seconds) == (7, 14)

@@ -91,12 +91,12 @@ async def test_an_approval_is_granted_only_to_a_simulated_tool(played, real, res
     assert (outcome.status, tool_results(result)) == ("completed", results)
 
 
-async def test_a_step_that_pauses_on_its_error_is_not_tried_for_ever(played):
+async def test_a_step_that_pauses_on_its_error_is_skipped(played):
     def broken(given):
         raise ValueError("no")
 
-    outcome, _ = await played(e.Workflow("root", steps=[broken], on_error="pause"))
-    assert outcome.status == "failed" and "ValueError: no" in outcome.error
+    outcome, result = await played(e.Workflow("root", steps=[broken], on_error="pause"))
+    assert outcome.status == "completed" and "ValueError: no" in result.steps[0].error
 
 
 async def test_a_refusal_is_no_failure_and_a_run_given_up_is_cancelled(inline):

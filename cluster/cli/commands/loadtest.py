@@ -1,7 +1,7 @@
 """`elenco loadtest`: its options. `cli/loadtesting.py` carries them out."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 import typer
 
@@ -17,7 +17,7 @@ DEFAULTS = {
     "pattern": "coordinate",
     "depth": 2,
     "fan_out": 3,
-    "rate": 10.0,
+    "rate": 10,
     "arrivals": "poisson",
     "tool_latency": 0.05,
     "placement": "auto",
@@ -34,7 +34,9 @@ def loadtest(
         str | None,
         typer.Argument(help="The actor to test: app.py:name or module:name.", show_default="a generated one"),
     ] = None,
-    pattern: Annotated[Pattern | None, option(_TREE, "Of each leader.", None, DEFAULTS["pattern"])] = None,
+    pattern: Annotated[
+        Pattern | None, option(_TREE, f"{', '.join(get_args(Pattern))}.", "NAME", DEFAULTS["pattern"])
+    ] = None,
     depth: Annotated[int | None, option(_TREE, "Levels below the root.", "N", DEFAULTS["depth"])] = None,
     fan_out: Annotated[int | None, option(_TREE, "Members of each leader.", "N", DEFAULTS["fan_out"])] = None,
     rate: Annotated[float | None, option(_LOAD, "Runs to start each second.", "N", DEFAULTS["rate"])] = None,
@@ -68,7 +70,7 @@ def loadtest(
     quota_rpm: options.QuotaRpm = None,
     quota_tpm: options.QuotaTpm = None,
     seed: options.Seed = 0,
-    model_url: Annotated[str | None, option(_REAL, "Use this `elenco mock-model`.", "URL")] = None,
+    model_url: Annotated[str | None, option(_REAL, "Use this mock-model.", "URL")] = None,
     real_models: Annotated[bool, flag(_REAL, "--real-models", "Call the app's models, and pay.")] = False,
     tool_latency: Annotated[
         float | None, option(_REAL, "What a simulated tool takes.", "SECONDS", DEFAULTS["tool_latency"])

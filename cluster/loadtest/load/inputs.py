@@ -55,5 +55,6 @@ def _value(line: str, place: str) -> Any:
     try:
         values.encode(value := json.loads(line), "the message")
     except (ValueError, RecursionError, BadValue) as error:
-        raise DefinitionError(f"{error}. Write one JSON value on each line.", place=place) from None
+        fact = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+        raise DefinitionError(f"{fact}. Write one JSON value on each line.", place=place) from None
     return value

@@ -41,6 +41,8 @@ class Ledger:
     def __init__(self, actors: Mapping[str, Actor], *, inline: bool) -> None:
         self._actors = actors
         self.inline = inline
+        #: The longest queue seen at each actor, since this was last cleared.
+        self.queues: dict[str, int] = {}
         self._latest: dict[str, _Seen] = {}
         self._process_offsets, self._actor_offsets = sums(), sums()
 
@@ -55,6 +57,9 @@ class Ledger:
             if not earlier or earlier.reading.pid != reading.pid:
                 self._process_offsets[reading.host]["cpu"] -= reading.cpu_seconds
             self._latest[reading.host] = _Seen(reading, now)
+            for (path,), depth in reading.numbers.get("mailbox_depth", {}).items():
+                if depth > self.queues.get(path, 0):
+                    self.queues[path] = int(depth)
 
     def role(self, name: str) -> Role:
         if name in (GENERATOR, MODEL):
@@ -100,6 +105,7 @@ class Ledger:
         """Those that got a message, with the one that took longest first."""
         uses = [actor_use(path, figures) for path, figures in grown.items() if figures["taken"]]
         for use in uses:
+            use.queued = self.queues.get(use.path, 0)
             if actor := self._actors.get(use.path):
                 use.places = actor.hosting.concurrency * actor.hosting.replicas
         return sorted(uses, key=lambda use: (-use.own_seconds, use.path))

@@ -21,6 +21,7 @@ class Recording:
         self._ledger = ledger
         self._first = first
         self._actors = ledger.actors()
+        ledger.queues.clear()
         self._load = load
         self._warmup = warmup
         self._began = time.monotonic()

@@ -142,7 +142,8 @@ class _Case:
                 f"They took {percent(store.committing)} of the time, {seconds(store.commit_seconds)} each.",
                 "Put the store on a faster disk, or nearer to the state actor.",
             )
-        hosts = (each for each in idle if each.role in ("host", "inline"))
+        # On a full machine, a host that wants the CPU is late for that reason.
+        hosts = (p for p in idle if p.role in ("host", "inline") and not (self.full and p.cpu > 0.1))
         if (host := max(hosts, key=lambda each: each.loop_lag, default=None)) and host.loop_lag > BLOCKED:
             yield Finding(
                 "blocked_loop",
@@ -154,14 +155,22 @@ class _Case:
     def mailboxes(self) -> Iterator[Finding]:
         """An agent is judged by what it adds to a run: sums would drown it among parallel siblings."""
         admitted = self.runs.started - self.runs.refused
-        full = [each for each in self.stage.actors if self._is_full(each)]
-        actor = max(full, key=lambda each: each.mailbox_seconds / max(each.taken, admitted), default=None)
-        if actor and _matters(actor.mailbox_seconds / max(actor.taken, admitted), self.latency):
+
+        def added(actor: ActorUse) -> float:
+            return actor.mailbox_seconds / max(actor.taken, admitted)
+
+        def holds_back(actor: ActorUse) -> bool:
+            # Messages that timed out in the queue, or are still in it, have no wait on record.
+            return _matters(added(actor), self.latency) or actor.queued > admitted / 10
+
+        if actor := max(
+            filter(holds_back, filter(self._is_full, self.stage.actors)), key=added, default=None
+        ):
             yield Finding(
                 "mailbox",
                 f"the mailbox of {actor.path}",
-                f"Messages waited {seconds(actor.mailbox_seconds / actor.taken)} on average for one of its "
-                f"{counted(actor.places or 0, 'place')}. A run took {seconds(self.latency)}.",
+                f"Up to {actor.queued:,} messages queued for {counted(actor.places or 0, 'place')}. "
+                f"Those taken had waited {seconds(actor.mailbox_seconds / actor.taken)} on average.",
                 "Raise its concurrency= or replicas=.",
             )
 
@@ -175,13 +184,13 @@ class _Case:
             )
 
     def failures(self) -> Iterator[Finding]:
-        if self.runs.failed > self.runs.completed:
+        if self.runs.failed > LARGE * self.runs.started:
             evidence = (
                 f"{self.runs.failed:,} of {self.runs.started:,} did: {next(iter(self.stage.errors), '')}"
             )
-            yield Finding("failures", "most runs failed", evidence, "Mend that, and test again.")
+            yield Finding("failures", "runs that failed", evidence, "Mend that, and test again.")
         elif not self.runs.completed:
-            yield Finding("unknown", "unknown", "No run ended.", "Let the test run for longer.")
+            yield Finding("unknown", "unknown", "No run completed.", "Let the test run for longer.")
 
     def largest_share(self) -> Finding:
         """Nothing is saturated, so the bottleneck is wherever most of the time goes."""
@@ -216,8 +225,10 @@ class _Case:
         return process.cpu >= SATURATED or in_bursts
 
     def _is_full(self, actor: ActorUse) -> bool:
-        """By Little's law: a long wait in a mailbox with free places has another cause."""
-        return actor.places is not None and actor.message_seconds >= 0.5 * actor.places * self.stage.seconds
+        """A long wait in a mailbox that has free places has another cause."""
+        if actor.places is None:
+            return False
+        return actor.queued >= actor.places or actor.message_seconds >= actor.places * self.stage.seconds / 2
 
     def _at_fault(self, late: ProcessUse) -> bool:
         return not self.crowded or late.cpu >= max(map(self._cpu, get_args(Role)))
@@ -241,7 +252,10 @@ _SHARES = {
     ),
     "model_retries": ("retries after the {}model's errors", "Lower --error-rate to see what comes next."),
     "tools": ("the {}tools' time", "There is room for more load. The table of actors shows whose they are."),
-    "runtime": ("the runtime's own work: messages, commits and HTTP", "There is room for more load."),
+    "runtime": (
+        "the runtime's own work: messages, commits and HTTP",
+        "It grows with the calls in a run. More cores shorten a wide fan-out.",
+    ),
     "steps": (
         "function steps, hooks, pauses and messages in transit",
         "A run's result.tree gives the time of each step.",

@@ -61,6 +61,7 @@ class ActorUse(Struct, kw_only=True):
 
     path: str
     places: int | None = None  # its concurrency, times its replicas
+    queued: int = 0  # the most that were seen waiting in one of its mailboxes
     taken: int = 0
     answered: int = 0
     mailbox_seconds: float = 0
