@@ -149,7 +149,7 @@ class _Case:
                 "blocked_loop",
                 f"the blocked event loop of host {host.name}",
                 f"It ran {seconds(host.loop_lag)} late on average, at {percent(host.cpu)} of a core.",
-                "Look for a blocking call in an async function. A plain function runs on a thread.",
+                "Look for a blocking call in an async function, or a wide fan-out that comes all at once.",
             )
 
     def mailboxes(self) -> Iterator[Finding]:
