@@ -144,7 +144,12 @@ def _started(python: Path, module: str, *arguments: str) -> Iterator[subprocess.
             process.wait()
 
 
-def _counted_calls(url: str) -> dict[int, int]:
+def control(url: str, command: str) -> Any:
+    """Tell the model server something, and give its answer."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"{url}/count", data=b"", timeout=60) as response:
-        return dict(json.load(response))
+    with direct.open(f"{url}/{command}", data=b"", timeout=60) as response:
+        return json.load(response)
+
+
+def _counted_calls(url: str) -> dict[int, int]:
+    return dict(control(url, "count"))

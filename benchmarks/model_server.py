@@ -23,6 +23,8 @@ USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
 CHUNK_GAP = web.AppKey("chunk_gap", float)
 
 calls: Counter[int] = Counter()
+holding = asyncio.Event()
+held: list[asyncio.Event] = []
 
 
 async def complete(request: web.Request) -> web.StreamResponse:
@@ -32,6 +34,9 @@ async def complete(request: web.Request) -> web.StreamResponse:
     calls[session] += 1
     tools = {tool["function"]["name"] for tool in body["tools"]}
     message = _member(body, session) if LOOK_UP in tools else _leader(body, session, tools)
+    if LOOK_UP in tools and holding.is_set():
+        held.append(released := asyncio.Event())
+        await released.wait()
     finish = "tool_calls" if "tool_calls" in message else "stop"
     head = {"id": f"chatcmpl-{session}-{calls[session]}", "created": 0, "model": body["model"]}
     if not body.get("stream"):
@@ -55,12 +60,26 @@ async def count(_: web.Request) -> web.Response:
     return web.json_response(counted)
 
 
+async def hold(_: web.Request) -> web.Response:
+    """Keep members' calls waiting from now on, and say how many wait."""
+    holding.set()
+    return web.json_response(len(held))
+
+
+async def release(_: web.Request) -> web.Response:
+    holding.clear()
+    while held:
+        held.pop().set()
+    return web.json_response(0)
+
+
 def _leader(body: Json, session: int, tools: set[str]) -> Json:
     if (last := body["messages"][-1])["role"] != "user":
         return {"role": "assistant", "content": f"desk says: {last['content']}"}
     member, task = workload.member_for(session), f"Find order {session}."
     shapes: dict[str, Json] = {
         DELEGATE: {"member_id": member, "task": task},
+        f"{DELEGATE}s": {"task": task},  # a broadcast
         f"ask_{member}": {"input": task},  # agents as tools
         f"transfer_to_{member}": {},  # a hand-off, where the member reads the conversation
     }
@@ -115,9 +134,10 @@ def _find(pattern: str, message: Json) -> str:
 
 
 async def main(chunk_gap: float = 0) -> None:
-    app = web.Application()
+    app = web.Application(client_max_size=2**26)
     app[CHUNK_GAP] = chunk_gap
-    app.add_routes([web.post("/v1/chat/completions", complete), web.post("/v1/count", count)])
+    app.router.add_post("/v1/chat/completions", complete)
+    app.add_routes(web.post(f"/v1/{control.__name__}", control) for control in (count, hold, release))
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()

@@ -30,10 +30,11 @@ class ProcessTree:
                 times = process.cpu_times()
                 self._cpu[process] = times.user + times.system
 
-    def sample_memory(self) -> None:
+    def sample_memory(self) -> int:
         held = 0
         for process in self._cpu:
             with suppress(psutil.NoSuchProcess):
                 # RSS counts a shared page once for each process, but only Linux has PSS.
                 held += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
         self.peak_bytes = max(self.peak_bytes, held)
+        return held

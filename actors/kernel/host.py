@@ -12,6 +12,7 @@ from elenco.actors.kernel.actor import Actor, Hosting
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.line import Line
 from elenco.actors.kernel.mailbox import Mailbox
+from elenco.actors.kernel.turnstile import Turnstile
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.link import Transport
@@ -47,9 +48,9 @@ class Host:
         self.holding = False
         self._lines = [Line(self, *shard, restarted=restarted) for shard in enumerate(transports)]
         self.permits = self._lines[0].permits
-        announcers = [line.announce_room for line in self._lines]
+        announcers, turnstile = [line.announce_room for line in self._lines], Turnstile()
         self.mailboxes = {
-            path: Mailbox(path, self._hosting(path), observer, announcers) for path in mailboxes
+            path: Mailbox(path, self._hosting(path), observer, announcers, turnstile) for path in mailboxes
         }
         self._resources: dict[Hashable, Any] = {}
         self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from elenco.actors.kernel.actor import Hosting
+from elenco.actors.kernel.turnstile import Turnstile
 from elenco.actors.observer import Observer
 
 if TYPE_CHECKING:
@@ -37,8 +38,16 @@ class Mailbox:
     each other would deadlock.
     """
 
-    def __init__(self, name: str, hosting: Hosting, observer: Observer, senders: Sequence[Announce]) -> None:
+    def __init__(
+        self,
+        name: str,
+        hosting: Hosting,
+        observer: Observer,
+        senders: Sequence[Announce],
+        turnstile: Turnstile,
+    ) -> None:
         self.name = name
+        self._turnstile = turnstile
         self._hosting = hosting
         self._observer = observer
         self._windows = [_Window(max(1, hosting.mailbox_size // len(senders)), each) for each in senders]
@@ -71,6 +80,8 @@ class Mailbox:
 
     def _advance(self) -> None:
         while self._waiting and len(self._working) < self._hosting.concurrency:
+            if not self._turnstile.admits(self._advance):
+                break
             activation = next(iter(self._waiting))
             self._waiting.pop(activation).waiting -= 1
             self._working.add(activation)

@@ -12,23 +12,21 @@ from contenders import Desk, serve
 from elenco import Agent, OpenAIModel, Runtime, Team
 
 
+def member(name: str, model: OpenAIModel, description: str = "") -> Agent:
+    instructions, tools = workload.member_instructions(name), [workload.look_up_order]
+    return Agent(name, description=description, model=model, instructions=instructions, tools=tools)
+
+
+def team(url: str) -> Team:
+    model = OpenAIModel(workload.MODEL, base_url=url, api_key="none")
+    members = [member(name, model, description) for name, description in workload.MEMBERS.items()]
+    return Team("desk", model=model, members=members, instructions=workload.LEADER_INSTRUCTIONS)
+
+
 @asynccontextmanager
 async def desk(url: str, store: str | None) -> AsyncIterator[Desk]:
     os.environ.pop("RAY_ADDRESS", None)
-    model = OpenAIModel(workload.MODEL, base_url=url, api_key="none")
-    members = [
-        Agent(
-            name,
-            description=description,
-            model=model,
-            instructions=workload.member_instructions(name),
-            tools=[workload.look_up_order],
-        )
-        for name, description in workload.MEMBERS.items()
-    ]
-    team = Team("desk", model=model, members=members, instructions=workload.LEADER_INSTRUCTIONS)
-
-    async with Runtime(team, store=f"sqlite:///{store}") as runtime:
+    async with Runtime(team(url), store=f"sqlite:///{store}") as runtime:
 
         async def ask(question: str, session_id: str) -> object:
             return (await runtime.run(question, session_id=session_id)).output

@@ -1,6 +1,8 @@
 import asyncio
+from collections import Counter
 
 import elenco as e
+from elenco.actors.kernel import turnstile
 from elenco.actors.kernel.mailbox import Mailbox
 
 
@@ -50,3 +52,32 @@ async def test_a_cancelled_message_leaves_the_mailbox_unread(inline, tally, gate
         gate.open()
         await third.result()
     assert tally.entries == ["a", "c"]
+
+
+async def test_a_burst_starts_a_few_at_a_time_in_order_and_no_mailbox_is_starved(inline, monkeypatch):
+    monkeypatch.setattr(turnstile, "STARTS_PER_TURN", 4)
+    turn, started = 0, []
+
+    async def count_turns():
+        nonlocal turn
+        while True:
+            turn += 1
+            await asyncio.sleep(0)
+
+    def worker(name):
+        async def receive(ctx, number):
+            started.append((turn, name, number))
+
+        return e.actor(name=name)(receive)
+
+    @e.actor(members=[worker("a"), worker("b")])
+    async def root(ctx, message):
+        await ctx.gather(*(ctx.ask(name, number) for name in "ab" for number in range(20)))
+
+    counting = asyncio.create_task(count_turns())
+    async with inline(root) as rt:
+        assert (await rt.run("go")).status == "completed"
+    counting.cancel()
+    assert max(Counter(turn for turn, _, _ in started).values()) == 4
+    assert [number for _, name, number in started if name == "a"] == list(range(20))
+    assert [name for _, name, _ in started[:20]].count("b") >= 8

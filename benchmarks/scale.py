@@ -1,0 +1,98 @@
+"""Try Elenco with many sessions, many agents, many runs and too much load. README.md has the method."""
+
+import argparse
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from statistics import mean
+from typing import Any
+
+import environments
+import harness
+import report
+
+#: What was measured, its target, and whether that was met.
+Row = tuple[str, str, bool]
+
+
+def crowd() -> Iterator[Row]:
+    found = _trial("crowd", 10_000)
+    text = "10,000 sessions in flight, none failed: {kb_each:.0f} KB each, {mb:,.0f} MB".format(**found)
+    yield text, "at most 100 KB each", found["kb_each"] <= 100
+
+
+def hierarchy() -> Iterator[Row]:
+    small, large = _trial("hierarchy", 3), _trial("hierarchy", 4)
+    shown = "{agents:,} agents: ready in {ready:.1f} s, one run in {run:.1f} s, {mb:,.0f} MB".format
+    yield shown(**small), "ready in 15 s, under 2 GB", small["ready"] <= 15 and small["mb"] < 2_000
+    ready, run = (large[each] / small[each] for each in ("ready", "run"))
+    text = f"{shown(**large)}. That is {ready:.1f} and {run:.1f} times as long"
+    yield text, "at most 12 times as long", max(ready, run) <= 12
+
+
+def soak() -> Iterator[Row]:
+    parts = _trial("soak", 100_000)["parts"]
+    # The first part warms up. Three parts are taken together, since one alone is noisy.
+    early, late = (
+        {key: mean(part[key] for part in some) for key in parts[0]} for some in (parts[1:4], parts[7:])
+    )
+    for key, what in (("mb", "memory, MB"), ("cpu_ms", "CPU ms per run"), ("ms", "ms per run by the clock")):
+        text = f"100,000 runs, {what}: {early[key]:,.1f} early and {late[key]:,.1f} late"
+        yield text, "within 10%", late[key] <= 1.1 * early[key]
+    first, second = (
+        1e3 * (parts[end]["store_mb"] - parts[end - 4]["store_mb"]) / (4 * parts[0]["runs"]) for end in (4, 9)
+    )
+    text = f"100,000 runs, KB stored per run: {first:.2f} early and {second:.2f} late"
+    yield text, "within 10%", second <= 1.1 * first
+
+
+def overload() -> Iterator[Row]:
+    for max_runs in (1_000, 20_000):
+        found = _trial("overload", max_runs)
+        text = (
+            "Twice the peak of {peak:.0f} runs a second, `max_runs={max_runs:_}`: {rate:.0f} a second. All "
+            "{finished:,} accepted runs finished, in a median of {latency:.1f} s. {refused:,} were refused, "
+            "in a median of {refusal_ms:.0f} ms (p99 {refusal_p99_ms:.0f} ms)"
+        ).format(max_runs=max_runs, **found)
+        yield text, "within 20% of the peak", found["rate"] >= 0.8 * found["peak"]
+
+
+def _trial(name: str, size: int) -> Any:
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    with harness.model_server() as url, tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        ended = subprocess.run(
+            [sys.executable, "-m", "scale_trials", name, url, f"{folder}/scale.db", str(size)],
+            cwd=environments.HERE,
+            env=environment | {"no_proxy": "127.0.0.1"},
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+    if ended.returncode:
+        sys.exit(f"{name}: the trial failed. Its error is above.")
+    print(name, size, ended.stdout.strip(), file=sys.stderr)
+    return json.loads(ended.stdout)
+
+
+def main() -> None:
+    trials = {each.__name__: each for each in (crowd, hierarchy, soak, overload)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=trials, default=list(trials), help="trials to run")
+    names = parser.parse_args().only
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in flight holds a socket
+    rows = [row for name in names for row in trials[name]()]
+    print("| Measured | Target | Result |\n|---|---|---|")
+    for text, target, met in rows:
+        print(f"| {text} | {target} | {'met' if met else 'missed'} |")
+    print(f"\n- Hardware: {report.hardware()}")
+    sys.exit(not all(met for *_, met in rows))
+
+
+if __name__ == "__main__":
+    main()
