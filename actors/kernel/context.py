@@ -155,7 +155,7 @@ class Context:
             raise strand.suspend(suspended.pauses) from None
         finally:
             activation.steps.discard(position)
-        activation.write(ended, urgent=effect)
+        activation.write(ended, urgent=guarded)  # lost to a crash, that end would need a person
         activation.host.observer.step_ended(activation.mailbox.name, ended, time.perf_counter() - started)
         return ended.outcome() if ended.fault else result
 

@@ -18,6 +18,8 @@ from elenco.actors.protocol import wire
 
 #: How long a message that nobody waits for may wait for company.
 LINGER = 0.02
+#: The gap between pulls. Work that has just arrived goes before the next call, and batches grow.
+REST = 0.002
 #: How long the state actor may be out of reach before the peer is told.
 PATIENCE = 30.0
 #: A host's calls are not given to another within this long of the state actor hearing from it.
@@ -136,6 +138,7 @@ class Link:
                     cursor += 1
                     self._peer.notice(notice)
                 self._trusted_until, sent = sent + TRUST, self._loop.time()
+                await asyncio.sleep(REST)
 
     async def _persist(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:
         began, delay = self._loop.time(), 0.02
