@@ -22,6 +22,7 @@ from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.history import Turn
 from elenco.actors.kernel.sketch import Arrow, Sketch
+from elenco.actors.kernel.stand_ins import stand_in
 from elenco.actors.kernel.threads import call
 from elenco.actors.models.chat import Message, as_text
 from elenco.actors.models.media import media_of, with_media
@@ -67,6 +68,7 @@ __all__ = [
     "require_name",
     "require_seconds",
     "require_unique",
+    "stand_in",
     "storable",
     "stored_as",
     "with_media",

@@ -128,5 +128,5 @@ class Plan(Struct, frozen=True, kw_only=True):
         invented = ", and get made-up arguments" if models and not tools else ""
         return (
             f"{said}{invented}. Function steps, custom actors, hooks and routers run for real. "
-            f"Approvals are {'granted, also those of function steps' if tools else 'declined'}."
+            f"Approvals are {'granted, and functions that need one are simulated' if tools else 'declined'}."
         )

@@ -91,6 +91,24 @@ async def test_an_approval_is_granted_only_to_a_simulated_tool(played, real, res
     assert (outcome.status, tool_results(result)) == ("completed", results)
 
 
+@pytest.mark.parametrize("wrap", [lambda step: step, e.Parallel])
+async def test_a_function_step_that_needs_approval_is_simulated(played, tally, wrap):
+    def pay(given):
+        tally.add("paid")
+
+    outcome, result = await played(e.Workflow("root", steps=[wrap(e.Step(pay, approval=True))]))
+    assert (outcome.status, tally.entries) == ("completed", [])
+    assert "[simulated] Done." in str(result.output)
+
+
+async def test_a_custom_actors_question_is_declined(played):
+    @e.actor
+    async def root(ctx, message):
+        return (await ctx.pause("pay")).approve
+
+    assert (await played(root))[1].output is False
+
+
 async def test_a_step_that_pauses_on_its_error_is_skipped(played):
     def broken(given):
         raise ValueError("no")

@@ -2,10 +2,10 @@
 
 import asyncio
 import hashlib
-from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.models.model import Model
 from elenco.actors.models.providers.openai import OpenAIModel
@@ -26,6 +26,8 @@ class Substitutes:
         if isinstance(part, Tool):
             # A tool without an effect acts only through its context, as the patterns' own tools do.
             return _Sleeper(self._tool_latency) if part.effect and self._tool_latency is not None else part
+        if isinstance(part, Callback):
+            return part if self._tool_latency is None else _Sleeper(self._tool_latency).invoke
         if part not in self._made:
             if isinstance(part, Model) and self._model_url:
                 self._made[part] = _SimulatedModel(part, self._model_url)
@@ -66,7 +68,7 @@ class _Sleeper:
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
 
-    async def invoke(self, provided: Mapping[type, object], arguments: Mapping[str, Any]) -> str:
+    async def invoke(self, *_: object) -> str:
         await asyncio.sleep(self._seconds)
         return f"{LABEL}Done."
 

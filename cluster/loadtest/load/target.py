@@ -30,7 +30,7 @@ class Target(Protocol):
 
 
 class RuntimeTarget:
-    """Each run has a session of its own. With `approve` its pauses are approved, and otherwise declined."""
+    """Each run has a session of its own. Only with `approve` are approvals granted."""
 
     def __init__(self, runtime: Runtime, inputs: Inputs, *, stream: bool, approve: bool) -> None:
         self._runtime = runtime
@@ -78,7 +78,8 @@ class RuntimeTarget:
         return await run.result(), first_text
 
     def _approves(self, pause: Pause) -> bool:
-        return self._approve and pause.kind != "error"  # that would try a failing step again, for ever
+        """Any other kind of pause may guard code that is not simulated."""
+        return self._approve and pause.kind == "approval"
 
     async def _cancel(self, id: str) -> None:
         with suppress(ElencoError):  # it may have been refused
