@@ -96,7 +96,7 @@ async def test_a_function_step_that_needs_approval_is_simulated(played, tally, w
     def pay(given):
         tally.add("paid")
 
-    outcome, result = await played(e.Workflow("root", steps=[wrap(e.Step(pay, approval=True))]))
+    outcome, result = await played(e.Workflow("root", steps=[wrap(e.Step("pay", pay, approval=True))]))
     assert (outcome.status, tally.entries) == ("completed", [])
     assert "[simulated] Done." in str(result.output)
 
