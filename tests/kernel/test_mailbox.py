@@ -1,6 +1,8 @@
 import asyncio
 from collections import Counter
 
+from support.gates import until
+
 import elenco as e
 from elenco.actors.kernel import turnstile
 from elenco.actors.kernel.mailbox import Mailbox
@@ -16,6 +18,7 @@ async def test_a_full_mailbox_slows_its_senders_and_loses_nothing(inline, monkey
         nonlocal peak
         at_work.add(number)
         peak = max(peak, len(at_work))
+        await until(lambda: max(depths) >= 3)
         await ctx.state.incr("n")
         at_work.remove(number)
         return number
