@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from statistics import mean
+from statistics import linear_regression, mean
 from typing import Any
 
 import environments
@@ -41,8 +41,12 @@ def soak() -> Iterator[Row]:
     early, late = (
         {key: mean(part[key] for part in some) for key in parts[0]} for some in (parts[1:4], parts[7:])
     )
-    for key, what in (("mb", "memory, MB"), ("cpu_ms", "CPU ms per run"), ("ms", "ms per run by the clock")):
-        text = f"100,000 runs, {what}: {early[key]:,.1f} early and {late[key]:,.1f} late"
+    warm = parts[2:]
+    slope = 1e3 * linear_regression([part["runs"] for part in warm], [part["mb"] for part in warm]).slope
+    text = f"100,000 runs, memory: {early['mb']:,.0f} MB early, {late['mb']:,.0f} late, {slope:+.2f} KB a run"
+    yield text, "under 0.2 KB a run", slope < 0.2
+    for key, what in (("cpu_ms", "CPU ms per run"), ("ms", "ms per run by the clock")):
+        text = f"100,000 runs, {what}: {early[key]:.2f} early and {late[key]:.2f} late"
         yield text, "within 10%", late[key] <= 1.1 * early[key]
     first, second = (
         1e3 * (parts[end]["store_mb"] - parts[end - 4]["store_mb"]) / (4 * parts[0]["runs"]) for end in (4, 9)
@@ -59,7 +63,8 @@ def overload() -> Iterator[Row]:
             "{finished:,} accepted runs finished, in a median of {latency:.1f} s. {refused:,} were refused, "
             "in a median of {refusal_ms:.0f} ms (p99 {refusal_p99_ms:.0f} ms)"
         ).format(max_runs=max_runs, **found)
-        yield text, "within 20% of the peak", found["rate"] >= 0.8 * found["peak"]
+        met = found["rate"] >= 0.8 * found["peak"] and found["refusal_ms"] <= 100
+        yield text, "within 20% of the peak, and a median refusal in 100 ms", met
 
 
 def _trial(name: str, size: int) -> Any:
@@ -71,6 +76,7 @@ def _trial(name: str, size: int) -> Any:
             env=environment | {"no_proxy": "127.0.0.1"},
             stdout=subprocess.PIPE,
             text=True,
+            timeout=1800,
         )
     if ended.returncode:
         sys.exit(f"{name}: the trial failed. Its error is above.")

@@ -14,7 +14,7 @@ from typing import Any
 
 import uvloop
 import workload
-from checks import BenchmarkError, check_answers
+from checks import BenchmarkError, check_answers, check_calls
 from contenders import elenco as desk
 from figures import percentile
 from harness import control
@@ -39,6 +39,7 @@ async def crowd(url: str, store: Path, sessions: int) -> Figures:
         held = _memory()
         control(url, "release")
         await serving
+    check_calls(dict(control(url, "count")), range(sessions + 50))
     return {"kb_each": (held - before) / sessions / 1e3, "mb": held / 1e6}
 
 
@@ -57,21 +58,22 @@ async def hierarchy(url: str, store: Path, depth: int) -> Figures:
 
     # A first runtime starts Ray, so that Ray's start is not timed. Its processes count as memory.
     async with Runtime(opener, store=f"sqlite:///{store}.opener"):
+        sampling = asyncio.create_task(_peak_memory(over := asyncio.Event()))
         began = time.perf_counter()
         root = below("root", depth)
         async with Runtime(root, store=f"sqlite:///{store}") as runtime:
             ready = time.perf_counter()
-            tree = ProcessTree(os.getpid())
-            running = asyncio.create_task(runtime.run(workload.question(0)))
-            while not (await asyncio.wait([running], timeout=1))[0]:
-                await asyncio.to_thread(tree.sample_memory)
+            result = await runtime.run(workload.question(0))
             ended = time.perf_counter()
-            tree.sample_memory()
+            over.set()
+            peak = await sampling
             agents = {each.path for each in await runtime.actors() if each.kind == "actor"}
-    answered = re.findall(r"leaf(\d+) says: Parcel 0 ", running.result().output)
+    answered = re.findall(r"leaf(\d+) says: Parcel 0 ", result.output)
     if list(map(int, answered)) != list(range(FAN_OUT**depth)):
         raise BenchmarkError(f"{len(answered)} leaves answered, and not each of {FAN_OUT**depth}.")
-    return {"agents": len(agents), "ready": ready - began, "run": ended - ready, "mb": tree.peak_bytes / 1e6}
+    if (calls := dict(control(url, "count"))[0]) != 2 * len(agents):
+        raise BenchmarkError(f"{len(agents)} agents made {calls} model calls, and not two each.")
+    return {"agents": len(agents), "ready": ready - began, "run": ended - ready, "mb": peak / 1e6}
 
 
 async def soak(url: str, store: Path, runs: int) -> Figures:
@@ -93,6 +95,7 @@ async def soak(url: str, store: Path, runs: int) -> Figures:
                     "store_mb": stored / 1e6,
                 }
             )
+    check_calls(dict(control(url, "count")), range(10 * size))
     return {"parts": parts}
 
 
@@ -150,6 +153,14 @@ async def _serve(runtime: Runtime, sessions: Iterator[int], in_flight: int) -> N
             await _ask(runtime, session)
 
     await asyncio.gather(*(customer() for _ in range(in_flight)))
+
+
+async def _peak_memory(over: asyncio.Event) -> int:
+    peak = 0
+    while not over.is_set():
+        peak = max(peak, await asyncio.to_thread(_memory))
+        await asyncio.sleep(1)
+    return max(peak, _memory())
 
 
 def _memory() -> int:

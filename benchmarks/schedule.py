@@ -67,6 +67,7 @@ def _try_concurrencies(name: str, url: str, results: Results) -> None:
             for in_flight in plan.trial:
                 if costs and in_flight * min(costs.values()) / 1000 > 3 * plan.seconds:
                     break  # one session each would take too long
+                contender.measure(replace(load, in_flight=in_flight, seconds=0))  # opens every connection
                 costs[in_flight] = contender.measure(replace(load, in_flight=in_flight)).cpu_ms
                 _say(f"Trial, {name}, {measure}, {in_flight} in flight: {costs[in_flight]:.2f} CPU ms")
 

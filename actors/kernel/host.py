@@ -1,9 +1,10 @@
 """A host owns mailboxes and runs one task for each message that they accept."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
 from elenco.actors.kernel import threads
@@ -50,7 +51,8 @@ class Host:
         self.permits = self._lines[0].permits
         announcers, turnstile = [line.announce_room for line in self._lines], Turnstile()
         self.mailboxes = {
-            path: Mailbox(path, self._hosting(path), observer, announcers, turnstile) for path in mailboxes
+            path: Mailbox(path, self._hosting(path, replicas), observer, announcers, turnstile)
+            for path, replicas in Counter(mailboxes).items()
         }
         self._resources: dict[Hashable, Any] = {}
         self._opening: defaultdict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -99,8 +101,10 @@ class Host:
     def _activations(self) -> list[Activation]:
         return [activation for line in self._lines for activation in line.activations.values()]
 
-    def _hosting(self, path: str) -> Hosting:
-        return Hosting() if path == wire.SPAWNED else self.directory.actors[path].hosting
+    def _hosting(self, path: str, replicas: int) -> Hosting:
+        """Replicas on one host share a mailbox, which has the room of them all."""
+        one = Hosting() if path == wire.SPAWNED else self.directory.actors[path].hosting
+        return replace(one, concurrency=replicas * one.concurrency, mailbox_size=replicas * one.mailbox_size)
 
     def _warm_up(self) -> None:
         for path in self.mailboxes.keys() - {wire.SPAWNED}:

@@ -88,11 +88,11 @@ class Runs:
         self.append(call.ledger, record)
         self.dispatcher.dispatch(call)
 
-    def recover(self, call: Call) -> None:
-        """Deal with a call whose host died."""
+    def recover(self, call: Call, *, beside_a_child: bool) -> None:
+        """Deal with a call whose host died. If a child of its was there too, the child is blamed first."""
         doubts = call.in_doubt() if call.crashes >= self._settings.max_restarts else []
         will_pause = any((each.call, each.attempt) == (call.position, call.attempt) for each in doubts)
-        if call.crashes < self._settings.max_restarts or will_pause:
+        if call.crashes < self._settings.max_restarts or will_pause or beside_a_child:
             return self.resume(call, "crash")
         lost = HostLost(
             f"its host died {call.crashes + 1} times while it had this message. Look for a tool that "

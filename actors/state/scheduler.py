@@ -141,9 +141,10 @@ class Scheduler:
             self.runs.followers.forget(connection)
             self.quotas.forget(connection)
             calls += self.runs.dispatcher.disconnect(connection)
+        parents = {call.parent for call in calls}
         for call in calls:
             if not call.outcome and (call.ask or not call.parent):  # otherwise its parent will ask again
-                self.runs.recover(call)
+                self.runs.recover(call, beside_a_child=call in parents)
 
     def _revive(self, call: Call) -> None:
         """See that some host has an open call."""

@@ -31,6 +31,8 @@ from elenco.cluster.ray.shipping import Code
 
 #: How often the cluster's nodes are looked at.
 WATCH_INTERVAL = 1.0
+#: How long a node gets no new host after one failed to start there.
+SHUN_SECONDS = 30.0
 
 _reading = msgspec.msgpack.Decoder(Reading).decode
 
@@ -47,6 +49,8 @@ class RayEngine:
         self._packing: packing.Packing | None = None
         self._fleet = Fleet(f"elenco/{self._id}")
         self._planned_for: set[str] = set()
+        self._failed: set[str] = set()
+        self._shunned_until: dict[str, float] = {}
         self._thread: asyncio.Future[None] | None = None
         self._watcher: asyncio.Task[None] | None = None
         self._ready = False
@@ -56,8 +60,16 @@ class RayEngine:
         if loading.is_set():
             raise DefinitionError("a module opens a runtime when it is imported")
         await self._on_thread(self._launch)
-        await self._require_ready(list(self._fleet.processes))
-        self._ready = True
+        while not self._ready:
+            try:
+                await self._require_ready(list(self._fleet.processes))
+                self._ready = True
+            except ClusterError:
+                before = self._fleet.hosts
+                if self._packing:  # a node may have left
+                    await self._on_thread(self._repack)
+                if self._fleet.hosts == before:
+                    raise
         if self._packing:
             self._watcher = asyncio.create_task(self._follow_nodes())
         return [RayTransport(self._fleet.processes[name]) for name in self._shards]
@@ -111,7 +123,7 @@ class RayEngine:
         except ClusterError as error:
             raise ClusterError(
                 "its process died while it started. Look for a module that crashes when it is imported, "
-                "or a node that lacks memory or Elenco.",
+                "or a node that has left, or lacks memory or Elenco.",
                 place=error.place,
             ) from error
         if late := [name for name in names if name not in started]:
@@ -170,23 +182,30 @@ class RayEngine:
 
     def _repack(self) -> None:
         assert self._packing
-        if {node["NodeID"] for node in ray.nodes() if node["Alive"]} == self._planned_for:
-            return
-        nodes = _nodes()
-        alive = {node.id for node in nodes}
+        alive = {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+        now = time.monotonic()
         for name, plan in self._fleet.hosts.items():
-            if plan.packed and plan.node not in alive:
+            if name in self._failed:
+                self._shunned_until[plan.node] = now + SHUN_SECONDS
+            if name in self._failed or (plan.packed and plan.node not in alive):
                 self._fleet.remove_host(name)
+                self._failed.discard(name)
+                self._planned_for = set()
+        usable = {node for node in alive if self._shunned_until.get(node, 0) <= now}
+        if usable == self._planned_for:
+            return
+        nodes = [node for node in _nodes() if node.id in usable]
         for plan in self._packing.missing(list(self._fleet.hosts.values()), nodes):
             self._fleet.start_host(plan, list(self._shards))
-        self._planned_for = alive
-        log.info("the cluster now has %d nodes and %d hosts", len(nodes), len(self._fleet.hosts))
+        self._planned_for = usable
+        log.info("the cluster now has %d nodes and %d hosts", len(alive), len(self._fleet.hosts))
 
     async def _welcome(self, name: str) -> None:
         try:
             await self._require_ready([name])
         except ElencoError as error:
-            log.warning("a new host takes no work: %s", error)
+            log.warning("a new host did not start, and its mailboxes go elsewhere: %s", error)
+            self._failed.add(name)
 
 
 def _nodes() -> list[Node]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import count
+from itertools import count, cycle, islice
 
 from elenco.actors.kernel.actor import Actor, Hosting
 from elenco.actors.protocol.wire import SPAWNED
@@ -29,7 +29,7 @@ class _Draft:
 class Packing:
     """An actor has a mailbox on every host that suits it, so that a busy one can use them all.
 
-    One that sets `concurrency` has only `replicas` mailboxes, or its limit would grow with the cluster.
+    One that sets `concurrency` has its `replicas` dealt out, or its limit would grow with the cluster.
     One that reserves `resources` keeps hosts of its own, since Ray gives them to a process.
     """
 
@@ -56,15 +56,14 @@ class Packing:
         for path, hosting in sorted(hostings.items(), key=lambda item: not _is_limited(item[1])):
             if not (cores := cores_for(_labels(hosting))):
                 continue
-            wanted = min(hosting.replicas, sum(cores.values())) if _is_limited(hosting) else 1
-            short = max(0, wanted - held[path])
+            short = max(0, (hosting.replicas if _is_limited(hosting) else 1) - held[path])
             suitable = [draft for draft in drafts if draft.node in cores]
-            while len(suitable) < short:  # a host that runs takes no new mailbox
+            if short and not suitable:  # a host that runs takes no new mailbox
                 drafts.append(extra := _Draft(min(cores, key=lambda node: present[node] / cores[node])))
                 present[extra.node] += 1
                 suitable.append(extra)
             if _is_limited(hosting):
-                suitable = sorted(suitable, key=lambda draft: len(draft.mailboxes))[:short]
+                suitable = list(islice(cycle(sorted(suitable, key=lambda each: len(each.mailboxes))), short))
             for draft in suitable:
                 draft.mailboxes.append(path)
         return [

@@ -136,6 +136,8 @@ class HostProcess(_Process):
         self._plan: HostPlan = cloudpickle.loads(internal_kv._internal_kv_get(f"{runtime}/{name}"))
         self._runtime = runtime  # the name of its bundle, and the start of its processes' names
         self._shards = shards
+        self._host: Host | None = None
+        self._holding = False
         super().__init__(Meter(name, counts_runs=False))
 
     async def _start(self) -> None:
@@ -154,6 +156,7 @@ class HostProcess(_Process):
                 observer=self._meter,
                 restarted=self._restarted,
             )
+            self._host.holding = self._holding
             await self._host.open()
         except (Exception, SystemExit) as error:
             raise DefinitionError(
@@ -182,9 +185,12 @@ class HostProcess(_Process):
         return Directory(courier.unpack(bundle.definition)), cloudpickle.loads(bundle.substitute)
 
     async def settle(self) -> None:
-        await self._host.settle()
+        self._holding = True  # it may still be loading
+        if self._host:
+            await self._host.settle()
 
     async def close(self, listener: str | None) -> None:
-        await self._host.close()
+        if self._host:
+            await self._host.close()
         if listener:
             output.sign_off(listener)

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.gates import until
 from support.scripts import broadcasting, calling, saying
 
 import elenco as e
@@ -60,8 +61,8 @@ def test_however_nodes_come_and_go_each_actor_has_the_mailboxes_that_it_should(m
             if actor.hosting.concurrency > 3:
                 assert holders == [host for host in running if host.node in suiting]
             else:
-                room = sum(nodes[id].cores for id in suiting)
-                assert min(actor.hosting.replicas, room) <= len(holders) <= actor.hosting.replicas
+                held = sum(host.mailboxes.count(path) for host in holders)
+                assert held == (actor.hosting.replicas if suiting else 0)
 
 
 def test_there_is_a_host_for_each_core_and_limited_actors_are_dealt_out_evenly():
@@ -125,6 +126,93 @@ async def test_a_crowd_is_packed_and_keeps_its_limits_its_metrics_and_its_runs(o
     assert at_once == 1 == sum(actor.path == "team/lone" for actor in placed)
     assert outputs == {"\n\n".join(["hot: 1", "lone: 1", *(f"m{n}: m{n}(go)" for n in range(30))])}
     assert all(f'elenco_model_seconds_count{{actor="team/m{n}"' in page for n in range(30))
+
+
+async def test_replicas_that_share_a_host_keep_their_whole_concurrency(on_ray, tally, gate):
+    async with on_ray(holding("few", tally, gate, concurrency=2, replicas=6), placement="packed") as rt:
+        results = asyncio.gather(*(rt.run("go") for _ in range(30)))
+        await tally.reaches(12)
+        assert list(pids(tally, "few").values()) == [4, 4, 4]
+        gate.open()
+        assert {result.status for result in await results} == {"completed"}
+
+
+async def test_a_parent_outlives_a_child_that_keeps_killing_the_host_that_they_share(on_ray):
+    @e.actor(labels={"zone": "z1"})
+    async def deadly(ctx, message):
+        await ctx.step("kill", lambda: os.kill(os.getpid(), signal.SIGKILL))
+
+    @e.actor(labels={"zone": "z1"}, members=[deadly])
+    async def parent(ctx, message):
+        try:
+            return await ctx.ask(deadly, message)
+        except e.HostLost as error:
+            return error.place
+
+    async with on_ray(parent, placement="packed", max_restarts=0) as rt:
+        assert (await rt.run("go")).output == "parent/deadly"
+
+
+class Fussy(e.Actor):
+    """It cannot load on a node with the label `broken`."""
+
+    def warm_up(self):
+        import ray
+
+        if "broken" in ray.get_runtime_context().get_node_labels():
+            raise ImportError("this node lacks a package")
+
+    async def receive(self, ctx, message):
+        return message
+
+
+async def test_a_mailbox_moves_on_from_a_host_that_cannot_start(on_ray, cluster, caplog):
+    def join(**labels):
+        guests.append(
+            cluster.add_node(num_cpus=1, object_store_memory=100 * 2**20, labels={"zone": "guest", **labels})
+        )
+
+    guests = []
+    join()
+    try:
+        async with on_ray(Fussy("fussy", concurrency=1, labels={"zone": "guest"}), placement="packed") as rt:
+            await asyncio.to_thread(cluster.remove_node, guests.pop())
+            join(broken="yes")
+            await until(lambda: "this node lacks a package" in caplog.text)
+            join()
+            assert (await rt.run("go")).output == "go"
+    finally:
+        for guest in guests:
+            cluster.remove_node(guest)
+
+
+async def test_a_host_that_loads_during_a_drain_starts_no_step(on_ray, cluster, tally, gate):
+    class Slow(e.Actor):
+        def warm_up(self):
+            if tally.entries:
+                tally.add("loading")
+                asyncio.run(gate.wait())
+
+        async def receive(self, ctx, message):
+            tally.add("received")
+            await ctx.step("act", tally.add, "acted")
+
+    options = {"num_cpus": 1, "object_store_memory": 100 * 2**20, "labels": {"zone": "guest"}}
+    guest = cluster.add_node(**options)
+    try:
+        async with on_ray(Slow("slow", labels={"zone": "guest"}), placement="packed", drain_timeout=1) as rt:
+            tally.add("opened")
+            await asyncio.to_thread(cluster.remove_node, guest)
+            guest = cluster.add_node(**options)
+            await tally.reaches(2)
+            await rt.start("go")
+            await rt.drain()
+            gate.open()
+            await tally.reaches(3)
+            await asyncio.sleep(0.5)  # a step that is held leaves nothing to wait for
+    finally:
+        cluster.remove_node(guest)
+    assert tally.entries == ["opened", "loading", "received"]
 
 
 async def test_hosts_follow_a_node_that_joins_and_leaves(on_ray, cluster, tally, gate):

@@ -75,6 +75,14 @@ async def test_a_broken_stream_is_retried_and_its_text_withdrawn(server, ask):
     assert result.output == "a\u2028b"
 
 
+async def test_settings_may_be_of_a_subclass_as_numpys_numbers_are(server, ask):
+    class Number(float):
+        pass
+
+    result, _ = await ask(server.model(completion("ok"), settings={"temperature": Number(0.5)}))
+    assert (result.output, server.bodies[0]["temperature"]) == ("ok", 0.5)
+
+
 async def test_an_empty_reply_is_asked_for_again_and_is_never_the_answer(server, ask):
     assert (await ask(server.model(completion(""), completion("ok"))))[0].output == "ok"
     result, _ = await ask(server.model(lambda _: completion(""), max_retries=0))

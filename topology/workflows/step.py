@@ -157,8 +157,12 @@ class Step(Part):
 
     async def _attempt(self, ctx: Context, given: StepInput) -> StepOutput:
         worker, content = self._worker, given.previous_step_content
-        if isinstance(worker, Callback):
-            value = await _in_use(worker, self.approval)(ctx, given)
+        # A load test grants approvals, so it must run nothing of what needed one.
+        in_use: Any = stand_in(self)
+        if in_use is not self:
+            value = await in_use.invoke()
+        elif isinstance(worker, Callback):
+            value = await worker(ctx, given)
         elif isinstance(worker, Branch):
             # A history is not stored, so the journal does not hold every earlier output once per branch.
             value = (await ctx.converse(worker, content, [Turn(notes=(given, self.approval))])).output
@@ -199,18 +203,8 @@ class Branch(Actor):
     async def receive(self, ctx: Context, message: Any) -> Any:
         given, guarded = ctx.history[0].notes
         return await ctx.step(
-            self.name,
-            _in_use(self.callback, guarded),
-            ctx,
-            given,
-            kind="function",
-            on_crash="pause" if guarded else "retry",
+            self.name, self.callback, ctx, given, kind="function", on_crash="pause" if guarded else "retry"
         )
-
-
-def _in_use(callback: Callback, guarded: bool) -> Callback:
-    """A load test grants approvals, so it must not run the function that needed one."""
-    return stand_in(callback) if guarded else callback
 
 
 def _failed(error: ElencoError, on_error: OnError) -> StepOutput:

@@ -10,8 +10,8 @@ from typing import Any
 
 import aiohttp
 import httpx2
-import msgspec
 import openai
+from pydantic_core import to_json
 
 from elenco.actors.errors import ModelError, ModelUnavailable
 from elenco.actors.models.model import Attempt
@@ -35,11 +35,11 @@ async def post(
 ) -> None:
     """Send the body, and give the exchange its whole reply."""
     client = await attempt.ctx.resource((__name__, url), _client)
-    content = msgspec.json.encode(body)
+    content = to_json(body, inf_nan_mode="null")
     request = httpx2.Request("POST", _parsed(url), headers={**_HEADERS, **headers}, content=content)
     try:
         await _read(await client.send(request, stream=True), exchange, attempt)
-    except (httpx2.HTTPError, aiohttp.ClientError) as error:
+    except (httpx2.HTTPError, aiohttp.ClientError, UnicodeEncodeError) as error:  # an odd status line
         reason = str(error) or type(error).__name__
         raise ModelUnavailable(
             f"cannot be reached ({reason}). Check base_url=, the server and any proxy."
