@@ -4,7 +4,10 @@ import asyncio
 import os
 import signal
 import sys
+import threading
+import time
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from enum import IntEnum
 from typing import Any, NoReturn
@@ -12,6 +15,7 @@ from typing import Any, NoReturn
 import typer
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_THREAD_SECONDS = 1
 
 
 class Exit(IntEnum):
@@ -47,7 +51,19 @@ def finish(
         loop.run_until_complete(asyncio.wait([task]))
         if received:
             _leave(128 + received[0])
+        loop.set_default_executor(ThreadPoolExecutor())  # or closing waits for a stuck `asyncio.to_thread`
     raise typer.Exit(task.result())
+
+
+def abandon_stuck_threads(code: int) -> None:
+    """Call this as the process exits. Idle threads end at once, and then the exit is an ordinary one."""
+
+    def watch() -> None:
+        time.sleep(_THREAD_SECONDS)
+        if any(not each.daemon and each is not threading.main_thread() for each in threading.enumerate()):
+            _leave(code)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _leave(code: int) -> NoReturn:

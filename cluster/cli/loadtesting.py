@@ -20,6 +20,7 @@ from elenco.cluster.loadtest.load.inputs import Inputs
 from elenco.cluster.loadtest.plan import Load, Plan, Setup, Thresholds
 from elenco.cluster.loadtest.report.files import Files
 from elenco.cluster.loadtest.rig import Addresses, rigged
+from elenco.cluster.simulated.profile import Profile
 
 #: An option, those that it rules out, and why.
 _CONFLICTS = (
@@ -41,7 +42,7 @@ def carry_out(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn
     messages = (
         inputs.read(chosen["inputs"]) if chosen["inputs"] else Inputs(chosen["input"] or [inputs.DEFAULT])
     )
-    files.check(chosen["inputs"])
+    files.check(chosen["inputs"], options.store_file(chosen["store"]))
     addresses = Addresses(chosen["store"], chosen["address"], chosen["model_url"])
     shape = chosen["pattern"], chosen["depth"], chosen["fan_out"]
     with reserved_stdout() as stdout:
@@ -73,6 +74,8 @@ def _plan(chosen: Mapping[str, Any]) -> Plan:
             **{name: known[name] if name in known else chosen[name] for name in kind.__struct_fields__}
         )
 
+    # A model at --model-url tells its own profile later.
+    profile = Profile() if chosen["model_url"] else options.profile(chosen)
     tree = "a generated hierarchy ({pattern}, depth {depth}, fan-out {fan_out})".format_map(chosen)
     return Plan(
         subject=one_line(chosen["app"] or tree),
@@ -80,7 +83,7 @@ def _plan(chosen: Mapping[str, Any]) -> Plan:
         load=of(Load, rate=chosen["rate"] if chosen["concurrency"] is None else None),
         setup=of(
             Setup,
-            model=None if chosen["real_models"] else options.profile(chosen),
+            model=None if chosen["real_models"] else profile,
             tool_latency=None if chosen["real_tools"] else chosen["tool_latency"],
         ),
         thresholds=of(Thresholds),

@@ -13,7 +13,7 @@ from elenco.cluster.cli.commands.graph import graph
 from elenco.cluster.cli.commands.loadtest import loadtest
 from elenco.cluster.cli.commands.mock_model import mock_model
 from elenco.cluster.cli.commands.run import run
-from elenco.cluster.cli.exits import Exit
+from elenco.cluster.cli.exits import Exit, abandon_stuck_threads
 from elenco.cluster.cli.terminal.text import complain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -42,6 +42,14 @@ def _elenco(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
+    try:
+        _run_command()
+    except SystemExit as ending:
+        abandon_stuck_threads(ending.code if isinstance(ending.code, int) else Exit.FAILED)
+        raise
+
+
+def _run_command() -> None:
     try:
         app(prog_name="elenco")
     except (ElencoError, OSError) as error:  # such as a full disk under stdout

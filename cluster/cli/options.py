@@ -1,11 +1,13 @@
 """What `loadtest` and `mock-model` share: the simulated model's options."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from elenco.actors.errors import DefinitionError
+from elenco.actors.errors import DefinitionError, StoreError
+from elenco.actors.stores import urls
 from elenco.cluster.simulated.profile import Profile
 
 LATENCY, TAIL, TOKENS_PER_SECOND, REPLY_TOKENS = 0.3, 3, 200, 40
@@ -46,6 +48,16 @@ def profile(given: Mapping[str, Any]) -> Profile:
     return Profile(
         **{"tokens_per_second": TOKENS_PER_SECOND, "reply_tokens": REPLY_TOKENS, **usual, **chosen}
     )
+
+
+def store_file(url: str | None) -> Path | None:
+    """The file that `--store` names, if any. A URL that names no store is bad usage."""
+    try:
+        if url is None or urls.is_server(url):
+            return None
+        return Path(urls.resolve(url).removeprefix("sqlite:///"))
+    except StoreError as error:
+        raise DefinitionError(error.message, place="--store") from None
 
 
 def refuse_beside(given: Mapping[str, Any], name: str, others: tuple[str, ...], reason: str) -> None:

@@ -79,11 +79,13 @@ class Conductor:
             return None
         result, limit = conclusion.decisive(stages)
         checks, passed = conclusion.judged(stages[result], self._plan)
+        reached = {actor.path for stage in stages for actor in stage.actors}
         return Report(
             version=metadata.version("elenco"),
             started=self._started.isoformat(timespec="seconds"),
             plan=self._plan,
             actors=len(self._rig.runtime.definitions),
+            unreached=[path for path in self._rig.runtime.definitions if path not in reached],
             cores=self._circumstances.cores,
             ready_seconds=ready_seconds,
             interrupted=not self._finished,
@@ -104,12 +106,14 @@ class Conductor:
         yield self._load.rate
         while self._load.ramp:
             held = {each.rate: each.held for each in self._stages if each.rate and each.held is not None}
-            if (rate := ramp.next_rate(held, self._load.max_rate)) is None:
+            rate = ramp.next_rate(held, self._load.max_rate)
+            if rate is None or not self._load.offers_a_run(rate):
                 return
             yield rate
 
     async def _stage(self, load: Load, *, warmup: bool = False) -> None:
-        recording = Recording(self._ledger, await self._monitor.snapshot(), load, warmup=warmup)
+        actors = len(self._rig.runtime.definitions)
+        recording = Recording(self._ledger, await self._monitor.snapshot(), load, actors, warmup=warmup)
         self._recording, self._monitor.stage = recording, recording.tally
         self._view.stage_began(load, warmup=warmup)
         killing = asyncio.create_task(self._kill_hosts(load, recording))

@@ -36,7 +36,7 @@ class Load(Struct, frozen=True, kw_only=True):
         require_between("--concurrency", self.concurrency, 1, MAX_IN_FLIGHT)
         require_between("--max-rate", self.max_rate, self.rate or MIN_RATE, MAX_RATE)
         require_between("--duration", self.duration, 0.1, MAX_DURATION)
-        require_between("--warmup", self.warmup, 0, MAX_SECONDS)
+        require_between("--warmup", self.warmup or None, 0.1, MAX_SECONDS)
         require_between("--timeout", self.timeout, 0.001, MAX_SECONDS)
         require_between("--kill-every", self.kill_every, 0.5, MAX_DURATION)
         if self.max_rate is not None and not self.ramp:
@@ -46,6 +46,9 @@ class Load(Struct, frozen=True, kw_only=True):
                 f"no host would be killed within {self.duration:g} s. Lower it, or raise --duration.",
                 place="--kill-every",
             )
+
+    def offers_a_run(self, rate: float) -> bool:
+        return round(rate * self.duration, 9) >= 1
 
 
 class Thresholds(Struct, frozen=True, kw_only=True):
@@ -105,6 +108,20 @@ class Plan(Struct, frozen=True, kw_only=True):
                 "never be missed. Raise it.",
                 place="--timeout",
             )
+        waits = {"--latency": setup.model.latency if setup.model else 0, "--tool-latency": setup.tool_latency}
+        for option, wait in waits.items():
+            if wait and wait >= load.timeout:
+                raise DefinitionError(
+                    f"runs end at {load.timeout:g} s, and one simulated call takes {wait:g} s. "
+                    f"Raise it, or lower {option}.",
+                    place="--timeout",
+                )
+        if load.rate and not load.offers_a_run(load.rate):
+            raise DefinitionError(
+                f"{load.rate:g} a second for {load.duration:g} s is less than one run. "
+                "Raise it, or --duration.",
+                place="--rate",
+            )
         if load.kill_every and setup.engine == "inline":
             raise DefinitionError("--engine inline has no host to kill. Use Ray.", place="--kill-every")
         if load.concurrency and load.concurrency > setup.max_runs:
@@ -128,5 +145,5 @@ class Plan(Struct, frozen=True, kw_only=True):
         invented = ", and get made-up arguments" if models and not tools else ""
         return (
             f"{said}{invented}. Function steps, custom actors, hooks and routers run for real. "
-            f"Approvals are {'granted, and functions that need one are simulated' if tools else 'declined'}."
+            f"Approvals are {'granted, and what needs one is simulated' if tools else 'declined'}."
         )

@@ -3,23 +3,29 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any
 
 from elenco.cluster.simulated.choices import choose
 
 MAX_DEPTH = 8  # a schema can refer to itself
+_FAR = 10**400  # past any float, in place of a bound
 
 Schema = Mapping[str, Any]
 
+#: Each takes a number from 1, by which the items of a set differ.
 _FORMATS = {
-    "date": "2000-01-01",
-    "date-time": "2000-01-01T00:00:00Z",
-    "time": "00:00:00",
-    "duration": "PT1S",
-    "email": "someone@example.com",
-    "uri": "https://example.com/",
-    "uuid": "00000000-0000-4000-8000-000000000000",
+    "date": "2{:03}-01-01",
+    "date-time": "2{:03}-01-01T00:00:00Z",
+    "time": "00:00:{:02}",
+    "duration": "PT{}S",
+    "email": "someone{}@example.com",
+    "uri": "https://example.com/{}",
+    "uuid": "00000000-0000-4000-8000-{:012}",
+    **{f"uuid{version}": f"00000000-0000-{version}000-8000-{{:012}}" for version in range(1, 9)},
+    **dict.fromkeys(("ipv4", "ipvanyaddress"), "192.0.2.{}"),
+    "ipv6": "2001:db8::{}",
 }
 
 
@@ -37,6 +43,7 @@ class _Filler:
     message: str
     definitions: Mapping[str, Schema]
     seed: int
+    variant: int = 0  # each gives another value, as far as the schema has them
 
     def properties(self, schema: Schema, depth: int) -> dict[str, Any]:
         known = schema.get("properties", {})
@@ -51,7 +58,8 @@ class _Filler:
             case {"const": constant}:
                 return constant
             case {"enum": [_, *_] as options} | {"examples": [_, *_] as options}:
-                return choose(options, self.message, self.seed)
+                chosen = options.index(choose(options, self.message, self.seed))
+                return options[(chosen + self.variant) % len(options)]
             case {"anyOf": [first, *_]} | {"oneOf": [first, *_]}:
                 return self.value(name, first, depth + 1)
             case {"type": [first, *_]}:
@@ -59,17 +67,22 @@ class _Filler:
             case {"type": "object"}:
                 return self.properties(schema, depth)
             case {"type": "array"}:
-                return [self.value(name, item, depth + 1) for item in _items(schema, depth)]
+                apart = bool(schema.get("uniqueItems"))
+                return [
+                    replace(self, variant=self.variant + number * apart).value(name, item, depth + 1)
+                    for number, item in enumerate(_items(schema, depth))
+                ]
             case {"type": "integer" | "number"}:
-                return _number(schema)
+                return _number(schema, self.variant)
             case {"type": "boolean"}:
-                return True
+                return not self.variant % 2
             case {"type": "null"}:
                 return None
             case {"format": format} if format in _FORMATS:
-                return _FORMATS[format]
+                return _FORMATS[format].format(self.variant + 1)
             case _:
-                return self.text(name).ljust(schema.get("minLength", 0), ".")[: schema.get("maxLength")]
+                text = f"{self.variant or ''}{self.text(name)}"
+                return text.ljust(schema.get("minLength", 0), ".")[: schema.get("maxLength")]
 
     def text(self, name: str) -> str:
         """For an id, the first word with a digit in it. For anything else, the whole message."""
@@ -83,13 +96,16 @@ def _items(schema: Schema, depth: int) -> list[Schema]:
     return list(schema.get("prefixItems") or [schema.get("items", {})] * count)
 
 
-def _number(schema: Schema) -> float:
-    """1, or a number within the bounds if they leave 1 out."""
-    low = schema.get("minimum", schema.get("exclusiveMinimum", -math.inf))
-    high = schema.get("maximum", schema.get("exclusiveMaximum", math.inf))
-    if schema["type"] == "integer":
-        low, high = low + ("exclusiveMinimum" in schema), high - ("exclusiveMaximum" in schema)
-        return int(min(max(1, low), high))
-    if low < 1 < high:
-        return 1
-    return float(low + 1 if high == math.inf else high - 1 if low == -math.inf else (low + high) / 2)
+def _number(schema: Schema, variant: int) -> float:
+    """The multiple of a step that is nearest to 1 within the bounds."""
+    low = schema.get("minimum", schema.get("exclusiveMinimum", -_FAR))
+    high = schema.get("maximum", schema.get("exclusiveMaximum", _FAR))
+    low, high, whole = Fraction(str(low)), Fraction(str(high)), schema["type"] == "integer"
+    step = Fraction(str(schema.get("multipleOf", 1 if whole else min(1, (high - low) / 100))))
+    if not step:
+        return float(low)
+    first = low // step + 1 if "exclusiveMinimum" in schema else math.ceil(low / step)
+    last = math.ceil(high / step) - 1 if "exclusiveMaximum" in schema else high // step
+    times = min(max(math.ceil(1 / step), first), last) + variant
+    value = step * (times if times <= last else last - variant)
+    return int(value) if whole else float(value)

@@ -1,10 +1,12 @@
 """The server's side of the Chat Completions format. There is no I/O here."""
 
 import itertools
+import json
 import re
 import time
 from collections.abc import Iterator
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -13,6 +15,7 @@ from elenco.actors.models.chat import Message, Prompt, ToolCall, ToolSpec
 MODEL = "simulated"
 
 _numbers = itertools.count(1)
+_Limit = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _Part(msgspec.Struct):
@@ -49,6 +52,7 @@ class _Schema(msgspec.Struct):
 
 
 class _Format(msgspec.Struct):
+    type: str = "text"
     json_schema: _Schema | None = None
 
 
@@ -58,6 +62,8 @@ class Request(msgspec.Struct):
     tool_choice: str | _Tool | None = None
     response_format: _Format | None = None
     stream: bool | None = None
+    max_tokens: _Limit | None = None
+    max_completion_tokens: _Limit | None = None
 
     def prompt(self) -> Prompt:
         functions = (tool.function for tool in self.tools or ())
@@ -69,16 +75,27 @@ class Request(msgspec.Struct):
             schema=held.schema if held else None,
         )
 
+    def shaped(self, reply: Message) -> tuple[Message, str]:
+        """The reply in the format and within the length asked for, and why it ends."""
+        if reply.tool_calls:
+            return reply, "tool_calls"
+        text, most = reply.content, self.max_completion_tokens or self.max_tokens
+        if self.response_format and self.response_format.type == "json_object" and not text.startswith("{"):
+            text = json.dumps({"answer": text})
+        if most and len(words := text.split()) > most:
+            return replace(reply, content=" ".join(words[:most])), "length"
+        return replace(reply, content=text), "stop"
 
-def whole(reply: Message, usage: dict[str, int]) -> dict[str, Any]:
+
+def whole(reply: Message, reason: str, usage: dict[str, int]) -> dict[str, Any]:
     message: dict[str, Any] = {"role": "assistant", "content": reply.content or None}
     if reply.tool_calls:
         message["tool_calls"] = _calls(reply)
-    choice = {"index": 0, "message": message, "finish_reason": _reason(reply)}
+    choice = {"index": 0, "message": message, "finish_reason": reason}
     return _envelope("chat.completion") | {"choices": [choice], "usage": usage}
 
 
-def chunks(reply: Message, usage: dict[str, int]) -> Iterator[dict[str, Any]]:
+def chunks(reply: Message, reason: str, usage: dict[str, int]) -> Iterator[dict[str, Any]]:
     """The same reply a word at a time, and then its usage."""
     envelope = _envelope("chat.completion.chunk")
 
@@ -90,7 +107,7 @@ def chunks(reply: Message, usage: dict[str, int]) -> Iterator[dict[str, Any]]:
         yield chunk(content=word)
     for index, call in enumerate(_calls(reply)):
         yield chunk(tool_calls=[{"index": index, **call}])
-    yield chunk(_reason(reply))
+    yield chunk(reason)
     yield envelope | {"choices": [], "usage": usage}
 
 
@@ -108,10 +125,6 @@ def _calls(reply: Message) -> list[dict[str, Any]]:
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
         for call in reply.tool_calls
     ]
-
-
-def _reason(reply: Message) -> str:
-    return "tool_calls" if reply.tool_calls else "stop"
 
 
 def usage(prompt: Prompt, reply: Message) -> dict[str, int]:

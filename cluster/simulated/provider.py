@@ -12,6 +12,7 @@ from elenco.cluster.simulated.profile import Profile
 #: How much of a minute's quota may be spent at once, in seconds of it.
 BURST = 1.0
 MAX_REMEMBERED = 50_000
+FAILURE = "a simulated failure"
 
 
 class Stats(Struct):

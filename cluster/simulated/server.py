@@ -21,7 +21,7 @@ from aiohttp import web
 from elenco.actors.errors import DefinitionError
 from elenco.cluster.simulated import completions
 from elenco.cluster.simulated.profile import Profile
-from elenco.cluster.simulated.provider import Provider, Stats
+from elenco.cluster.simulated.provider import FAILURE, Provider, Stats
 from elenco.cluster.simulated.rules import decide
 
 MAX_REQUEST_BYTES = 64 * 2**20
@@ -49,7 +49,7 @@ class _Handlers:
         try:
             request = _decode(body)
             prompt = request.prompt()
-            reply = decide(prompt, self._profile)
+            reply, reason = request.shaped(decide(prompt, self._profile))
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:  # odd schemas
             return _error(400, f"the simulated model takes a Chat Completions request: {error}.")
         usage = completions.usage(prompt, reply)
@@ -62,15 +62,15 @@ class _Handlers:
             return refusal
         if fate.fails:
             stats.failed += 1
-            return _error(500, "a simulated failure.", "server_error")
+            return _error(500, f"{FAILURE}.", "server_error")
 
         first = began + fate.first_token
         last = first + self._profile.writing(usage["completion_tokens"])
         if request.stream:
-            response = await _stream(http, list(completions.chunks(reply, usage)), first, last)
+            response = await _stream(http, list(completions.chunks(reply, reason, usage)), first, last)
         else:
             await _until(last)
-            response = _json(completions.whole(reply, usage))
+            response = _json(completions.whole(reply, reason, usage))
         stats.answered += 1
         stats.planned_seconds += last - began
         stats.late_seconds += max(0, time.monotonic() - last)

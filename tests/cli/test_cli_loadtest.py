@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import elenco as e
 from elenco.cluster.cli.main import app
 from elenco.cluster.loadtest.load.trees import hierarchy
+from elenco.cluster.loadtest.report.files import Files
 
 QUICK = ["--latency", "0.01", "--tokens-per-second", "0", "--tool-latency", "0"]
 
@@ -80,6 +81,30 @@ def test_an_app_is_measured_and_its_text_stays_text(tmp_path, monkeypatch):
     assert page.tags.count("svg") == 7 and not {"src", "href"} & page.attributes
     assert report["bottleneck"]["title"] in page.text
     assert "sk-secret" not in page.text + json.dumps(report) + done.stdout + done.stderr
+
+
+def test_stuck_threads_do_not_hold_the_exit_and_an_actor_without_load_is_named(tmp_path):
+    (shell := Shell(tmp_path)).write("""
+        import asyncio, threading
+
+        def stuck(given):
+            threading.Event().wait()
+
+        async def also(given):
+            await asyncio.to_thread(stuck, given)
+
+        root = e.Workflow("root", steps=[e.Parallel(stuck, also), e.Agent("later", model="openai:gpt-5")])
+    """)
+    done = shell.elenco("loadtest", "app.py:root", "--engine=inline", "--duration=0.1", "--timeout=0.4")
+    assert done.returncode == 1 and "got no message: root/later." in done.stdout
+    assert "got no message: root/later." in Page(tmp_path / "loadtest.html").text
+
+
+def test_a_report_does_not_overwrite_the_inputs_by_another_name(tmp_path):
+    (inputs := tmp_path / "in.txt").write_text("hello")
+    (link := tmp_path / "link").hardlink_to(inputs)
+    with pytest.raises(e.DefinitionError, match="is also --inputs"):
+        Files(link, tmp_path / "out.html").check(inputs, None)
 
 
 def test_ctrl_c_reports_what_ran_and_leaves_nothing_behind(tmp_path):
@@ -167,6 +192,14 @@ def test_no_number_may_be_negative_or_not_finite(refusal):
         ("--html missing/report.html", "--html: cannot write"),
         ("--json .", "--json: cannot write"),
         ("--json same --html ./same", "is also --json"),
+        ("app.py:x --json app.py", "is for Python source"),
+        ("app:x --html app.py", "is for Python source"),
+        ("--store sqlite:///runs.db --json runs.db", "is also --store"),
+        ("--store sqlite:///runs.db --html runs.db-wal", "is also --store"),
+        ("--store nonsense", "--store: store='nonsense' does not name"),
+        ("--latency 5 --timeout 0.1", "lower --latency"),
+        ("--tool-latency 5 --timeout 1", "lower --tool-latency"),
+        ("--rate 0.01 --duration 1", "less than one run"),
         ("--inputs missing.txt", "No such file"),
     ],
 )

@@ -1,6 +1,8 @@
 import asyncio
 import datetime
 import enum
+import ipaddress
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import openai
 import psutil
 import pytest
 from cli_process import running
-from pydantic import BaseModel, Field
+from pydantic import UUID1, UUID4, BaseModel, Field
 from support.gates import until
 
 import elenco as e
@@ -22,6 +24,7 @@ from elenco.cluster.simulated.choices import choose
 from elenco.cluster.simulated.launch import simulated_model, simulated_server
 from elenco.cluster.simulated.profile import Profile
 from elenco.cluster.simulated.rules import decide
+from elenco.cluster.simulated.server import serving
 
 
 class Size(enum.Enum):
@@ -48,6 +51,14 @@ class Order(BaseModel):
     tags: Annotated[list[str], Field(min_length=2)]
     extra: dict[str, int]
     part: Part
+    keys: tuple[UUID1, UUID4, ipaddress.IPv4Address, ipaddress.IPv6Address]
+    fives: Annotated[int, Field(multiple_of=5, gt=5)]
+    quarters: Annotated[float, Field(multiple_of=0.25, lt=0)]
+    words: Annotated[set[Annotated[str, Field(max_length=2)]], Field(min_length=3)]
+    digits: Annotated[set[Annotated[int, Field(ge=0, le=2)]], Field(min_length=3)]
+    shares: Annotated[set[Annotated[float, Field(gt=0, lt=1)]], Field(min_length=3)]
+    sizes: Annotated[set[Size], Field(min_length=2)]
+    ids: Annotated[set[UUID4], Field(min_length=2)]
     optional: str = "default"
 
 
@@ -108,6 +119,21 @@ async def test_another_client_can_use_it_and_a_bad_request_is_refused():
         assert (reply.model, reply.choices[0].message.content) == ("simulated", "[simulated] Noted: hello")
         with pytest.raises(openai.BadRequestError, match="takes a Chat Completions request"):
             await client.chat.completions.create(model="any", messages="hello")
+
+
+async def test_it_obeys_json_object_and_max_tokens():
+    async with serving(Profile()) as url, openai.AsyncOpenAI(base_url=url, api_key="unused") as client:
+
+        async def ask(**options):
+            messages = [{"role": "user", "content": "hello"}]
+            return (await client.chat.completions.create(model="any", messages=messages, **options)).choices[
+                0
+            ]
+
+        typed = await ask(response_format={"type": "json_object"})
+        assert json.loads(typed.message.content) == {"answer": "[simulated] Noted: hello"}
+        for cut in (await ask(max_tokens=2), await ask(max_completion_tokens=2)):
+            assert (cut.message.content, cut.finish_reason) == ("[simulated] Noted:", "length")
 
 
 async def test_its_calls_do_not_go_to_the_users_proxy(inline, server, monkeypatch):

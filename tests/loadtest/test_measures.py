@@ -1,5 +1,6 @@
 """Histograms, the timeline, and totals across kills."""
 
+import heapq
 import math
 import pickle
 from collections import Counter
@@ -8,10 +9,14 @@ from random import Random
 import pytest
 
 import elenco as e
+from elenco.actors.client.result import Node
 from elenco.actors.kernel.directory import Directory
+from elenco.cluster.loadtest.load.arrivals import schedule
 from elenco.cluster.loadtest.load.target import Outcome
+from elenco.cluster.loadtest.measure.backlog import backlog
+from elenco.cluster.loadtest.measure.critical_path import waits
 from elenco.cluster.loadtest.measure.ledger import Ledger, since
-from elenco.cluster.loadtest.measure.tally import MAX_ERRORS, Histogram, Tally
+from elenco.cluster.loadtest.measure.tally import MAX_ERRORS, Histogram, Sample, Tally
 from elenco.cluster.loadtest.measure.timeline import MAX_POINTS, Slice, Timeline
 from elenco.cluster.loadtest.report.figures import Counts
 from elenco.cluster.metrics.readings import Reading
@@ -72,3 +77,34 @@ def test_totals_survive_a_kill_and_leave_delegations_out():
     assert process.cpu == pytest.approx(0.3)
     assert (actor.taken, actor.mailbox_seconds, actor.places, actor.queued) == (7, 3.5, 4, 6)
     assert (actor.tool_calls, actor.tool_seconds) == (7, 14)
+
+
+@pytest.mark.parametrize(
+    ("rate", "places", "median", "grows"),
+    [(17, 1, 0.1, True), (17, 20, 2, True), (5, 1, 0.1, False), (3, 999, 2, False), (50, 999, 30, False)],
+)
+def test_a_backlog_grows_past_capacity_and_not_from_noise_or_filling(rate, places, median, grows):
+    for random in map(Random, range(20)):
+        free, runs = [0] * places, []
+        for due in schedule(rate, 10, "poisson", random):
+            heapq.heapreplace(free, end := max(due, free[0]) + median * random.lognormvariate(0, 0.47))
+            runs.append((due, end - due))
+        assert backlog(runs).grows is grows
+
+
+def test_work_done_side_by_side_counts_once():
+    def node(kind, started, seconds, *children):
+        return Node(kind, "", "", None, started, seconds=seconds, children=list(children))
+
+    members = [node("actor", 51, 8 + n, node("model", 51, 8 + n)) for n in range(12)]
+    root, parts = node("actor", 0, 72, node("step", 0, 50), node("tool", 50, 20, *members)), Counter()
+    for part, seconds in waits(root):
+        parts[part] += seconds
+    assert parts == {"steps": 50, "model": 19, "tools": 1, "runtime": 2}
+
+
+def test_a_sample_is_bounded_and_spans_the_stage():
+    sample = Sample(50)
+    for number in range(10_000):
+        sample.add(number)
+    assert len(sample.items) == 50 and min(sample.items) < 1_000 < 9_000 < max(sample.items)

@@ -82,8 +82,9 @@ async def test_tools_are_simulated_everywhere_and_the_patterns_own_stay_real(pla
 
 
 @pytest.mark.parametrize(("real", "results"), [(False, {"refund": "[simulated] Done."}), (True, {})])
-async def test_an_approval_is_granted_only_to_a_simulated_tool(played, real, results):
-    @e.tool(approval=True)
+@pytest.mark.parametrize("effect", [True, False])
+async def test_an_approval_is_granted_only_to_a_simulated_tool(played, real, results, effect):
+    @e.tool(approval=True, effect=effect)
     def refund(order_id: str):
         return "paid"
 
@@ -92,11 +93,17 @@ async def test_an_approval_is_granted_only_to_a_simulated_tool(played, real, res
 
 
 @pytest.mark.parametrize("wrap", [lambda step: step, e.Parallel])
-async def test_a_function_step_that_needs_approval_is_simulated(played, tally, wrap):
+@pytest.mark.parametrize("target", ["function", "workflow", "actor"])
+async def test_the_whole_target_of_a_step_that_needs_approval_is_simulated(played, tally, wrap, target):
     def pay(given):
         tally.add("paid")
 
-    outcome, result = await played(e.Workflow("root", steps=[wrap(e.Step("pay", pay, approval=True))]))
+    @e.actor
+    async def payer(ctx, message):
+        pay(message)
+
+    guarded = {"function": pay, "workflow": e.Workflow("inner", steps=[pay]), "actor": payer}[target]
+    outcome, result = await played(e.Workflow("root", steps=[wrap(e.Step("pay", guarded, approval=True))]))
     assert (outcome.status, tally.entries) == ("completed", [])
     assert "[simulated] Done." in str(result.output)
 

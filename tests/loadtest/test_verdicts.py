@@ -6,12 +6,24 @@ from msgspec.structs import replace
 from elenco.cluster.loadtest.plan import Load, Plan, Setup, Thresholds
 from elenco.cluster.loadtest.report import conclusion, thresholds
 from elenco.cluster.loadtest.report.bottleneck import Circumstances, findings
-from elenco.cluster.loadtest.report.figures import ActorUse, Counts, ModelUse, ProcessUse, Spread, Stage
+from elenco.cluster.loadtest.report.figures import (
+    ActorUse,
+    Backlog,
+    Counts,
+    CriticalPath,
+    ModelUse,
+    ProcessUse,
+    Spread,
+    Stage,
+)
 from elenco.cluster.simulated.profile import Profile
+from elenco.cluster.simulated.provider import FAILURE
 
 SETUP = Setup(model=Profile(), tool_latency=0)
 TOTAL = ActorUse(path="", model_calls=100, model_seconds=90, tool_seconds=5, runtime_seconds=2)
 MODEL = ModelUse(requests=100, answered=100, planned_seconds=88)
+PATH = CriticalPath(model=0.9, tools=0.05, runtime=0.05)
+GROWING = Backlog(0.5, 1.5, True)
 
 
 def flat(seconds):
@@ -25,6 +37,7 @@ def stage(**changes):
         ProcessUse(name=role, role=role, **{"cpu": 0.1, **changes.pop(f"{role}_", {})}) for role in roles
     ]
     calm = {"runs": Counts(started=100, completed=100), "latency": flat(1), "total": TOTAL, "model": MODEL}
+    calm |= {"critical_path": PATH, "backlog": Backlog(1, 1, False)}
     return Stage(**{"seconds": 10, "machine_cpu": 0.5, "processes": processes, **calm, **changes})
 
 
@@ -65,11 +78,13 @@ BUSY |= {"generator_": {"cpu": 0.4}, "model_": {"cpu": 0.3}}
         ({"runs": Counts(started=150, completed=100, refused=50)}, "max_runs", False),
         ({"runs": Counts(started=100, completed=10, failed=90)}, "failures", False),
         ({"runs": Counts(started=5), "latency": None}, "unknown", False),
-        ({"total": replace(TOTAL, tool_seconds=200)}, "tools", True),
+        ({"critical_path": replace(PATH, tools=2)}, "tools", True),
         ({"model": replace(MODEL, planned_seconds=1)}, "runtime", False),
         ({"model": replace(MODEL, planned_seconds=20, failed=40)}, "model_retries", True),
-        ({"latency": flat(5)}, "steps", False),
-        ({"latency": flat(5), "kills": 2}, "kills", False),
+        ({"critical_path": replace(PATH, steps=4)}, "steps", False),
+        ({"critical_path": replace(PATH, runtime=4), "kills": 2}, "kills", False),
+        ({"backlog": GROWING}, "backlog model_latency", False),
+        ({"runs": Counts(started=9, failed=9), "errors": {f"500: {FAILURE}.": 9}}, "failures", True),
     ],
 )
 def test_the_bottleneck(changes, kinds, of_the_test):
@@ -113,3 +128,36 @@ def test_a_test_in_which_nothing_completed_fails():
     plan = Plan(subject="", load=Load(rate=1, duration=1), setup=SETUP)
     assert conclusion.judged(stage(), plan) == ([], True)
     assert conclusion.judged(stage(runs=Counts(started=3, failed=3)), plan) == ([], False)
+
+
+@pytest.mark.parametrize("lost", ["failed", "refused"])
+@pytest.mark.parametrize("limits", [Thresholds(max_p95=20), Thresholds(min_throughput=0)])
+def test_any_threshold_bounds_errors_and_refusals(lost, limits):
+    plan = Plan(subject="", load=Load(rate=1, duration=1), setup=SETUP)
+    losing = stage(runs=Counts(started=40, completed=6, **{lost: 34}))
+    assert conclusion.judged(losing, plan)[1]
+    assert not conclusion.judged(losing, replace(plan, thresholds=limits))[1]
+
+
+def test_a_growing_backlog_does_not_hold_and_a_ramp_with_no_rate_fails():
+    plan = Plan(subject="", load=Load(rate=1, duration=1), setup=SETUP, thresholds=Thresholds(max_p95=2))
+    assert not thresholds.holds(stage(backlog=GROWING), plan.thresholds)
+    assert not conclusion.judged(stage(backlog=GROWING, held=False), plan)[1]
+
+
+def test_room_is_claimed_only_of_a_stage_that_kept_up():
+    def room(**changes):
+        locked = stage(critical_path=replace(PATH, tools=2), **changes)
+        return "room" in repr(findings(locked, Circumstances(replace(SETUP, tool_latency=None), 4)))
+
+    late = Counts(started=100, completed=90, failed=10, timed_out=10)
+    assert room()
+    assert not (room(backlog=GROWING) or room(backlog=None) or room(runs=late) or room(seconds=2))
+
+
+@pytest.mark.parametrize(
+    ("changes", "raise_it"), [({}, True), ({"host_": {"cpu": 0.95}}, False), (BUSY, False)]
+)
+def test_more_places_are_no_remedy_for_a_host_short_of_cpu(changes, raise_it):
+    found = findings(stage(actors=queued(2), **changes), Circumstances(SETUP, 4))
+    assert ["concurrency=" in each.remedy for each in found if each.kind == "mailbox"] == [raise_it]

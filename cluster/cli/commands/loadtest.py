@@ -26,6 +26,7 @@ DURATION, STEP_DURATION = 30.0, 10.0
 
 _TREE, _LOAD, _REAL = "Generated hierarchy, without an app", "Load", "What is real"
 _RUNTIME, _PASS, _OUT = "Runtime", "Thresholds, which set the exit code", "Report"
+_TOLERATED = "0.01, with any threshold"
 
 
 def loadtest(
@@ -94,8 +95,12 @@ def loadtest(
     max_p50: Annotated[float | None, option(_PASS, "The median latency.", "SECONDS")] = None,
     max_p95: Annotated[float | None, option(_PASS, "Its 95th percentile.", "SECONDS")] = None,
     max_p99: Annotated[float | None, option(_PASS, "Its 99th percentile.", "SECONDS")] = None,
-    max_error_rate: Annotated[float | None, option(_PASS, "The share of runs that fail.", "0..1")] = None,
-    max_refusal_rate: Annotated[float | None, option(_PASS, "The share that is refused.", "0..1")] = None,
+    max_error_rate: Annotated[
+        float | None, option(_PASS, "The share of runs that fail.", "0..1", _TOLERATED)
+    ] = None,
+    max_refusal_rate: Annotated[
+        float | None, option(_PASS, "The share that is refused.", "0..1", _TOLERATED)
+    ] = None,
     min_throughput: Annotated[float | None, option(_PASS, "Completed runs a second.", "N")] = None,
     json: Annotated[Path, option(_OUT, "Every figure.", "FILE")] = Path("loadtest.json"),
     html: Annotated[Path, option(_OUT, "One page, with plots.", "FILE")] = Path("loadtest.html"),

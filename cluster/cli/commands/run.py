@@ -13,6 +13,7 @@ from elenco.actors.errors import ElencoError
 from elenco.actors.models.chat import as_text
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load
+from elenco.cluster.cli.options import store_file
 from elenco.cluster.cli.terminal.events import EventView
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.terminal.text import complain, printable
@@ -48,6 +49,7 @@ def run(
     ] = "ray",
 ) -> None:
     """Ask your own agent or team a question. The answer goes to stdout, and progress to stderr."""
+    store_file(store)
     with reserved_stdout() as stdout:
         runtime = Runtime(load(app), store=store, engine=engine, address=address)
         finish(_ask(runtime, question, session, user, stdout))

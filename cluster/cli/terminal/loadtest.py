@@ -54,7 +54,8 @@ class LiveView:
     def stage_ended(self, stage: Stage) -> None:
         if stage.held is not None:
             p95 = seconds(stage.latency.p95 if stage.latency else None)
-            self._say(f"  {'held' if stage.held else 'did not hold'}: p95 {p95}; {wording.runs(stage)}")
+            verdict = "held" if stage.held else "did not hold" + ", as its backlog grew" * stage.falls_behind
+            self._say(f"  {verdict}: p95 {p95}; {wording.runs(stage)}")
 
     def moment(self, point: Point) -> None:
         self._failed += point.runs.failed
@@ -97,6 +98,7 @@ def summarise(report: Report, stdout: TextIO) -> None:
         ("Bottleneck", f"{found.title}. {found.evidence} {found.remedy}"),
         *([("", wording.OF_THE_TEST)] if found.of_the_test else []),
         *(("Also", f"{each.title}. {each.evidence}") for each in report.limit.findings[1:]),
+        *([("Not tested", wording.unreached(report))] if report.unreached else []),
         *(("Met" if each.met else "MISSED", wording.check(each)) for each in report.checks),
         ("Result", wording.outcome(report)),
     ]

@@ -5,13 +5,13 @@ import hashlib
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.models.model import Model
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.actors.tools.mcp import MCPTools, RemoteTool
 from elenco.actors.tools.tool import Tool
 from elenco.cluster.simulated.rules import LABEL
+from elenco.topology.workflows.step import Step
 
 
 class Substitutes:
@@ -23,11 +23,10 @@ class Substitutes:
         self._made: WeakKeyDictionary[object, object] = WeakKeyDictionary()
 
     def __call__(self, part: object) -> object:
-        if isinstance(part, Tool):
+        if isinstance(part, Tool | Step):
             # A tool without an effect acts only through its context, as the patterns' own tools do.
-            return _Sleeper(self._tool_latency) if part.effect and self._tool_latency is not None else part
-        if isinstance(part, Callback):
-            return part if self._tool_latency is None else _Sleeper(self._tool_latency).invoke
+            acts = part.approval or (isinstance(part, Tool) and part.effect)
+            return _Sleeper(self._tool_latency) if acts and self._tool_latency is not None else part
         if part not in self._made:
             if isinstance(part, Model) and self._model_url:
                 self._made[part] = _SimulatedModel(part, self._model_url)

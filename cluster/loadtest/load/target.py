@@ -22,6 +22,7 @@ class Outcome:
     status: Literal["completed", "failed", "timed_out", "refused"]
     error: str = ""
     first_text: float | None = None  # by `time.monotonic`
+    result: Result | None = None  # of a run that completed
 
 
 class Target(Protocol):
@@ -58,7 +59,7 @@ class RuntimeTarget:
             task.add_done_callback(self._cancelling.discard)
             raise
         if result.status == "completed":
-            return Outcome("completed", first_text=first_text)
+            return Outcome("completed", first_text=first_text, result=result)
         return Outcome("failed", str(result.error or result.status))
 
     async def settle(self, seconds: float) -> None:

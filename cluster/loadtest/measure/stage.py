@@ -3,18 +3,25 @@
 import time
 from collections import defaultdict
 
+from elenco.cluster.loadtest.measure.backlog import backlog
+from elenco.cluster.loadtest.measure.critical_path import critical_path
 from elenco.cluster.loadtest.measure.ledger import Ledger, actor_use, since
 from elenco.cluster.loadtest.measure.monitor import Snapshot
 from elenco.cluster.loadtest.measure.tally import Tally
 from elenco.cluster.loadtest.plan import Load
 from elenco.cluster.loadtest.report.figures import ModelUse, Stage
 
+MAX_TIMINGS, MAX_RESULTS = 2_000, 50
+#: A result can hold the work of every actor, so fewer are kept of a large topology.
+MAX_ACTORS_IN_RESULTS = 10_000
+
 
 class Recording:
     """A stage under way."""
 
-    def __init__(self, ledger: Ledger, first: Snapshot, load: Load, *, warmup: bool) -> None:
-        self.tally = Tally()
+    def __init__(self, ledger: Ledger, first: Snapshot, load: Load, actors: int, *, warmup: bool) -> None:
+        results = max(1, min(MAX_RESULTS, MAX_ACTORS_IN_RESULTS // actors))
+        self.tally = Tally(timings=MAX_TIMINGS, results=results)
         #: From when arrivals stopped. The quiet after that would hide a busy process.
         self.loaded: Snapshot | None = None
         self.kills = 0
@@ -47,6 +54,8 @@ class Recording:
             latency=tally.latency.spread(),
             first_text=tally.first_text.spread(),
             lateness=tally.lateness.spread() if self._load.rate else None,
+            backlog=backlog(tally.timings.items) if self._load.rate else None,
+            critical_path=critical_path(tally.results.items),
             errors=dict(tally.errors.most_common()),
             machine_cpu=(loaded.machine_cpu_seconds - first.machine_cpu_seconds) / (loaded.at - first.at),
             cpu_per_run=cpu / tally.runs.completed if tally.runs.completed else None,

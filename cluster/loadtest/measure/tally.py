@@ -2,14 +2,19 @@
 
 import math
 from collections import Counter
+from random import Random
+from typing import Generic, TypeVar
 
 from ddsketch import DDSketch
 
+from elenco.actors.client.result import Result
 from elenco.cluster.loadtest.load.target import Outcome
 from elenco.cluster.loadtest.report.figures import Counts, Spread
 
 MAX_ERRORS, MAX_ERROR_LENGTH = 20, 400
 OTHER_ERRORS = "(other errors)"
+
+T = TypeVar("T")
 
 
 class Histogram:
@@ -40,8 +45,26 @@ class Histogram:
         return min(self._max, self._sketch.get_quantile_value(min(1, rank / max(1, count - 1))) or 0)
 
 
+class Sample(Generic[T]):
+    """At most `size` of the items added, each as likely as any other."""
+
+    def __init__(self, size: int) -> None:
+        self.items: list[T] = []
+        self._size, self._seen, self._random = size, 0, Random(0)
+
+    def add(self, item: T) -> None:
+        self._seen += 1
+        if self._seen <= self._size:
+            self.items.append(item)
+        elif (place := int(self._random.random() * self._seen)) < self._size:
+            self.items[place] = item
+
+
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, *, timings: int = 0, results: int = 0) -> None:
+        #: When runs were due, and their results, each with the run's latency.
+        self.timings: Sample[tuple[float, float]] = Sample(timings)
+        self.results: Sample[tuple[Result, float]] = Sample(results)
         self.runs = Counts()
         self.latency, self.first_text, self.lateness = Histogram(), Histogram(), Histogram()
         self.errors: Counter[str] = Counter()
@@ -58,6 +81,9 @@ class Tally:
         self.last_end = now
         if outcome.status in ("completed", "timed_out"):  # without the latter, the slowest would not count
             self.latency.add(now - scheduled)
+            self.timings.add((scheduled, now - scheduled))
+        if outcome.result:
+            self.results.add((outcome.result, now - scheduled))
         if outcome.first_text is not None:
             self.first_text.add(outcome.first_text - scheduled)
         if outcome.status == "completed":

@@ -9,14 +9,14 @@ from typing import get_args
 
 from elenco.cluster.loadtest.plan import Setup
 from elenco.cluster.loadtest.report.figures import ActorUse, Finding, ProcessUse, Role, Stage
+from elenco.cluster.loadtest.report.shares import OFTEN, largest_share
 from elenco.cluster.loadtest.report.units import counted, number, percent, seconds
+from elenco.cluster.simulated.provider import FAILURE
 
 #: Of one core for a process, whose Python runs on one at a time. Of all cores for the machine.
 SATURATED = 0.85
 #: A wait matters from this share of the time that it is part of, and from this many seconds.
 LARGE, NOTICEABLE = 0.25, 0.01
-#: The share of runs or of calls from which refusals and misses matter.
-OFTEN = 0.02
 BLOCKED = 0.05
 
 
@@ -33,21 +33,22 @@ def findings(stage: Stage, circumstances: Circumstances) -> list[Finding]:
     case = _Case(stage, circumstances)
     found = [*case.generator(), *case.simulated_model(), *case.processes()]
     queues = [*case.stalls(), *case.mailboxes(), *case.admission(), *case.failures()]
-    machine = [*case.machine()]
+    machine, backlog = [*case.machine()], [*case.backlog()]
     if case.crowded:
-        return found + machine + queues
+        return found + machine + queues + backlog
     # Other programs may fill the machine. That matters first only if the runs' time is spent on the CPU.
     if found or queues:
-        return found + queues + machine
-    share = case.largest_share()
-    return [*machine, share] if share.kind in ("runtime", "steps") else [share, *machine]
+        return found + queues + backlog + machine
+    share = largest_share(stage, circumstances.setup, limited_models=circumstances.limited_models)
+    # A simulated part serves any number at once, so it does not explain a backlog.
+    rest = [*backlog, share] if share.of_the_test else [share, *backlog]
+    return machine + rest if share.kind in ("runtime", "steps") else rest + machine
 
 
 class _Case:
     def __init__(self, stage: Stage, circumstances: Circumstances) -> None:
-        self.stage, self.runs, self.total = stage, stage.runs, stage.total
+        self.stage, self.runs = stage, stage.runs
         self.setup, self.cores = circumstances.setup, circumstances.cores
-        self.limited = circumstances.limited_models
         self.latency = stage.latency.mean if stage.latency else 0
         self.full = stage.machine_cpu >= SATURATED * self.cores
         #: The test's processes compete for cores, so each is late through no fault of its own.
@@ -171,7 +172,9 @@ class _Case:
                 f"the mailbox of {actor.path}",
                 f"Up to {actor.queued:,} messages queued for {counted(actor.places or 0, 'place')}. "
                 f"Those taken had waited {seconds(actor.mailbox_seconds / actor.taken)} on average.",
-                "Raise its concurrency= or replicas=.",
+                "A host is short of CPU, which fills mailboxes. Relieve that first."
+                if self._short_of_cpu()
+                else "Raise its concurrency= or replicas=.",
             )
 
     def admission(self) -> Iterator[Finding]:
@@ -185,39 +188,29 @@ class _Case:
 
     def failures(self) -> Iterator[Finding]:
         if self.runs.failed > LARGE * self.runs.started:
-            evidence = (
-                f"{self.runs.failed:,} of {self.runs.started:,} did: {next(iter(self.stage.errors), '')}"
+            commonest = next(iter(self.stage.errors), "")
+            evidence = f"{self.runs.failed:,} of {self.runs.started:,} did: {commonest}"
+            simulated = FAILURE in commonest
+            remedy = (
+                "Lower --error-rate, or raise max_retries=." if simulated else "Mend that, and test again."
             )
-            yield Finding("failures", "runs that failed", evidence, "Mend that, and test again.")
+            yield Finding("failures", "runs that failed", evidence, remedy, simulated)
         elif not self.runs.completed:
             yield Finding("unknown", "unknown", "No run completed.", "Let the test run for longer.")
 
-    def largest_share(self) -> Finding:
-        """Nothing is saturated, so the bottleneck is wherever most of the time goes."""
-        total, model = self.total, self.stage.model
-        replying, beyond = total.model_seconds, 0.0
-        if model and model.answered:
-            served = (model.planned_seconds + model.late_seconds) / model.answered * total.model_calls
-            replying, beyond = min(served, replying), max(0, replying - served)
-        retried = model and model.failed + model.rate_limited > OFTEN * model.requests
-        elsewhere = max(0, self.latency * (self.runs.completed + self.runs.timed_out) - total.own_seconds)
-        shares = dict.fromkeys(_SHARES, 0.0) | {"model_latency": replying, "tools": total.tool_seconds}
-        shares["model_limits" if self.limited else "model_retries" if retried else "runtime"] += beyond
-        shares["kills" if self.stage.kills else "runtime"] += total.mailbox_seconds
-        shares["kills" if self.stage.kills else "steps"] += elsewhere
-        shares["runtime"] += total.runtime_seconds
-        kind = max(shares, key=shares.__getitem__)
-        title, remedy = _SHARES[kind]
-        stand_in = self.setup.tool_latency if kind == "tools" else self.setup.model
-        simulated = kind in ("model_latency", "model_retries", "tools") and stand_in is not None
-        share = percent(shares[kind] / (sum(shares.values()) or 1))
-        return Finding(
-            kind,
-            title.format("simulated " * simulated),
-            f"No process was saturated, and {share} of the runs' time went there.",
-            remedy,
-            simulated,
-        )
+    def backlog(self) -> Iterator[Finding]:
+        if (backlog := self.stage.backlog) and backlog.grows:
+            yield Finding(
+                "backlog",
+                "a backlog that kept growing",
+                f"Runs due later took {seconds(backlog.later)}, and earlier ones {seconds(backlog.earlier)}.",
+                "This rate cannot be kept up. Look for a lock, a pool or a limit that runs queue for.",
+            )
+
+    def _short_of_cpu(self) -> bool:
+        """Such a host starts only so many messages at a time, and the rest wait in its mailboxes."""
+        hosts = (each for each in self.stage.processes if each.role in ("host", "inline"))
+        return self.crowded or any(self._saturated(p) or (self.full and p.loop_lag > BLOCKED) for p in hosts)
 
     def _saturated(self, process: ProcessUse) -> bool:
         """One that works in bursts falls behind before its mean gets there."""
@@ -242,23 +235,3 @@ class _Case:
 
 def _matters(wait: float, whole: float) -> bool:
     return wait > max(NOTICEABLE, LARGE * whole)
-
-
-_SHARES = {
-    "model_latency": ("the {}model's latency", "There is room for more load. --ramp finds how much."),
-    "model_limits": (
-        "the wait for your models' own limits",
-        "Raise max_concurrency=, requests_per_minute= or tokens_per_minute=, if the provider allows.",
-    ),
-    "model_retries": ("retries after the {}model's errors", "Lower --error-rate to see what comes next."),
-    "tools": ("the {}tools' time", "There is room for more load. The table of actors shows whose they are."),
-    "runtime": (
-        "the runtime's own work: messages, commits and HTTP",
-        "It grows with the calls in a run. More cores shorten a wide fan-out.",
-    ),
-    "steps": (
-        "function steps, hooks, pauses and messages in transit",
-        "A run's result.tree gives the time of each step.",
-    ),
-    "kills": ("the restarts of killed hosts", "Test without --kill-every to see what comes next."),
-}

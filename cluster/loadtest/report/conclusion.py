@@ -20,7 +20,6 @@ def decisive(stages: Sequence[Stage]) -> tuple[int, int]:
 
 
 def judged(result: Stage, plan: Plan) -> tuple[list[Check], bool]:
-    """A test in which no run completed fails, whatever its thresholds."""
-    limits = thresholds.for_a_ramp(plan.thresholds) if plan.load.ramp else plan.thresholds
-    checks = thresholds.checks(result, limits)
-    return checks, result.runs.completed > 0 and all(check.met for check in checks)
+    """A test in which no run completed fails whatever its thresholds, as does a ramp with no rate."""
+    checks = thresholds.checks(result, thresholds.with_defaults(plan.thresholds))
+    return checks, result.runs.completed > 0 and result.held is not False and all(c.met for c in checks)

@@ -92,6 +92,23 @@ class ModelUse(Struct, frozen=True, kw_only=True):
     late_seconds: float = 0
 
 
+class Backlog(Struct, frozen=True):
+    """The median latency of the runs that were due earlier in a stage, and of those due later."""
+
+    earlier: float
+    later: float
+    grows: bool
+
+
+class CriticalPath(Struct, frozen=True, kw_only=True):
+    """What a run waited for, on average. Of parts that ran side by side, only the last to end counts."""
+
+    model: float = 0
+    tools: float = 0
+    steps: float = 0
+    runtime: float = 0
+
+
 class Finding(Struct, frozen=True):
     kind: str
     title: str
@@ -121,6 +138,8 @@ class Stage(Struct, kw_only=True):
     latency: Spread | None = None
     first_text: Spread | None = None
     lateness: Spread | None = None
+    backlog: Backlog | None = None  # only at a rate, and with enough runs to tell
+    critical_path: CriticalPath = CriticalPath()
     errors: dict[str, int] = {}
     kills: int = 0
     machine_cpu: float = 0  # in cores, with other programs
@@ -132,6 +151,10 @@ class Stage(Struct, kw_only=True):
     #: The first is the bottleneck.
     findings: list[Finding] = []
     held: bool | None = None  # in a ramp
+
+    @property
+    def falls_behind(self) -> bool:
+        return self.backlog is not None and self.backlog.grows
 
 
 class Point(Struct, frozen=True, kw_only=True):
@@ -159,6 +182,7 @@ class Report(Struct, frozen=True, kw_only=True):
     started: str
     plan: Plan
     actors: int
+    unreached: list[str]  # the paths of those that got no message in any stage
     cores: int
     ready_seconds: float
     interrupted: bool

@@ -15,9 +15,10 @@ class Files:
     json: Path
     html: Path
 
-    def check(self, inputs: Path | None) -> None:
+    def check(self, inputs: Path | None, store: Path | None) -> None:
         """Find out now, and not after an hour of load. An earlier report is left as it is."""
-        taken = {inputs.resolve(): "--inputs"} if inputs else {}
+        taken = {inputs: "--inputs"} if inputs else {}
+        taken |= {Path(f"{store}{end}"): "--store" for end in ("", "-wal", "-shm") if store}
         for option, file in (("--json", self.json), ("--html", self.html)):
             try:
                 existed = file.exists()
@@ -29,9 +30,18 @@ class Files:
                 raise DefinitionError(fact, place=option) from None
             if not existed:
                 file.resolve().unlink()
-            if (other := taken.setdefault(file.resolve(), option)) != option and not file.is_char_device():
+            if file.resolve().suffix == ".py":  # the app, or whatever it imports
+                raise DefinitionError(f"{file} is for Python source. Name another file.", place=option)
+            if other := next((name for path, name in taken.items() if _same(file, path)), None):
                 raise DefinitionError(f"{file} is also {other}. Name another file.", place=option)
+            taken[file] = option
 
     def write(self, report: Report) -> None:
         self.json.write_bytes(msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n")
         self.html.write_text(render(report), encoding="utf-8")
+
+
+def _same(one: Path, other: Path) -> bool:
+    if one.exists() and other.exists():
+        return one.samefile(other) and not one.is_char_device()
+    return one.resolve() == other.resolve()

@@ -5,8 +5,8 @@ from msgspec.structs import asdict, replace
 from elenco.cluster.loadtest.plan import Thresholds
 from elenco.cluster.loadtest.report.figures import Check, Stage
 
-#: The share of runs that may fail, and the share that may be refused, at a rate that holds.
-RAMP_TOLERANCE = 0.01
+#: The share of runs that may fail, and the share that may be refused, unless the user says.
+TOLERANCE = 0.01
 
 
 def checks(stage: Stage, thresholds: Thresholds) -> list[Check]:
@@ -25,12 +25,15 @@ def checks(stage: Stage, thresholds: Thresholds) -> list[Check]:
     return made
 
 
-def for_a_ramp(thresholds: Thresholds) -> Thresholds:
+def with_defaults(thresholds: Thresholds) -> Thresholds:
     """Refusals and failures are quick, so without these bounds any rate could meet a latency target."""
+    if thresholds == Thresholds():
+        return thresholds
     unset = [name for name in ("max_error_rate", "max_refusal_rate") if getattr(thresholds, name) is None]
-    return replace(thresholds, **dict.fromkeys(unset, RAMP_TOLERANCE))
+    return replace(thresholds, **dict.fromkeys(unset, TOLERANCE))
 
 
 def holds(stage: Stage, thresholds: Thresholds) -> bool:
     """Whether a ramp may go higher. Only its result is held to a throughput."""
-    return all(check.met for check in checks(stage, replace(for_a_ramp(thresholds), min_throughput=None)))
+    limits = replace(with_defaults(thresholds), min_throughput=None)
+    return not stage.falls_behind and all(check.met for check in checks(stage, limits))

@@ -5,6 +5,7 @@ from elenco.cluster.loadtest.report.figures import Check, Report, Spread, Stage
 from elenco.cluster.loadtest.report.units import counted, number, percent, seconds, size
 
 OF_THE_TEST = "This limit comes from the test, and not from the topology or from Elenco."
+_NAMED = 3
 
 
 def offered(rate: float | None, concurrency: int | None) -> str:
@@ -64,6 +65,15 @@ def runs(stage: Stage) -> str:
     parts += [f"{counts.missed:,} missed by the generator"] * bool(counts.missed)
     parts += [f"{counts.unfinished:,} unfinished"] * bool(counts.unfinished)
     return ", ".join(parts)
+
+
+def unreached(report: Report) -> str:
+    paths = report.unreached
+    more = f" and {len(paths) - _NAMED:,} more" * (len(paths) > _NAMED)
+    return (
+        f"{len(paths):,} of {counted(report.actors, 'actor')} got no message: {', '.join(paths[:_NAMED])}"
+        f"{more}. A simulated tool or step asks nobody, and the inputs decide which members are picked."
+    )
 
 
 def spread(times: Spread | None) -> str:
