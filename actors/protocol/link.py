@@ -19,7 +19,9 @@ from elenco.actors.protocol import wire
 #: How long a message that nobody waits for may wait for company.
 LINGER = 0.02
 #: The gap between pulls. Work that has just arrived goes before the next call, and batches grow.
-REST = 0.002
+PULL_REST = 0.002
+#: The longest gap between pushes when more has queued during one.
+LONGEST_PUSH_REST = 0.02
 #: How long the state actor may be out of reach before the peer is told.
 PATIENCE = 30.0
 #: A host's calls are not given to another within this long of the state actor hearing from it.
@@ -116,8 +118,9 @@ class Link:
                 requests.append(msgspec.Raw(data))
                 futures.append(future)
                 size += len(data)
-            if not self._queue:
+            if emptied := not self._queue:
                 self._due.clear()
+            began = self._loop.time()
             if requests:
                 answer = await self._persist(self._transport.push, encode((wire.VERSION, requests)))
                 for future, response in zip(futures, _responses.decode(answer), strict=True):
@@ -125,6 +128,9 @@ class Link:
                         future.set_result(response)
             if not self._queue:
                 self._drained.set()
+            elif emptied and self._due.is_set():
+                # A steady trickle would otherwise spend the CPU on calls of one message each.
+                await asyncio.sleep(min(5 * (self._loop.time() - began), LONGEST_PUSH_REST))
 
     async def _pull(self) -> None:
         while True:
@@ -138,7 +144,7 @@ class Link:
                     cursor += 1
                     self._peer.notice(notice)
                 self._trusted_until, sent = sent + TRUST, self._loop.time()
-                await asyncio.sleep(REST)
+                await asyncio.sleep(PULL_REST)
 
     async def _persist(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:
         began, delay = self._loop.time(), 0.02
