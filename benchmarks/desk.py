@@ -3,10 +3,8 @@
 import argparse
 import json
 import math
-import resource
 import subprocess
 import sys
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
@@ -20,6 +18,8 @@ from checks import BenchmarkError
 from lineup import LINEUP
 from schedule import MEASURES, Plan
 
+from elenco.cluster.simulated.server import allow_many_connections
+
 
 def main() -> None:
     options, plan = _options()
@@ -31,9 +31,7 @@ def main() -> None:
     if options.install:
         return
 
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS refuses its own hard limit
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in flight holds a socket
+    allow_many_connections()  # the server and the contenders inherit this
     try:
         results = schedule.run(plan)
     except BenchmarkError as error:

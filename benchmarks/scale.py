@@ -3,18 +3,18 @@
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from statistics import linear_regression, mean
 from typing import Any
 
 import environments
 import harness
 import report
+
+from elenco.cluster.simulated.server import allow_many_connections
 
 #: What was measured, its target, and whether that was met.
 Row = tuple[str, str, bool]
@@ -89,9 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=trials, default=list(trials), help="trials to run")
     names = parser.parse_args().only
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError):  # macOS refuses its own hard limit
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # each call in flight holds a socket
+    allow_many_connections()  # the server and the trials inherit this
     rows = [row for name in names for row in trials[name]()]
     print("| Measured | Target | Result |\n|---|---|---|")
     for text, target, met in rows:
