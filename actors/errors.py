@@ -99,6 +99,10 @@ class RequestError(ElencoError):
     """A request does not fit the run: an unknown id, a second answer, an output that is not there."""
 
 
+class NotFound(RequestError):
+    """There is no such run, session or pause."""
+
+
 class Overloaded(ElencoError):
     """The runtime refused a new run because it has too many. Nothing was stored."""
 

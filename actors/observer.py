@@ -1,16 +1,25 @@
 """The points at which the kernel can be measured. `cluster.metrics` listens here."""
 
-from elenco.actors.protocol.records import Record
+from typing import NamedTuple
+
+from elenco.actors.protocol.records import Order, Record, Status
+
+
+class Settled(NamedTuple):
+    order: Order
+    status: Status
+    seconds: float  # at work
+    records: list[Record]
 
 
 class Observer:
-    def mailbox_changed(self, mailbox: str, depth: int) -> None:
-        """The number of messages that wait on a host changed."""
+    def mailbox_changed(self, mailbox: str, depth: int, working: int) -> None:
+        """The number of messages that wait on a host, or are at work there, changed."""
 
     def message_taken(self, mailbox: str, waited: float) -> None:
         """An actor started on a message."""
 
-    def message_ended(self, mailbox: str, seconds: float, in_runtime: float) -> None:
+    def message_ended(self, mailbox: str, record: Record, seconds: float, in_runtime: float) -> None:
         """An actor answered or paused. `in_runtime` is the time when no step or child was at work."""
 
     def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
@@ -19,8 +28,8 @@ class Observer:
     def spent(self, mailbox: str, usage: dict[str, int]) -> None:
         """A step reported usage."""
 
-    def run_ended(self, status: str, seconds: float) -> None:
-        """A run's end was committed."""
+    def run_settled(self, run: Settled) -> None:
+        """A run's end or pause was committed."""
 
     def host_restarted(self, name: str) -> None:
         """A new process took the place of a host."""

@@ -14,7 +14,7 @@ import environments
 import harness
 import report
 
-from elenco.cluster.simulated.server import allow_many_connections
+from elenco.cluster.tuning import allow_many_connections
 
 #: What was measured, its target, and whether that was met.
 Row = tuple[str, str, bool]

@@ -1,32 +1,27 @@
 """What a user holds: it places a topology's actors, and starts and finds runs."""
 
 import asyncio
-import time
-import uuid
+import re
 from contextlib import AsyncExitStack, suppress
-from typing import Any, Literal, Self, get_args
+from typing import Literal, Self, get_args
 
-from elenco.actors.agents.transcript import ChatHistory, given_turn
-from elenco.actors.client.catalog import Catalog
-from elenco.actors.client.client import Client, accepted
-from elenco.actors.client.result import Result
-from elenco.actors.client.run import Run
+from elenco.actors.client.client import Client
 from elenco.actors.errors import DefinitionError, ElencoError, RequestError, require_choice, require_seconds
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.directory import Directory
-from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Limits, Order, require_id
+from elenco.actors.protocol import wire
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import ActorInfo, Engine, Placement
+from elenco.cluster.engines.engine import ActorInfo, Blueprint, Engine, Placement, state_name
 from elenco.cluster.engines.inline import InlineEngine
+from elenco.cluster.entrance import Entrance
 from elenco.cluster.metrics import endpoint
+from elenco.cluster.placement.demand import Autoscale
+from elenco.cluster.telemetry.settings import Telemetry
 from elenco.cluster.termination import sigterm
 
-_NO_LIMITS = Limits()
 
-
-class Runtime(Catalog):
+class Runtime(Entrance):
     """Runs one topology. Open it with `async with`, which also resumes the store's unfinished runs.
 
     Args:
@@ -34,6 +29,11 @@ class Runtime(Catalog):
         engine: "ray", or "inline" to run everything in this process.
         address: A Ray cluster to join. Without it, the Ray already initialised is used, or an embedded one.
         placement: "dedicated" for a process to each actor, "packed" for one to each core, or "auto".
+        autoscale: Follow the load with packed hosts, and ask Ray's autoscaler for their nodes.
+        shared: Share actors with every program that opens this version on the cluster. They outlive them all.
+        version: The name of that version. By default it follows from your source and settings.
+        traces: Export a trace of each run by OTLP, as the OTEL_ variables say.
+        trace_content: Put messages, tool arguments and results in the traces.
         metrics_port: Serve `/metrics` on this port of `metrics_host`.
         max_runs: How many runs may be at work before new ones are refused.
         max_restarts: How often one message is tried again after its host dies.
@@ -53,6 +53,11 @@ class Runtime(Catalog):
         engine: Literal["ray", "inline"] = "ray",
         address: str | None = None,
         placement: Placement = "auto",
+        autoscale: Autoscale | None = None,
+        shared: bool = False,
+        version: str | None = None,
+        traces: bool = False,
+        trace_content: bool = False,
         metrics_port: int | None = None,
         metrics_host: str = "127.0.0.1",
         max_runs: int = 20_000,
@@ -67,11 +72,20 @@ class Runtime(Catalog):
         require_seconds("Runtime", "drain_timeout", drain_timeout or 0)
         require_choice("Runtime", "engine", engine, ("ray", "inline"))
         require_choice("Runtime", "placement", placement, get_args(Placement))
-        if address and engine == "inline":
+        for option, given in (("address", address), ("autoscale", autoscale), ("shared", shared)):
+            if given and engine == "inline":
+                raise DefinitionError(f"{option}= needs Ray. Drop it, or engine='inline'.")
+        if not isinstance(autoscale, Autoscale | None) or (autoscale and placement == "dedicated"):
             raise DefinitionError(
-                "address= names a Ray cluster, and engine='inline' uses none. Drop one of them."
+                "autoscale= takes an Autoscale(max_cpus=...), and packs its hosts.", place="Runtime"
+            )
+        if version is not None and not (shared and re.fullmatch(r"[\w.+-]{1,128}", str(version), re.ASCII)):
+            raise DefinitionError(
+                f"version={version!r:.80} needs shared=True, and 1 to 128 letters, digits or . _ + -",
+                place="Runtime",
             )
         self._directory = Directory(root)
+        super().__init__(lambda: self._opened()[1], self._directory)
         self._settings = Settings(
             root=root.name,
             store=urls.resolve(f"sqlite:///.elenco/{root.name}.db" if store is None else store),
@@ -82,15 +96,18 @@ class Runtime(Catalog):
             pause_timeout=pause_timeout,
             retention=retention,
         )
-        self._shards = self._settings.divided(state_shards)
+        self._blueprint = Blueprint(
+            {path: actor.hosting for path, actor in self._directory.actors.items()},
+            {state_name(settings.shard): settings for settings in self._settings.divided(state_shards)},
+            placement,
+            autoscale,
+            Telemetry.here(bool(traces), bool(trace_content)),
+        )
         self._drain_timeout = drain_timeout
-        self._initial_state = {
-            require_id("a key of initial_state", key): values.encode(value, f"initial_state[{key!r}]")
-            for key, value in self._directory.initial_state().items()
-        }
         self._inline = engine == "inline"
         self._address = address
-        self._placement = placement
+        self._shared = shared
+        self._version = version
         self._metrics_address = None if metrics_port is None else (metrics_host, metrics_port)
         self._stack = AsyncExitStack()
         self._open: tuple[Engine, list[Client]] | None = None
@@ -99,6 +116,7 @@ class Runtime(Catalog):
         if self._open:
             raise RequestError("this runtime is already open. Share it, or make another.")
         self._directory.check()
+        self._barred.clear()
         await asyncio.to_thread(urls.check, self._settings.store)  # before Ray is started
         async with AsyncExitStack() as stack:
             if self._metrics_address:
@@ -126,71 +144,27 @@ class Runtime(Catalog):
         """Get ready to close: refuse new runs, and let those at work finish.
 
         After half of `drain_timeout` no step starts, and those in flight have the other half to end.
-        Closing then hands what is left to another runtime, with nothing to repeat.
+        Closing then hands what is left to another runtime, with nothing to repeat. A shared runtime only
+        refuses this program's new runs, since its actors stay.
         """
         engine, clients = self._opened()
+        if engine.shared:
+            self._barred.set()
+            return
         with suppress(TimeoutError, ElencoError):
             async with asyncio.timeout(self._drain_timeout / 2):
                 await asyncio.gather(*(client.request(wire.Drain()) for client in clients))
         await engine.settle(self._drain_timeout / 2)
-
-    async def start(
-        self,
-        message: Any,
-        *,
-        session_id: str | None = None,
-        user_id: str | None = None,
-        run_id: str | None = None,
-        stream: bool = False,
-        limits: Limits | None = None,
-        history: ChatHistory | None = None,
-        on_busy: wire.OnBusy = "queue",
-    ) -> Run:
-        """Start a run, and return once it is in the store. A `run_id` that exists gives that run.
-
-        `history` is a chat to start from, after the session's own turns. `on_busy` says what to do
-        if the session has an unfinished run.
-        """
-        start = self._order(message, session_id, user_id, run_id, stream, limits, history, on_busy)
-        return self._run(start.order.run, await self._client(start.order.session).request(start))
-
-    async def run(
-        self,
-        message: Any,
-        *,
-        session_id: str | None = None,
-        user_id: str | None = None,
-        run_id: str | None = None,
-        limits: Limits | None = None,
-        history: ChatHistory | None = None,
-        on_busy: wire.OnBusy = "queue",
-    ) -> Result:
-        """Start a run, and wait until it ends or pauses."""
-        start = self._order(message, session_id, user_id, run_id, False, limits, history, on_busy)
-        client = self._client(start.order.session)
-        started = client.send(start)
-        with client.follow(start.order.run, live=False) as following:  # goes in the same batch
-            run = self._run(start.order.run, accepted(await started))
-            if run.session_id == start.order.session:
-                return await run.result_from(following)
-        return await run.result()  # it existed, perhaps in another shard
-
-    async def attach(self, run_id: str) -> Run:
-        """Find a run that any process started on this store."""
-        session = await self._session_of(run_id)
-        return Run(self._client(session), run_id, session)
 
     async def actors(self) -> list[ActorInfo]:
         return await self._opened()[0].actors()
 
     async def metrics(self) -> str:
         """The metrics of every host and of the state actor, in Prometheus's text format."""
-        readings = await self._open[0].readings() if self._open else []
-        return await asyncio.to_thread(endpoint.render, readings)  # a large topology's page takes seconds
-
-    @property
-    def _clients(self) -> list[Client]:
-        return self._opened()[1]
+        readings, labels = (await self._open[0].readings(), self._open[0].labels) if self._open else ([], {})
+        return await asyncio.to_thread(
+            endpoint.render, readings, labels
+        )  # a large topology's page takes seconds
 
     def _opened(self) -> tuple[Engine, list[Client]]:
         if self._open is None:
@@ -199,42 +173,27 @@ class Runtime(Catalog):
 
     def _make_engine(self) -> Engine:
         if self._inline:
-            return InlineEngine(self._directory, self._shards)
-        from elenco.cluster.ray.engine import RayEngine  # importing elenco must not import Ray
+            return InlineEngine(self._directory, self._blueprint)
+        # Importing elenco must not import Ray.
+        from elenco.cluster.ray.engine import RayEngine
+        from elenco.cluster.ray.shared import SharedEngine
 
-        return RayEngine(self._directory, self._shards, self._address, self._placement)
-
-    def _order(
-        self,
-        message: Any,
-        session_id: str | None,
-        user_id: str | None,
-        run_id: str | None,
-        stream: bool,
-        limits: Limits | None,
-        history: ChatHistory | None,
-        on_busy: wire.OnBusy,
-    ) -> wire.Start:
-        require_choice("a run", "on_busy", on_busy, get_args(wire.OnBusy))
-        if not isinstance(limits, Limits | None):
-            raise RequestError(f"limits={limits!r} must be a Limits, such as Limits(model_calls=50).")
-        order = Order(
-            run=_new_id() if run_id is None else require_id("run_id", run_id),
-            session=_new_id() if session_id is None else require_id("session_id", session_id),
-            root=self._settings.root,
-            message=values.encode(message, "the run's input"),
-            limits=limits or _NO_LIMITS,
-            stream=bool(stream),
-            history=given_turn(history).encode() if history else None,
-            user=None if user_id is None else require_id("user_id", user_id),
-        )
-        return wire.Start(order, self._initial_state, on_busy)
-
-    def _run(self, run_id: str, found: wire.Response) -> Run:
-        assert isinstance(found, wire.Found)
-        return Run(self._client(found.session), run_id, found.session)
+        if self._shared:
+            return SharedEngine(self._directory.root, self._blueprint, self._address, self._version)
+        return RayEngine(self._directory.root, self._blueprint, self._address)
 
 
-def _new_id() -> str:
-    """Ids that begin with the time keep new rows together in the store's indexes."""
-    return f"{time.time_ns() // 1_000_000:011x}{uuid.uuid4().hex[-15:]}"
+class Inside(Runtime):
+    """A runtime as Elenco's own gateway and load tester see it."""
+
+    @property
+    def engine(self) -> Engine:
+        return self._opened()[0]
+
+    @property
+    def directory(self) -> Directory:
+        return self._directory
+
+    async def ping(self) -> None:
+        """Return once every state actor has reached the store."""
+        await asyncio.gather(*(client.request(wire.ReadState("", "")) for client in self._clients))

@@ -90,6 +90,9 @@ class Planner(Agent):
         if parser is None:
             self.equip(self._run_plan)
 
+    def voices(self, path: str) -> list[str]:
+        return []  # its text may be a plan
+
     def briefing(self) -> str:
         return self.prompt.replace("{members}", roster(self.roster))
 

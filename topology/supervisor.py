@@ -147,6 +147,9 @@ class Supervisor(Agent):
         for definition in self.spawnable.values():
             Directory(definition).check()
 
+    def voices(self, path: str) -> list[str]:
+        return [] if self.name_addition else super().voices(path)  # a model may echo the attributions
+
     def sketch(self) -> Sketch:
         own = super().sketch()
         spawned = [each.sketch() for each in self.spawnable.values()]

@@ -97,6 +97,9 @@ class Swarm(Actor):
                     return member
         return self.root
 
+    def voices(self, path: str) -> list[str]:
+        return [voice for each in self.members for voice in each.voices(f"{path}/{each.name}")]
+
     def sketch(self) -> Sketch:
         arrows = [Arrow(member, to) for member, targets in self._reach.items() for to in targets]
         return Sketch(self.name, f"Swarm from {self.root}", super().sketch().parts, arrows)

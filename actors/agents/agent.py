@@ -154,6 +154,9 @@ class Agent(Actor):
         parts = text, self.briefing(), searching, self.output.brief if self.output else "", facts
         return "\n\n".join(filter(None, parts))
 
+    def voices(self, path: str) -> list[str]:
+        return [] if self.output else [path]
+
     def briefing(self) -> str:
         """What a pattern adds to the instructions."""
         return ""

@@ -26,8 +26,12 @@ class Following:
     news: asyncio.Queue[wire.News | ElencoError] = field(default_factory=asyncio.Queue)
     settled: bool = False
 
+    @property
+    def exhausted(self) -> bool:
+        return self.settled and self.news.empty()
+
     async def __aiter__(self) -> AsyncIterator[list[Record]]:
-        while not (self.settled and self.news.empty()):
+        while not self.exhausted:
             news = await self.news.get()
             if isinstance(news, ElencoError):
                 raise news

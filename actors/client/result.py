@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 from elenco.actors.errors import ElencoError, RequestError
 from elenco.actors.protocol import values
-from elenco.actors.protocol.records import NANO, ROOT, Act, Record, Status
+from elenco.actors.protocol.records import NANO, ROOT, UNSETTLED, Act, Record, Status
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,7 @@ class StepOutput:
 class Node:
     """One message to an actor, or one step: a model call, a tool call or a `ctx.step`."""
 
+    position: str  # in the call tree, as in events
     kind: str  # "actor", "model", "tool", "step", or a pattern's own such as "attempt"
     name: str
     path: str
@@ -62,6 +63,8 @@ class Node:
     output: Any = None
     error: ElencoError | None = None
     seconds: float | None = None
+    #: When the message was handed to another host, after a crash, a restart or a drain.
+    recoveries: list[float] = field(default_factory=list, repr=False)
     children: list["Node"] = field(default_factory=list, repr=False)
     _spent: Counter[str] = field(default_factory=Counter, repr=False)
 
@@ -69,6 +72,11 @@ class Node:
     def usage(self) -> Usage:
         """Of this node and all below it."""
         return Usage.of(sum((node._spent for node in self.walk()), Counter()))
+
+    @property
+    def retries(self) -> int:
+        """How often this model call was tried again, or passed to a fallback."""
+        return self._spent["retries"]
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -80,6 +88,7 @@ class Result:
     def __init__(self, run_id: str, session_id: str, records: list[Record]) -> None:
         self.run_id = run_id
         self.session_id = session_id
+        self.created, self.updated = records[0].at, records[-1].at
         self._records = records
         self._last = next(record for record in reversed(records) if record.act == Act.STATUS)
         self.status = cast(Status, self._last.name)
@@ -90,6 +99,8 @@ class Result:
         """The answer. Unless the run completed there is none, and this raises the reason."""
         if self.error:
             raise self.error
+        if self.status in UNSETTLED:
+            raise RequestError(f"run {self.run_id!r} is {self.status}. Wait for it with run.result().")
         if self.status != "completed":
             raise RequestError(
                 f"run {self.run_id!r} is paused. Answer result.pauses, then wait for it again."
@@ -116,13 +127,15 @@ class Result:
 
     @cached_property
     def tree(self) -> Node | None:
-        """The root's message and all that it led to, or None for a run that was cancelled in its queue."""
+        """The root's message and all that it led to, or None for a run that has not left its queue."""
         nodes: dict[str, Node] = {}
         for record in self._records:
             if record.act in (Act.CALLED, Act.BEGAN) and record.position not in nodes:
                 nodes[record.position] = self._opened(record, nodes)
             elif record.act in (Act.RETURNED, Act.ENDED):
                 _close(nodes[record.position], record)
+            elif record.act == Act.RESUMED and record.name != "answer":
+                nodes[record.position].recoveries.append(record.at)
             if record.usage:
                 _at_or_above(record.position, nodes)._spent.update(record.usage)
         for position in sorted(nodes.keys() - {ROOT}, key=_in_order):
@@ -136,9 +149,10 @@ class Result:
 
     def _opened(self, record: Record, nodes: dict[str, Node]) -> Node:
         path = record.name if record.act == Act.CALLED else nodes[record.call].path
-        node = Node(record.kind or "actor", record.name.rpartition("/")[2], path, record.outcome(), record.at)
-        if self.status == "paused":
-            node.status = "paused"
+        name = record.name.rpartition("/")[2]
+        node = Node(record.position, record.kind or "actor", name, path, record.outcome(), record.at)
+        if self.status in ("running", "paused"):
+            node.status = self.status
         return node
 
     def __repr__(self) -> str:

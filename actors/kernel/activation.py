@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from elenco.actors.kernel.actor import Actor
@@ -19,6 +20,9 @@ from elenco.actors.protocol.records import Act, Fault, Record
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.line import Line
+
+#: The message that this task, or the thread that it waits for, works on.
+current_delivery: ContextVar[wire.Deliver] = ContextVar("elenco_delivery")
 
 
 class Activation:
@@ -58,6 +62,7 @@ class Activation:
 
     async def _run(self) -> None:
         delivery, self.stopwatch = self.delivery, Stopwatch()
+        current_delivery.set(delivery)
         try:
             self.actor = await self.host.actor_for(delivery)
             with Strand(delivery.call) as strand:
@@ -70,7 +75,7 @@ class Activation:
         except BaseException as error:
             record = self.record(Act.RETURNED, delivery.call, fault=self.fault(error))
         self.send(wire.Return(delivery.run, record))
-        self.host.observer.message_ended(self.mailbox.name, *self.stopwatch.read())
+        self.host.observer.message_ended(self.mailbox.name, record, *self.stopwatch.read())
         self.drop()
 
     async def _unwind(self, suspended: Suspended) -> bytes:

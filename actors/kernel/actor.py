@@ -27,6 +27,7 @@ class ActorOptions(TypedDict, total=False):
     description: str
     initial_state: Mapping[str, Any]
     replicas: int
+    max_replicas: int
     resources: Mapping[str, float]
     labels: Mapping[str, str]
     concurrency: int
@@ -39,6 +40,8 @@ class Hosting:
     """Where an actor runs, and how much each replica takes on."""
 
     replicas: int = 1
+    #: In an autoscaled runtime it gets hosts of its own, up to this many.
+    max_replicas: int | None = None
     resources: Mapping[str, float] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     concurrency: int = 10_000
@@ -64,6 +67,8 @@ class Actor(ABC):
         self.hosting = Hosting(**given)
         for option in ("replicas", "concurrency", "mailbox_size"):
             require_count(name, option, getattr(self.hosting, option))
+        if self.hosting.max_replicas is not None:
+            require_count(name, "max_replicas", self.hosting.max_replicas, least=self.hosting.replicas)
         for resource, amount in self.hosting.resources.items():
             if not isinstance(amount, int | float) or not amount >= 0:
                 raise DefinitionError(f"resources[{resource!r}]={amount!r} must be 0 or more.", place=name)
@@ -77,6 +82,10 @@ class Actor(ABC):
 
     def warm_up(self) -> None:  # noqa: B027
         """Do slow set-up, such as imports. Called on each of the actor's hosts before it takes work."""
+
+    def voices(self, path: str) -> list[str]:
+        """The paths, at or below its own, whose streamed text is meant for whoever asked."""
+        return []
 
     def sketch(self) -> Sketch:
         return Sketch(self.name, type(self).__name__, [member.sketch() for member in self.members])

@@ -25,8 +25,9 @@ from elenco.actors.kernel.state import State
 from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.kernel.threads import from_any_thread
-from elenco.actors.protocol import values, wire
+from elenco.actors.protocol import tenants, values, wire
 from elenco.actors.protocol.records import Act, Decision, Record
+from elenco.actors.protocol.trace import Trace
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.activation import Activation
@@ -42,11 +43,11 @@ class Context:
     def __init__(self, activation: "Activation") -> None:
         self._activation = activation
         self._loop = activation.loop
-        self.run_id = activation.delivery.run
-        self.session_id = activation.delivery.session
+        self.run_id = tenants.bare(activation.delivery.run)
+        self.session_id = tenants.bare(activation.delivery.session)
         self.path = activation.delivery.path
         self.call = activation.delivery.call
-        self.user_id = activation.delivery.user
+        self.user_id = activation.delivery.user and tenants.bare(activation.delivery.user)
         self.limits = activation.delivery.limits
         self.state = State(activation, "session")
 
@@ -57,7 +58,7 @@ class Context:
 
     @cached_property
     def app_state(self) -> State:
-        """Shared by all sessions in the store."""
+        """Shared by all sessions of the run's tenant."""
         return State(self._activation, "app")
 
     @cached_property
@@ -66,10 +67,22 @@ class Context:
         return [Turn.decode(turn) for turn in self._activation.delivery.history or ()]
 
     @property
+    def tenant(self) -> str | None:
+        return tenants.tenant_of(self._activation.delivery.run) or None
+
+    @property
+    def traceparent(self) -> str:
+        """The W3C header that puts another service's spans under the current tool call, step or message."""
+        delivery, here = self._activation.delivery, f"{current_strand.get().position}."
+        around = [step for step in list(self._activation.steps) if here.startswith(f"{step}.")]
+        trace = Trace.of(delivery.run, delivery.accepted, delivery.traceparent)
+        return trace.header(max(around, key=len, default=self.call))
+
+    @property
     def idempotency_key(self) -> str:
         """Names the current tool call or step: the same on every retry, and different for every other."""
-        accepted = self._activation.delivery.accepted  # a deleted run's id can be used again
-        name = f"{self.run_id}/{accepted!r}/{current_strand.get().position}"
+        delivery = self._activation.delivery  # with its time, since a deleted run's id can be used again
+        name = f"{delivery.run}/{delivery.accepted!r}/{current_strand.get().position}"
         return hashlib.sha256(name.encode()).hexdigest()[:32]
 
     def remember(self, notes: Any) -> None:
@@ -247,7 +260,7 @@ class Context:
             record = activation.record(Act.CALLED, position, name=path, value=value, quiet=bool(quiet))
             definition = activation.host.courier.pack(outsider) if outsider else None
             turns = None if history is None else [turn.encode() for turn in history]
-            reply = await activation.ask(wire.Ask(self.run_id, record, definition, turns))
+            reply = await activation.ask(wire.Ask(activation.delivery.run, record, definition, turns))
         if reply.act == Act.SUSPENDED:
             raise activation.strand().suspend(reply.outcome())
         return reply

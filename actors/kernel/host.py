@@ -47,6 +47,7 @@ class Host:
         self.observer = observer
         #: While this is set, no step starts.
         self.holding = False
+        self.leaving = False
         self._lines = [Line(self, *shard, restarted=restarted) for shard in enumerate(transports)]
         self.permits = self._lines[0].permits
         announcers, turnstile = [line.announce_room for line in self._lines], Turnstile()
@@ -66,6 +67,13 @@ class Host:
     async def ready(self) -> None:
         for line in self._lines:
             await line.ready.wait()
+
+    async def leave(self) -> None:
+        """Take no more messages, and return when those that are here have been answered."""
+        self.leaving = True
+        await asyncio.gather(*(line.link.request(wire.Leave(line.link.connection)) for line in self._lines))
+        while self._activations():
+            await asyncio.sleep(0.05)
 
     async def settle(self) -> None:
         """Start no more steps, and return when those in flight have ended."""

@@ -24,7 +24,8 @@ class Line:
         self._restarted = restarted
 
     def greeting(self, connection: str) -> wire.Hello:
-        room = {name: mailbox.reconnect(self.shard) for name, mailbox in self.host.mailboxes.items()}
+        mailboxes = {} if self.host.leaving else self.host.mailboxes
+        room = {name: mailbox.reconnect(self.shard) for name, mailbox in mailboxes.items()}
         working = [(*key, activation.delivery.attempt) for key, activation in self.activations.items()]
         return wire.Hello(connection, self.host.name, room, working, self._restarted, self.permits.declared())
 

@@ -53,7 +53,7 @@ class Mailbox:
         self._windows = [_Window(max(1, hosting.mailbox_size // len(senders)), each) for each in senders]
         self._waiting: dict[Activation, _Window] = {}
         self._working: set[Activation] = set()
-        observer.mailbox_changed(name, 0)
+        observer.mailbox_changed(name, 0, 0)
 
     def reconnect(self, shard: int) -> int:
         """Start counting for a new connection, and return how many messages fit."""
@@ -87,7 +87,7 @@ class Mailbox:
             self._working.add(activation)
             self._observer.message_taken(self.name, max(0.0, time.time() - activation.delivery.at))
             activation.start()
-        self._observer.mailbox_changed(self.name, len(self._waiting))
+        self._observer.mailbox_changed(self.name, len(self._waiting), len(self._working))
         # Like a TCP window, room is announced only once half of it has come free.
         for window in self._windows:
             if 2 * (window.total - window.announced) >= window.size:

@@ -41,6 +41,8 @@ async def answer(ctx: Context, first: Model, prompt: Prompt, stream: TextStream 
     if ctx.limits.cost is not None:
         _require_prices(first)
     for model in first.with_fallbacks():
+        if failures:
+            ctx.spend(retries=1)
         try:
             return replace(await _persist(ctx, model, prompt, stream), model=model.name)
         except ModelError as error:
@@ -80,6 +82,7 @@ async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStrea
                 raise ModelUnavailable(f"{error.message} Its deadline= leaves no time to retry.") from None
             if isinstance(error, _Unusable):
                 asked = _nudged(prompt, error.nudge)
+        ctx.spend(retries=1)
         await asyncio.sleep(wait)
     raise AssertionError
 

@@ -159,6 +159,7 @@ class Order(Struct, frozen=True, array_like=True):
     format: int = FORMAT
     history: bytes | None = None  # a turn to put before this one
     user: str | None = None
+    traceparent: str | None = None
 
 
 def require_id(what: str, text: object) -> str:

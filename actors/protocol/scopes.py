@@ -3,6 +3,7 @@
 from typing import Literal
 
 from elenco.actors.errors import RequestError
+from elenco.actors.protocol.tenants import stored, tenant_of
 
 Scope = Literal["session", "user", "app"]
 
@@ -10,7 +11,9 @@ Scope = Literal["session", "user", "app"]
 def stored_scope(scope: str, session: str = "", user: str | None = None) -> str:
     if scope == "user" and user is None:
         raise RequestError("this run has no user, and so no user state. Start it with user_id=.")
-    return {"session": f"session/{session}", "user": f"user/{user}", "app": "app"}[scope]
+    if scope == "app":
+        return stored(tenant_of(session), "app")
+    return f"session/{session}" if scope == "session" else f"user/{user}"
 
 
 def kind_of(scope: Scope, operation: str) -> str:

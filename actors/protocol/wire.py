@@ -72,6 +72,12 @@ class Room(_Message):
     total: int
 
 
+class Leave(_Message):
+    """This host takes no more messages."""
+
+    connection: str
+
+
 class Write(_Message):
     run: str
     record: Record
@@ -115,6 +121,12 @@ class Find(_Message):
     run: str
 
 
+class Read(_Message):
+    """Asks for a run's records as they stand."""
+
+    run: str
+
+
 class Follow(_Message):
     """Asks for a run's records from `cursor` until it settles: as they come, or all at the end."""
 
@@ -146,6 +158,7 @@ class Drain(_Message):
 
 
 class ListRuns(_Message):
+    tenant: str
     session: str | None
     status: Status | None
     after: tuple[float, str] | None
@@ -153,9 +166,15 @@ class ListRuns(_Message):
 
 
 class ListSessions(_Message):
+    tenant: str
     user: str | None
     after: str
     limit: int
+
+
+class ReadSession(_Message):
+    session: str
+    turns: int  # the most, of the latest
 
 
 class DeleteRun(_Message):
@@ -174,10 +193,10 @@ class Prune(_Message):
     before: float
 
 
-Chore = ListRuns | ListSessions | DeleteRun | DeleteSession | DeleteUserState | Prune
+Chore = ListRuns | ListSessions | ReadSession | DeleteRun | DeleteSession | DeleteUserState | Prune
 Request = (
-    Hello | Room | Write | Ask | Abandon | Check | Return | Change | ReadState | Acquire | Release
-    | Start | Find | Follow | Unfollow | Answer | Cancel | Drain | Chore
+    Hello | Room | Leave | Write | Ask | Abandon | Check | Return | Change | ReadState | Acquire | Release
+    | Start | Find | Read | Follow | Unfollow | Answer | Cancel | Drain | Chore
 )  # fmt: skip
 
 
@@ -209,6 +228,11 @@ class Found(_Message):
     session: str
 
 
+class Journal(_Message):
+    session: str
+    records: list[Record]
+
+
 class RunInfo(Struct, frozen=True):
     id: str
     session_id: str
@@ -228,6 +252,7 @@ class SessionInfo(Struct, frozen=True):
 class Listing(_Message):
     runs: list[RunInfo] = []
     sessions: list[SessionInfo] = []
+    turns: list[bytes] = []
 
 
 class Pruned(_Message):
@@ -235,7 +260,7 @@ class Pruned(_Message):
     sessions: int
 
 
-Response = Welcome | Refused | Stale | Again | Changed | Values | Found | Listing | Pruned | None
+Response = Welcome | Refused | Stale | Again | Changed | Values | Found | Journal | Listing | Pruned | None
 
 
 class Deliver(_Message):
@@ -253,6 +278,7 @@ class Deliver(_Message):
     accepted: float  # the time of the run's first record
     limits: Limits
     at: float
+    traceparent: str | None
 
 
 class Reply(_Message):

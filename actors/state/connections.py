@@ -65,14 +65,17 @@ class Dispatcher:
         """Forget a peer, and return the calls that it held."""
         del self.connections[connection.id]
         connection.changed.set()
-        for mailbox in connection.allowed:
-            self._hosts[mailbox].remove(connection)
+        self.close_mailboxes(connection)
         for call in connection.calls:
             del self._holders[call]
         return list(connection.calls)
 
+    def close_mailboxes(self, connection: Connection) -> None:
+        while connection.allowed:
+            self._hosts[connection.allowed.popitem()[0]].remove(connection)
+
     def make_room(self, room: wire.Room) -> None:
-        if connection := self.connections.get(room.connection):
+        if (connection := self.connections.get(room.connection)) and room.mailbox in connection.allowed:
             connection.allowed[room.mailbox] = max(connection.allowed[room.mailbox], room.total)
             self._advance(room.mailbox)
 

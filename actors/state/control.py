@@ -5,10 +5,11 @@ from contextlib import suppress
 
 import msgspec
 
-from elenco.actors.errors import Cancelled, Overloaded, RequestError, SessionBusy
+from elenco.actors.errors import Cancelled, NotFound, Overloaded, RequestError, SessionBusy
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import UNFINISHED, Act, Decision, Fault, Status
 from elenco.actors.protocol.scopes import stored_scope
+from elenco.actors.protocol.tenants import bare
 from elenco.actors.state.ledger import Ledger
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import MAX_QUEUED_PER_SESSION, Settings
@@ -28,11 +29,13 @@ class Control:
         order = start.order
         if existing := self._store.run(order.run):
             if order.user is not None and existing.order.user != order.user:
-                raise RequestError(f"run {order.run!r} is not this user's. Choose another run_id.")
+                raise RequestError(f"run {bare(order.run)!r} is not this user's. Choose another run_id.")
             return wire.Found(existing.order.session)
         if (user := self._store.user_of(order.session)) is not None:
             if order.user not in (None, user):
-                raise RequestError(f"session {order.session!r} is another user's. Choose another session_id.")
+                raise RequestError(
+                    f"session {bare(order.session)!r} is another user's. Choose another session_id."
+                )
             order = msgspec.structs.replace(order, user=user)
         if self._runs.draining:
             raise Overloaded("this runtime is draining, and takes no new runs. Start it on another.")
@@ -40,7 +43,7 @@ class Control:
         if unfinished and start.on_busy == "reject":
             run, busy = unfinished[0]
             raise SessionBusy(
-                f"run {run!r} of session {order.session!r} is {busy}. Wait for it, or cancel it."
+                f"run {bare(run)!r} of session {bare(order.session)!r} is {busy}. Wait for it, or cancel it."
             )
         if unfinished and start.on_busy == "interrupt":
             for run, _ in reversed(unfinished):  # the queue goes first, or the next in it would start
@@ -53,7 +56,7 @@ class Control:
         ahead = len(unfinished)
         if ahead > MAX_QUEUED_PER_SESSION:
             raise Overloaded(
-                f"session {order.session!r} has {ahead:,} runs waiting. Try again when some end."
+                f"session {bare(order.session)!r} has {ahead:,} runs waiting. Try again when some end."
             )
         status: Status = "queued" if ahead else "running"
         ledger = Ledger(order, self._store.add_run(order, status))
@@ -96,7 +99,7 @@ class Control:
 
 def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
     """Whether the answer is new. Raises if it cannot be taken."""
-    where = f"pause {answer.pause!r} of run {answer.run!r}"
+    where = f"pause {answer.pause!r} of run {bare(answer.run)!r}"
     if earlier := ledger.answers.get(answer.pause):
         if earlier.value == _EXPIRED:
             raise RequestError(f"{where} has expired, and was declined.")
@@ -104,7 +107,7 @@ def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
             raise RequestError(f"{where} already has a different answer, which stands.")
         return False
     if (pause := ledger.pauses.get(answer.pause)) is None:
-        raise RequestError(f"there is no {where}. Take the id from result.pauses.")
+        raise NotFound(f"there is no {where}. Take the id from result.pauses.")
     if ledger.status not in UNFINISHED or ledger.calls[pause.call].outcome:
         raise RequestError(f"{where} is no longer open: the work that asked has ended.")
     if pause.timeout and time.time() > pause.at + pause.timeout and answer.value != _EXPIRED:

@@ -60,7 +60,9 @@ class Ledger:
         self._since: float | None = None
 
     def apply(self, record: Record) -> None:
-        taken_up = record.act == Act.CALLED or (record.act == Act.RESUMED and record.name != "crash")
+        taken_up = record.act == Act.CALLED or (
+            record.act == Act.RESUMED and record.name in ("answer", "recovery")
+        )
         if taken_up and record.position == ROOT:
             # The run may have had no runtime since its last record, and that was not work.
             self._worked, self._since = self.seconds_at_work(self.records[-1].at), record.at

@@ -4,9 +4,11 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from elenco.actors.errors import Cancelled, HostLost, LimitReached, RequestError
+from elenco.actors.errors import Cancelled, HostLost, LimitReached, NotFound, RequestError
+from elenco.actors.observer import Settled
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import ROOT, Act, Fault, Record, Status
+from elenco.actors.protocol.tenants import bare
 from elenco.actors.state.connections import Dispatcher
 from elenco.actors.state.followers import Followers
 from elenco.actors.state.ledger import Call, Ledger
@@ -22,14 +24,15 @@ class Runs:
         self.running: dict[str, Ledger] = {}
         self.dispatcher = Dispatcher(self._delivery, settings.max_restarts)
         self.followers = Followers(store, self.running)
-        self.ended: list[tuple[Status, float]] = []
+        #: The runs that paused or ended in this transaction.
+        self.settled: list[Settled] = []
         self.draining = False
         self._store = store
         self._settings = settings
 
     def find(self, run: str) -> StoredRun:
         if (stored := self._store.run(run)) is None:
-            raise RequestError(f"there is no run {run!r} in this store. Check the run_id and store=.")
+            raise NotFound(f"there is no run {bare(run)!r} in this store. Check the run_id and store=.")
         return stored
 
     def load(self, run: str) -> tuple[Ledger, bool]:
@@ -131,6 +134,7 @@ class Runs:
         elif ledger.still_waits(call):
             self.announce(ledger, "paused", value=record.value)
             self._store.set_status(order.run, "paused", due=min(ledger.deadlines().values(), default=None))
+            self._settle(ledger, "paused")
             for each in self.running.pop(order.run).calls.values():
                 self.dispatcher.withdraw(each)
         else:
@@ -143,7 +147,7 @@ class Runs:
         self.announce(ledger, status, fault=fault)
         self._store.set_status(order.run, status)
         self.running.pop(order.run, None)
-        self.ended.append((status, ledger.seconds_at_work(time.time())))
+        self._settle(ledger, status)
         ledger.calls.clear()  # calls point back at their ledger, and this frees both without the collector
         for run, waiting in self._store.unfinished_runs(order.session)[:1]:
             if waiting == "queued":
@@ -154,6 +158,11 @@ class Runs:
     def reach_limit(self, ledger: Ledger, limit: str, place: str) -> None:
         error = LimitReached(f"the run reached {limit}. Raise that limit, or give the run less to do.")
         self.finish(ledger, "limit_reached", Fault.of(error, place))
+
+    def _settle(self, ledger: Ledger, status: Status) -> None:
+        self.settled.append(
+            Settled(ledger.order, status, ledger.seconds_at_work(time.time()), ledger.records)
+        )
 
     def _delivery(self, call: Call) -> wire.Deliver:
         order, ask = call.ledger.order, call.ask
@@ -172,6 +181,7 @@ class Runs:
             accepted=call.ledger.records[0].at,
             limits=order.limits,
             at=call.since,
+            traceparent=order.traceparent,
         )
 
     def _history(self, ledger: Ledger) -> list[bytes]:

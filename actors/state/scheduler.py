@@ -60,6 +60,10 @@ class Scheduler:
                 return self._control.start(request)
             case wire.Find():
                 return wire.Found(self.runs.find(request.run).order.session)
+            case wire.Read():
+                return wire.Journal(
+                    self.runs.find(request.run).order.session, self._store.journal(request.run)
+                )
             case wire.Answer() | wire.Cancel():
                 return self._control.steer(request)
             case wire.Drain():
@@ -77,6 +81,8 @@ class Scheduler:
                 self.quotas.release(self.connections[request.connection], request)
             case wire.Room():
                 self.runs.dispatcher.make_room(request)
+            case wire.Leave() if request.connection in self.connections:
+                self.runs.dispatcher.close_mailboxes(self.connections[request.connection])
             case wire.Hello():
                 return wire.Welcome(
                     (self.connections.get(request.connection) or self._connect(request)).first
@@ -113,8 +119,8 @@ class Scheduler:
         self._housekeeping.tick()
         self.runs.followers.poll()
 
-    def lose(self, hosts: Collection[str]) -> None:
-        self._disconnect([each for each in self.connections.values() if each.name in hosts])
+    def lose(self, hosts: Collection[str], *, crashed: bool = True) -> None:
+        self._disconnect([each for each in self.connections.values() if each.name in hosts], crashed)
 
     def _connect(self, hello: wire.Hello) -> Connection:
         dispatcher = self.runs.dispatcher
@@ -134,7 +140,7 @@ class Scheduler:
                 connection.send(wire.Drop(run, position, attempt))
         return connection
 
-    def _disconnect(self, connections: Sequence[Connection]) -> None:
+    def _disconnect(self, connections: Sequence[Connection], crashed: bool = True) -> None:
         """All go before any call is handed out, or it could be handed to one of them."""
         calls = []
         for connection in connections:
@@ -143,8 +149,12 @@ class Scheduler:
             calls += self.runs.dispatcher.disconnect(connection)
         parents = {call.parent for call in calls}
         for call in calls:
-            if not call.outcome and (call.ask or not call.parent):  # otherwise its parent will ask again
+            if call.outcome or (call.parent and not call.ask):  # in which case its parent will ask again
+                continue
+            if crashed:
                 self.runs.recover(call, beside_a_child=call in parents)
+            else:
+                self.runs.resume(call, "handover")
 
     def _revive(self, call: Call) -> None:
         """See that some host has an open call."""

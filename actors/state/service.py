@@ -76,9 +76,9 @@ class StateActor:
             return None
         return link.encode(peer.after(cursor)[:NOTICES_PER_PULL])
 
-    def lose(self, hosts: Collection[str]) -> None:
+    def lose(self, hosts: Collection[str], *, crashed: bool = True) -> None:
         """These hosts will not be back, so their calls need not wait for `host_timeout`."""
-        self._commit(lambda scheduler: scheduler.lose(hosts))
+        self._commit(lambda scheduler: scheduler.lose(hosts, crashed=crashed))
 
     def close(self) -> None:
         """Give up our runs, so that the next runtime on this store takes them at once."""
@@ -139,8 +139,8 @@ class StateActor:
             )
         if self._store.appended:
             self._observer.committed(self._store.appended, time.perf_counter() - began)
-        while scheduler.runs.ended:
-            self._observer.run_ended(*scheduler.runs.ended.pop())
+        while scheduler.runs.settled:
+            self._observer.run_settled(scheduler.runs.settled.pop())
         while scheduler.silent_hosts:
             self._replace_host(scheduler.silent_hosts.pop())
         return None

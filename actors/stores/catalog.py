@@ -1,8 +1,9 @@
 """Listing and deleting runs and sessions."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from elenco.actors.protocol import tenants
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.wire import ListRuns, ListSessions, RunInfo, SessionInfo
 
@@ -11,6 +12,9 @@ if TYPE_CHECKING:
 
 #: How many runs or sessions one transaction prunes, so that runs at work never wait long behind it.
 PRUNE_BATCH = 200
+
+#: Parts of a WHERE clause, each with its parameters.
+Conditions = dict[str, tuple[object, ...]]
 
 
 class Catalog:
@@ -21,28 +25,51 @@ class Catalog:
 
     def runs(self, query: ListRuns) -> list[RunInfo]:
         """Newest first. A page starts after a key, not at an offset, so new runs do not shift it."""
-        given: dict[str, tuple[object, ...]] = {}
-        if query.session:
-            given["session = ?"] = (query.session,)
+        given: Conditions = (
+            {"session = ?": (query.session,)} if query.session else {"tenant = ?": (query.tenant,)}
+        )
         if query.status:
             given["status = ?"] = (query.status,)
+        if query.status not in (None, "completed"):
+            given["status <> 'completed'"] = ()  # the index is used only if its condition is spelled out
         if query.after:
             given["(created, id) < (?, ?)"] = query.after
-        rows = self._execute(
-            "SELECT id, session, root, status, created, updated FROM runs "
-            f"WHERE {' AND '.join(given) or 'TRUE'} ORDER BY created DESC, id DESC LIMIT ?",
-            *(value for values in given.values() for value in values),
+        rows = self._select(
+            "id, session, root, status, created, updated FROM runs",
+            given,
+            "created DESC, id DESC",
             query.limit,
         )
-        return [RunInfo(*row) for row in rows]
+        return [RunInfo(tenants.bare(run), tenants.bare(session), *rest) for run, session, *rest in rows]
 
     def sessions(self, query: ListSessions) -> list[SessionInfo]:
-        whose, user = ("", ()) if query.user is None else ('AND "user" = ?', (query.user,))
-        rows = self._execute(
-            f'SELECT id, runs, updated, "user" FROM sessions WHERE id > ? {whose} ORDER BY id LIMIT ?',
-            *(query.after, *user, query.limit),
+        first, end = tenants.bounds(query.tenant)
+        given: Conditions = {"id > ?": (query.after,)} if query.after else {"id >= ?": (first,)}
+        if end:
+            given["id < ?"] = (end,)
+        if query.user is not None:
+            given['"user" = ?'] = (query.user,)
+        return self._sessions(given, query.limit)
+
+    def session(self, session: str) -> list[SessionInfo]:
+        return self._sessions({"id = ?": (session,)}, 1)
+
+    def has_runs_without(self, prefix: str) -> bool:
+        return bool(self._execute("SELECT 1 FROM runs WHERE id NOT LIKE ? LIMIT 1", f"{prefix}%"))
+
+    def _sessions(self, given: Conditions, limit: int) -> list[SessionInfo]:
+        rows = self._select('id, runs, updated, "user" FROM sessions', given, "id", limit)
+        return [
+            SessionInfo(tenants.bare(id), runs, updated, user and tenants.bare(user))
+            for id, runs, updated, user in rows
+        ]
+
+    def _select(self, what: str, given: Conditions, order: str, limit: int) -> list[Any]:
+        return self._execute(
+            f"SELECT {what} WHERE {' AND '.join(given)} ORDER BY {order} LIMIT ?",
+            *(value for values in given.values() for value in values),
+            limit,
         )
-        return [SessionInfo(*row) for row in rows]
 
     def delete_run(self, run: str) -> None:
         self._flush()

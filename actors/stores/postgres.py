@@ -14,7 +14,7 @@ from psycopg.pq import TransactionStatus
 
 from elenco.actors.errors import StoreError
 from elenco.actors.protocol.shards import BUCKETS, WHOLE, Shard
-from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, require_readable
+from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, changes_since, require_readable
 
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 10.0
@@ -33,11 +33,11 @@ _DIALECT = {
     "WITHOUT ROWID": "",
 }
 # A request can be larger than an index entry, so its hash is indexed.
-_SCHEMA = f"""{re.sub("|".join(_DIALECT), lambda word: _DIALECT[word[0]], TABLES)};
-CREATE TABLE inbox (run TEXT COLLATE "C" NOT NULL, request BYTEA NOT NULL);
+_SCHEMA = f"""{TABLES};
+CREATE TABLE inbox (run TEXT NOT NULL, request BLOB NOT NULL);
 CREATE UNIQUE INDEX inbox_once ON inbox (run, sha256(request));
 CREATE TABLE elenco_format (version INTEGER NOT NULL);
-INSERT INTO elenco_format VALUES ({VERSION})
+INSERT INTO elenco_format VALUES (1)
 """
 
 
@@ -121,21 +121,23 @@ class Postgres:
         [(encoding,)] = self.execute("SHOW server_encoding")
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"{self._place} has encoding {encoding}. Give store= a database in UTF8.")
-        if self.execute(
+        if not self.execute(
             "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'elenco_format'"
         ):
-            for (version,) in self.execute("SELECT version FROM elenco_format"):
-                require_readable(self._place, version)
-        elif not create:
-            raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")
-        else:
+            if not create:
+                raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")
             try:
-                self._connection.execute(_SCHEMA)
+                self._connection.execute(_translated(_SCHEMA))
             except psycopg.errors.DuplicateTable as error:
                 raise StoreError(
                     f"{self._place} holds another program's tables: {error.diag.message_primary}. "
                     "Give store= a database or a schema of its own."
                 ) from None
+        for (version,) in self.execute("SELECT version FROM elenco_format"):
+            require_readable(self._place, version)
+            if changes := changes_since(version):
+                self._connection.execute(_translated(";".join(changes)))
+                self.execute("UPDATE elenco_format SET version = ?", VERSION)
 
     @contextmanager
     def _locked(self, shard: Shard) -> Iterator[None]:
@@ -165,6 +167,10 @@ class Postgres:
                 f"the store {self._place} cannot be used: {fact}. Check the URL and its password, that the "
                 "server is up and has free space, and that the user may create and write tables there."
             ) from None
+
+
+def _translated(statements: str) -> str:
+    return re.sub("|".join(_DIALECT), lambda word: _DIALECT[word[0]], statements)
 
 
 def _begin(shard: Shard) -> str:

@@ -2,9 +2,10 @@
 
 from elenco.actors.errors import StoreError
 
-VERSION = 1
+VERSION = 2
 APPLICATION_ID = int.from_bytes(b"Elnc")
 
+#: Format 1. `CHANGES` lead from there, for a new store as for an old one.
 TABLES = """
 CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT NULL);
 CREATE TABLE sessions (
@@ -27,6 +28,19 @@ CREATE TABLE journal (
 CREATE TABLE turns (session TEXT, number INTEGER, turn BLOB NOT NULL, PRIMARY KEY (session, number));
 CREATE TABLE state (scope TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (scope, key))
 """
+
+CHANGES = {
+    2: """
+    ALTER TABLE runs ADD COLUMN tenant TEXT NOT NULL DEFAULT '';
+    CREATE INDEX runs_of_tenant ON runs (tenant, created, id);
+    CREATE INDEX runs_by_status ON runs (tenant, status, created, id) WHERE status <> 'completed'
+    """,
+}
+
+
+def changes_since(version: int) -> list[str]:
+    """The statements that bring a store of that format up to date."""
+    return [each for later in range(version + 1, VERSION + 1) for each in CHANGES[later].split(";")]
 
 
 def require_readable(place: object, version: int) -> None:

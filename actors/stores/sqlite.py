@@ -8,7 +8,7 @@ from typing import Any
 
 from elenco.actors.errors import StoreError
 from elenco.actors.protocol.shards import WHOLE, Shard
-from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, require_readable
+from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, changes_since, require_readable
 
 _SCHEMA = f"{TABLES}; CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID"
 
@@ -61,6 +61,8 @@ class SQLite:
             if version == 0:
                 for statement in _SCHEMA.split(";"):
                     self.execute(statement)
+            for statement in changes_since(version or 1):
+                self.execute(statement)
             # Written every time, because a file that we may only read opens without complaint.
             self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             self.execute(f"PRAGMA user_version = {VERSION}")

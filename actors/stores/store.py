@@ -11,6 +11,7 @@ import msgspec
 from elenco.actors.errors import RequestError, StoreError
 from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
 from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
+from elenco.actors.protocol.tenants import bare, tenant_of
 from elenco.actors.stores.catalog import Catalog
 
 #: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
@@ -144,7 +145,7 @@ class Store:
         for data, *rest in self._execute('SELECT "order", number, status, owner FROM runs WHERE id = ?', run):
             if (order := _order(data)).format > FORMAT:
                 raise RequestError(
-                    f"run {run!r} has record format {order.format}. Upgrade Elenco to read it."
+                    f"run {bare(run)!r} has record format {order.format}. Upgrade Elenco to read it."
                 )
             return StoredRun(order, *rest)
         return None
@@ -165,8 +166,9 @@ class Store:
         )
         owner = self.owner if status == "running" else None
         self._execute(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
             *(order.run, order.session, number, order.root, status, owner, now, now, _encode(order), bucket),
+            tenant_of(order.run),
         )
         return int(number)
 

@@ -13,11 +13,11 @@ from elenco.actors.kernel.host import Host
 from elenco.actors.protocol.link import Transport
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.actors.state.service import StateActor
-from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import ActorInfo, state_name
-from elenco.cluster.metrics.meter import Meter
+from elenco.cluster.engines.engine import ActorInfo, Blueprint, Engine
 from elenco.cluster.metrics.readings import Reading
+from elenco.cluster.telemetry import logs
+from elenco.cluster.telemetry.reporter import Reporter
 
 
 class Lending:
@@ -34,17 +34,19 @@ class Lending:
         return self._lent[data]
 
 
-class InlineEngine:
-    def __init__(self, directory: Directory, shards: Sequence[Settings]) -> None:
+class InlineEngine(Engine):
+    def __init__(self, directory: Directory, blueprint: Blueprint) -> None:
         self._directory = directory
-        self._shards = shards
-        self._meter = Meter("inline")
+        self._shards = blueprint.shards
+        self.meter = self._meter = Reporter("inline", blueprint.telemetry)
         self._stack = AsyncExitStack()
 
     async def start(self) -> Sequence[Transport]:
+        logs.label_records()
+        self._stack.push_async_callback(asyncio.to_thread, self._meter.close)
         self._stack.enter_context(self._meter.watching_loop())
         states = []
-        for settings in self._shards:
+        for settings in self._shards.values():
             states.append(state := StateActor(settings, urls.connect(settings.store), self._meter))
             self._stack.callback(state.close)
         mailboxes = [*self._directory.actors, SPAWNED]
@@ -64,7 +66,7 @@ class InlineEngine:
 
     async def actors(self) -> list[ActorInfo]:
         actors = [ActorInfo(path, "actor", os.getpid(), "inline") for path in self._directory.actors]
-        return actors + [ActorInfo(state_name(s.shard), "state", os.getpid(), "inline") for s in self._shards]
+        return actors + [ActorInfo(name, "state", os.getpid(), "inline") for name in self._shards]
 
     async def readings(self) -> list[Reading]:
         return [self._meter.read()]

@@ -42,7 +42,7 @@ class Conductor:
         self._plan, self._load = replace(plan, setup=rig.setup), plan.load
         self._rig = rig
         self._view = view
-        actors, approve = rig.runtime.definitions, plan.setup.tool_latency is not None
+        actors, approve = rig.runtime.directory.actors, plan.setup.tool_latency is not None
         self._ledger = Ledger(actors, inline=plan.setup.engine == "inline")
         self._monitor = Monitor(self._ledger, rig.runtime.engine.readings, rig.model, len(actors))
         self._target = RuntimeTarget(rig.runtime, inputs, stream=plan.load.stream, approve=approve)
@@ -84,8 +84,8 @@ class Conductor:
             version=metadata.version("elenco"),
             started=self._started.isoformat(timespec="seconds"),
             plan=self._plan,
-            actors=len(self._rig.runtime.definitions),
-            unreached=[path for path in self._rig.runtime.definitions if path not in reached],
+            actors=len(self._rig.runtime.directory.actors),
+            unreached=[path for path in self._rig.runtime.directory.actors if path not in reached],
             cores=self._circumstances.cores,
             ready_seconds=ready_seconds,
             interrupted=not self._finished,
@@ -112,7 +112,7 @@ class Conductor:
             yield rate
 
     async def _stage(self, load: Load, *, warmup: bool = False) -> None:
-        actors = len(self._rig.runtime.definitions)
+        actors = len(self._rig.runtime.directory.actors)
         recording = Recording(self._ledger, await self._monitor.snapshot(), load, actors, warmup=warmup)
         self._recording, self._monitor.stage = recording, recording.tally
         self._view.stage_began(load, warmup=warmup)

@@ -16,14 +16,14 @@ from elenco.actors.kernel import stand_ins
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.actors.stores import urls
-from elenco.cluster.engines.engine import Engine
+from elenco.actors.stores.store import Store
 from elenco.cluster.loadtest.load.substitutes import Substitutes
 from elenco.cluster.loadtest.load.target import RUN_PREFIX
 from elenco.cluster.loadtest.measure.probes import ModelProbe, model_probe
 from elenco.cluster.loadtest.plan import Setup
-from elenco.cluster.runtime import Runtime
+from elenco.cluster.runtime import Inside
 from elenco.cluster.simulated.launch import bypassing_proxies, simulated_server
-from elenco.cluster.simulated.server import allow_many_connections
+from elenco.cluster.tuning import allow_many_connections
 
 
 @dataclass(frozen=True)
@@ -35,26 +35,16 @@ class Addresses:
     model: str | None = None
 
 
-class _OpenRuntime(Runtime):
-    @property
-    def engine(self) -> Engine:
-        return self._opened()[0]
-
-    @property
-    def definitions(self) -> dict[str, Actor]:
-        return self._directory.actors
-
-
 @dataclass(frozen=True)
 class Rig:
-    runtime: _OpenRuntime
+    runtime: Inside
     model: ModelProbe | None
     #: With the profile that the simulated model really has.
     setup: Setup
     keeps_store: bool
 
     def has_limited_models(self) -> bool:
-        agents = (each for each in self.runtime.definitions.values() if isinstance(each, Agent))
+        agents = (each for each in self.runtime.directory.actors.values() if isinstance(each, Agent))
         return any(model.quota() for agent in agents for model in agent.model.with_fallbacks())
 
 
@@ -63,7 +53,7 @@ async def rigged(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterat
     allow_many_connections()  # an embedded Ray's hosts inherit this
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="elenco-loadtest-"))
-        runtime = _OpenRuntime(
+        runtime = Inside(
             root,
             store=f"sqlite:///{folder}/runs.db" if addresses.store is None else addresses.store,
             engine=setup.engine,
@@ -118,7 +108,7 @@ def _checked(url: str) -> str:
 def _require_no_real_runs(store: str) -> None:
     """Opening a store resumes its runs, and real ones would be finished with made-up answers."""
     with closing(urls.connect(urls.resolve(store))) as database, database.transaction():
-        real = database.execute("SELECT 1 FROM runs WHERE id NOT LIKE ? LIMIT 1", f"{RUN_PREFIX}%")
+        real = Store(database, owner="").catalog.has_runs_without(RUN_PREFIX)
     if real:
         raise DefinitionError(
             "it holds runs that are not a load test's. Give an empty store, or leave the option out.",

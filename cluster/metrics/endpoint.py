@@ -1,6 +1,6 @@
 """Every process's metrics as one page, and the HTTP endpoint for it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from itertools import accumulate
@@ -19,23 +19,24 @@ _NUMBERS = {"counter": CounterMetricFamily, "gauge": GaugeMetricFamily}
 @dataclass(frozen=True)
 class _Collector:
     readings: Sequence[Reading]
+    common: Mapping[str, str]
 
     def collect(self) -> Iterator[Metric]:
         """Each sample names its host. Were they summed here, one host's restart would bend every rate."""
         for name, (kind, text, labels) in FAMILIES.items() if self.readings else ():
             make: Callable[..., Any] = _NUMBERS.get(kind, HistogramMetricFamily)
-            family = make(f"elenco_{name}", text, labels=[*labels, "host"])
+            family = make(f"elenco_{name}", text, labels=[*labels, "host", *self.common])
             for reading in self.readings:
                 for values, number in reading.numbers.get(name, {}).items():
-                    family.add_metric([*values, reading.host], number)
+                    family.add_metric([*values, reading.host, *self.common.values()], number)
                 for values, (*counts, total) in reading.histograms.get(name, {}).items():
                     buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))
-                    family.add_metric([*values, reading.host], buckets, total)
+                    family.add_metric([*values, reading.host, *self.common.values()], buckets, total)
             yield family
 
 
-def render(readings: Sequence[Reading]) -> str:
-    return generate_latest(_Collector(readings)).decode()
+def render(readings: Sequence[Reading], common: Mapping[str, str]) -> str:
+    return generate_latest(_Collector(readings, common)).decode()
 
 
 @asynccontextmanager

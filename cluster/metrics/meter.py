@@ -14,7 +14,7 @@ from typing import get_args
 
 import psutil
 
-from elenco.actors.observer import Observer
+from elenco.actors.observer import Observer, Settled
 from elenco.actors.protocol.records import UNFINISHED, Record, Status
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.cluster.metrics.readings import BUCKETS, Labels, Reading
@@ -23,15 +23,17 @@ _LAG_INTERVAL = 0.25
 
 
 class Meter(Observer):
-    def __init__(self, host: str, *, counts_runs: bool = True) -> None:
+    def __init__(self, host: str) -> None:
         self._host = host
         self._numbers: defaultdict[str, defaultdict[Labels, float]] = defaultdict(lambda: defaultdict(float))
         self._histograms: defaultdict[str, defaultdict[Labels, list[float]]] = defaultdict(
             lambda: defaultdict(lambda: [0] * (len(BUCKETS) + 2))
         )
-        if counts_runs:
-            for status in sorted(set(get_args(Status)) - set(UNFINISHED)):
-                self._numbers["runs"][status,] = 0
+
+    def count_runs(self) -> None:
+        """A counter that appears only with its first event would hide that one from every rate."""
+        for status in sorted(set(get_args(Status)) - set(UNFINISHED)):
+            self._numbers["runs"][status,] = 0
 
     def read(self) -> Reading:
         self._numbers["cpu_seconds"][()] = time.process_time()
@@ -63,15 +65,17 @@ class Meter(Observer):
         counts[bisect_left(BUCKETS, seconds)] += 1
         counts[-1] += seconds
 
-    def mailbox_changed(self, mailbox: str, depth: int) -> None:
+    def mailbox_changed(self, mailbox: str, depth: int, working: int) -> None:
         self._numbers["mailbox_depth"][mailbox,] = depth
+        self._numbers["mailbox_working"][mailbox,] = working
 
     def message_taken(self, mailbox: str, waited: float) -> None:
         self._observe("mailbox_wait_seconds", waited, mailbox)
 
-    def message_ended(self, mailbox: str, seconds: float, in_runtime: float) -> None:
+    def message_ended(self, mailbox: str, record: Record, seconds: float, in_runtime: float) -> None:
         self._observe("message_seconds", seconds, mailbox)
         self._numbers["runtime_seconds"][mailbox,] += in_runtime
+        self._numbers["messages_failed"][mailbox,] += record.fault is not None
 
     def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
         if record.kind == "model":
@@ -85,9 +89,16 @@ class Meter(Observer):
         tokens[mailbox, "input"] += usage.get("input_tokens", 0)
         tokens[mailbox, "output"] += usage.get("output_tokens", 0)
 
-    def run_ended(self, status: str, seconds: float) -> None:
-        self._numbers["runs"][status,] += 1
-        self._observe("run_seconds", seconds)
+    def run_settled(self, run: Settled) -> None:
+        if run.status != "paused":
+            self._numbers["runs"][run.status,] += 1
+            self._observe("run_seconds", run.seconds)
+
+    def request_served(self, route: str, status: int) -> None:
+        self._numbers["http_requests"][route, str(status)] += 1
+
+    def listeners_changed(self, count: int) -> None:
+        self._numbers["http_listeners"][()] = count
 
     def host_restarted(self, name: str) -> None:
         self._numbers["restarts"][name,] += 1

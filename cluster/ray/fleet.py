@@ -1,6 +1,7 @@
 """A runtime's Ray actors, by name. Starting and killing one blocks, so do that on a thread."""
 
 import asyncio
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -13,11 +14,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from elenco.actors.errors import DefinitionError
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.ray.placement import HostPlan
-from elenco.cluster.ray.processes import Bundle, HostProcess, StateProcess, outcome
-
-# Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
-_OPTIONS = {"num_cpus": 0, "max_restarts": -1, "max_concurrency": 10_000, "enable_task_events": False}
+from elenco.cluster.placement.plans import HostPlan
+from elenco.cluster.ray import nodes
+from elenco.cluster.ray.bundle import Bundle
+from elenco.cluster.ray.processes import OPTIONS, HostProcess, StateProcess, outcome, plan_key
 
 
 class Fleet:
@@ -25,32 +25,58 @@ class Fleet:
     Ray cannot promise to restart them.
     """
 
-    def __init__(self, name: str) -> None:
+    _bundle: Bundle
+
+    def __init__(self, name: str, *, detached: bool = False) -> None:
+        self.name = name
         self.processes: dict[str, Any] = {}
         self.hosts: dict[str, HostPlan] = {}
-        self._name = name
+        self._detached = detached
+        self._changing = threading.Lock()
 
     def publish(self, bundle: Bundle) -> None:
-        internal_kv._internal_kv_put(self._name, cloudpickle.dumps(bundle))
+        self._bundle = bundle
+        internal_kv._internal_kv_put(self.name, cloudpickle.dumps(bundle))
 
-    def start_state(self, name: str, settings: Settings, here: str) -> None:
-        self._start(name, StateProcess, _state_scheduling(settings, here), settings)
+    def fetch(self) -> Bundle | None:
+        """What another process published, unless the fleet has been disbanded."""
+        if not internal_kv._internal_kv_exists(self.name):
+            return None
+        self._bundle = Bundle.of(self.name)
+        return self._bundle
+
+    def adopt(self, shards: Sequence[str]) -> None:
+        """Find the processes that another started, and start those that it did not get to."""
+        for name in shards:
+            self.start_state(name, self._bundle.blueprint.shards[name])
+        for key in internal_kv._internal_kv_list(plan_key(self.name, "")):
+            self.start_host(cloudpickle.loads(internal_kv._internal_kv_get(key)), shards)
+
+    def start_state(self, name: str, settings: Settings) -> None:
+        telemetry = self._bundle.blueprint.telemetry
+        self._start(name, StateProcess, self._state_scheduling(settings), settings, telemetry)
 
     def start_host(self, plan: HostPlan, shards: Sequence[str]) -> None:
-        internal_kv._internal_kv_put(f"{self._name}/{plan.name}", cloudpickle.dumps(plan))
+        internal_kv._internal_kv_put(plan_key(self.name, plan.name), cloudpickle.dumps(plan))
         self._start(plan.name, HostProcess, _scheduling(plan), plan.name, list(shards))
-        self.hosts = self.hosts | {plan.name: plan}
+        with self._changing:
+            self.hosts = self.hosts | {plan.name: plan}
+
+    def restart(self, name: str) -> None:
+        ray.kill(self.processes[name], no_restart=False)
 
     def remove_host(self, name: str) -> None:
-        ray.kill(self.processes[name])
-        internal_kv._internal_kv_del(f"{self._name}/{name}")
-        self.hosts = {each: plan for each, plan in self.hosts.items() if each != name}
-        self.processes = {each: process for each, process in self.processes.items() if each != name}
+        if process := self.processes.get(name):
+            ray.kill(process)
+        internal_kv._internal_kv_del(plan_key(self.name, name))
+        with self._changing:
+            self.hosts = {each: plan for each, plan in self.hosts.items() if each != name}
+            self.processes = {each: process for each, process in self.processes.items() if each != name}
 
     def disband(self) -> None:
         for process in reversed(self.processes.values()):
             ray.kill(process)
-        internal_kv._internal_kv_del(self._name, del_by_prefix=True)
+        internal_kv._internal_kv_del(self.name, del_by_prefix=True)
 
     async def call(
         self, method: str, names: Iterable[str], seconds: float, *arguments: Any, strict: bool = False
@@ -73,25 +99,34 @@ class Fleet:
         return {name: calls[name].result() for name, error in errors.items() if error is None}
 
     def _start(self, name: str, kind: type, options: Mapping[str, Any], *arguments: Any) -> None:
-        options = {**_OPTIONS, **options, "name": f"{self._name}/{name}"}
+        options = {**OPTIONS, **options, "name": f"{self.name}/{name}"}
+        if self._detached:
+            options |= {"lifetime": "detached", "get_if_exists": True}
         try:
-            process = _remote(kind).options(**options).remote(self._name, *arguments)
+            process = remote(kind).options(**options).remote(self.name, *arguments)
         except ValueError as error:
             raise DefinitionError(f"Ray refuses its resources= or labels=: {error}", place=name) from None
-        self.processes = self.processes | {name: process}  # a copy, since another thread may be reading it
+        with self._changing:
+            self.processes = self.processes | {
+                name: process
+            }  # a copy, since another thread may be reading it
+
+    def _state_scheduling(self, settings: Settings) -> dict[str, Any]:
+        here = self._bundle.origin
+        if not urls.is_server(settings.store):
+            return {
+                "scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)
+            }  # the file is here
+        if self._detached or self._bundle.blueprint.autoscale:
+            return {"resources": {nodes.HEAD: 0.001}}  # any other node may have to go
+        if settings.shard.number:
+            return {"scheduling_strategy": "SPREAD"}
+        return {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}
 
 
 @cache
-def _remote(kind: type) -> Any:
+def remote(kind: type) -> Any:
     return ray.remote(kind)
-
-
-def _state_scheduling(settings: Settings, here: str) -> dict[str, Any]:
-    if not urls.is_server(settings.store):
-        return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}  # the file is here
-    if settings.shard.number:
-        return {"scheduling_strategy": "SPREAD"}
-    return {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}
 
 
 def _scheduling(plan: HostPlan) -> dict[str, Any]:
@@ -104,5 +139,5 @@ def _scheduling(plan: HostPlan) -> dict[str, Any]:
     return options | {
         "resources": resources,
         "label_selector": {**plan.labels, "ray.io/node-id": plan.node},
-        "fallback_strategy": None if plan.packed else [{"label_selector": dict(plan.labels)}],
+        "fallback_strategy": None if plan.pinned else [{"label_selector": dict(plan.labels)}],
     }

@@ -1,12 +1,9 @@
 """The two kinds of Ray actor: a host and the state actor. Each is a thin shell around the kernel's."""
 
 import asyncio
-import gc
 import os
-import threading
 import warnings
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -26,25 +23,38 @@ from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
 from elenco.cluster.engines.engine import STATE, state_name
 from elenco.cluster.metrics.meter import Meter
+from elenco.cluster.placement.plans import HostPlan
 from elenco.cluster.ray import output
+from elenco.cluster.ray.bundle import Bundle, loading
 from elenco.cluster.ray.pickling import Pickling
-from elenco.cluster.ray.placement import HostPlan
 from elenco.cluster.ray.session import last_line
-from elenco.cluster.ray.shipping import Code
+from elenco.cluster.telemetry.reporter import Reporter
+from elenco.cluster.telemetry.settings import Telemetry
+from elenco.cluster.tuning import collect_garbage_rarely
 
-#: Set while a host imports the user's modules. A runtime opened then would run once per host.
-loading = threading.Event()
+NAMESPACE = "elenco"
+# Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
+OPTIONS: dict[str, Any] = {
+    "namespace": NAMESPACE,
+    "num_cpus": 0,
+    "max_restarts": -1,
+    "max_concurrency": 10_000,
+    "enable_task_events": False,
+}
 
 
-@dataclass(frozen=True)
-class Bundle:
-    """What a host needs in order to start. It is kept in Ray's own store, where a restart finds it."""
+def find(runtime: str, name: str) -> Any:
+    """Blocks, and raises ValueError if there is no such process."""
+    return ray.get_actor(f"{runtime}/{name}", NAMESPACE)
 
-    definition: bytes
-    substitute: bytes
-    code: Code
-    origin: str  # the node that has the code's folders
-    environment: dict[str, str] | None
+
+def plan_key(runtime: str, host: str) -> str:
+    return f"{runtime}/hosts/{host}"
+
+
+def was_restarted() -> bool:
+    with warnings.catch_warnings(action="ignore"):  # this property uses one that Ray has deprecated
+        return bool(ray.get_runtime_context().was_current_actor_reconstructed)
 
 
 class RayTransport:
@@ -75,15 +85,13 @@ class _Process:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
         self._context = ray.get_runtime_context()
-        with warnings.catch_warnings(action="ignore"):  # this property uses one that Ray has deprecated
-            self._restarted: bool = self._context.was_current_actor_reconstructed
+        self._restarted = was_restarted()
         self._stack = ExitStack()
         self._started = asyncio.get_running_loop().create_task(self._start())
 
     async def _start(self) -> None:
         self._stack.enter_context(self._meter.watching_loop())
-        gc.freeze()  # the collector would walk every imported module again and again
-        gc.set_threshold(100_000, 10, 10)
+        collect_garbage_rarely()
 
     async def ready(self) -> tuple[int, str]:
         await asyncio.shield(self._started)
@@ -94,9 +102,12 @@ class _Process:
 
 
 class StateProcess(_Process):
-    async def __init__(self, runtime: str, settings: Settings) -> None:  # type: ignore[misc]
+    async def __init__(self, runtime: str, settings: Settings, telemetry: Telemetry) -> None:  # type: ignore[misc]
         self._runtime = runtime
-        super().__init__(Meter(name := state_name(settings.shard)))
+        os.environ.update(telemetry.variables)
+        telemetry.start_logs()
+        self._reporter = Reporter(name := state_name(settings.shard), telemetry)
+        super().__init__(self._reporter)
         self._settings = settings
         self._state: StateActor | None = None
         if self._restarted:
@@ -108,11 +119,12 @@ class StateProcess(_Process):
     async def pull(self, connection: str, cursor: int) -> bytes | None:
         return await self._opened().pull(connection, cursor)
 
-    async def lose(self, hosts: list[str]) -> None:
-        self._opened().lose(hosts)
+    async def lose(self, hosts: list[str], crashed: bool) -> None:
+        self._opened().lose(hosts, crashed=crashed)
 
     async def close(self) -> None:
         self._opened().close()
+        await asyncio.to_thread(self._reporter.close)
 
     def _opened(self) -> StateActor:
         if self._state is None:  # if the store cannot be opened now, the next call tries again
@@ -126,19 +138,19 @@ class StateProcess(_Process):
 
         def kill() -> None:
             with suppress(ValueError):  # the runtime is closing, and the host has gone
-                ray.kill(ray.get_actor(f"{self._runtime}/{host}"), no_restart=False)
+                ray.kill(find(self._runtime, host), no_restart=False)
 
         asyncio.get_running_loop().run_in_executor(None, kill)
 
 
 class HostProcess(_Process):
     async def __init__(self, runtime: str, name: str, shards: list[str]) -> None:  # type: ignore[misc]
-        self._plan: HostPlan = cloudpickle.loads(internal_kv._internal_kv_get(f"{runtime}/{name}"))
+        self._plan: HostPlan = cloudpickle.loads(internal_kv._internal_kv_get(plan_key(runtime, name)))
         self._runtime = runtime  # the name of its bundle, and the start of its processes' names
         self._shards = shards
         self._host: Host | None = None
         self._holding = False
-        super().__init__(Meter(name, counts_runs=False))
+        super().__init__(Meter(name))
 
     async def _start(self) -> None:
         courier = Pickling()
@@ -171,10 +183,10 @@ class HostProcess(_Process):
         await self._host.ready()
 
     def _transports(self) -> list[RayTransport]:
-        return [RayTransport(ray.get_actor(f"{self._runtime}/{shard}")) for shard in self._shards]
+        return [RayTransport(find(self._runtime, shard)) for shard in self._shards]
 
     def _load(self, courier: Pickling) -> tuple[Directory, stand_ins.Substitute | None]:
-        bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(self._runtime))
+        bundle = Bundle.of(self._runtime)
         if bundle.environment is not None:
             # Tools see the user's environment, not the private one that the embedded Ray runs in.
             assigned = {k: v for k, v in os.environ.items() if "VISIBLE_" in k and self._plan.resources}
@@ -182,7 +194,17 @@ class HostProcess(_Process):
             os.environ.update(bundle.environment | assigned)
         scratch = Path(self._context.worker.node.get_session_dir_path())
         bundle.code.install(local=self._context.get_node_id() == bundle.origin, scratch=scratch)
-        return Directory(courier.unpack(bundle.definition)), cloudpickle.loads(bundle.substitute)
+        directory = Directory(courier.unpack(bundle.definition))
+        bundle.blueprint.telemetry.start_logs()
+        return directory, cloudpickle.loads(bundle.substitute)
+
+    async def leave(self) -> None:
+        await asyncio.shield(self._started)
+        if self._host:
+            await self._host.leave()
+
+    async def leaving(self) -> bool:
+        return bool(self._host and self._host.leaving)
 
     async def settle(self) -> None:
         self._holding = True  # it may still be loading

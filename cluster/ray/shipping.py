@@ -43,7 +43,7 @@ class Code:
 
     @classmethod
     def collect(cls, *, copy: bool) -> "Code":
-        modules = _user_modules()
+        modules = user_modules()
         searched = [Path(entry).absolute() for entry in sys.path]
         own = [
             each for each in searched if os.access(each, os.R_OK) and _is_users(each) and each != _OUR_FOLDER
@@ -85,7 +85,7 @@ def _is_users(path: Path) -> bool:
     return not str(path).startswith(_INSTALLED) and "site-packages" not in path.parts
 
 
-def _user_modules() -> dict[Path, Path]:
+def user_modules() -> dict[Path, Path]:
     """The file of each loaded module that is not installed, and the folder that it was imported from."""
     found = {}
     for name, module in list(sys.modules.items()):

@@ -6,7 +6,6 @@ the parent ends, so the server does not outlive even a SIGKILL.
 
 import asyncio
 import math
-import resource
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -23,9 +22,9 @@ from elenco.cluster.simulated import completions
 from elenco.cluster.simulated.profile import Profile
 from elenco.cluster.simulated.provider import FAILURE, Provider, Stats
 from elenco.cluster.simulated.rules import decide
+from elenco.cluster.tuning import allow_many_connections
 
 MAX_REQUEST_BYTES = 64 * 2**20
-MAX_CONNECTIONS = 65_536
 #: Tokens that fall due closer together than this are sent in one write.
 _TICK = 0.02
 
@@ -124,14 +123,6 @@ async def serving(profile: Profile, host: str = "127.0.0.1", port: int = 0) -> A
         yield f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/v1"
     finally:
         await runner.cleanup()
-
-
-def allow_many_connections() -> None:
-    """Each call in flight is an open file, and a shell often allows only 256 or 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else min(hard, MAX_CONNECTIONS)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 async def _serve_parent(profile: Profile) -> None:

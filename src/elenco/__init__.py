@@ -22,6 +22,7 @@ from elenco.actors.errors import (
     ModelRefused,
     ModelTruncated,
     ModelUnavailable,
+    NotFound,
     Overloaded,
     ReplayError,
     RequestError,
@@ -42,6 +43,7 @@ from elenco.actors.protocol.records import Limits
 from elenco.actors.tools.mcp import MCPTools
 from elenco.actors.tools.tool import tool
 from elenco.cluster.blocking import run_sync
+from elenco.cluster.placement.demand import Autoscale
 from elenco.cluster.runtime import Runtime
 from elenco.topology.graph import Graph
 from elenco.topology.planner import Planner, PlanStep
@@ -58,6 +60,7 @@ __all__ = [
     "ActorError",
     "Agent",
     "Attempt",
+    "Autoscale",
     "AzureOpenAIModel",
     "BadValue",
     "Cancelled",
@@ -88,6 +91,7 @@ __all__ = [
     "ModelTruncated",
     "ModelUnavailable",
     "Node",
+    "NotFound",
     "OpenAIModel",
     "Overloaded",
     "Parallel",

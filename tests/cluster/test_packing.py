@@ -15,8 +15,8 @@ from support.scripts import broadcasting, calling, saying
 import elenco as e
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol.wire import SPAWNED
-from elenco.cluster.ray.packing import Packing, is_crowded
-from elenco.cluster.ray.placement import Node
+from elenco.cluster.placement.packing import Packing, is_crowded
+from elenco.cluster.placement.plans import Node
 
 
 def node(number, cores=1, zone="a", **resources):
@@ -24,7 +24,8 @@ def node(number, cores=1, zone="a", **resources):
 
 
 def actors(*members):
-    return Directory(e.Team("team", model=broadcasting(), members=members, mode="broadcast")).actors
+    team = e.Team("team", model=broadcasting(), members=members, mode="broadcast")
+    return {path: actor.hosting for path, actor in Directory(team).actors.items()}
 
 
 zones = st.sampled_from("ab")
@@ -52,17 +53,15 @@ def test_however_nodes_come_and_go_each_actor_has_the_mailboxes_that_it_should(m
         assert packing.missing(running, list(nodes.values())) == []
         assert len({host.name for host in running}) == len(running)
         assert all(sum(host.node == id for host in running) >= each.cores for id, each in nodes.items())
-        for path, actor in topology.items():
-            suiting = {
-                id for id, each in nodes.items() if actor.hosting.labels.items() <= each.labels.items()
-            }
+        for path, hosting in topology.items():
+            suiting = {id for id, each in nodes.items() if hosting.labels.items() <= each.labels.items()}
             holders = [host for host in running if path in host.mailboxes]
             assert {host.node for host in holders} <= suiting
-            if actor.hosting.concurrency > 3:
+            if hosting.concurrency > 3:
                 assert holders == [host for host in running if host.node in suiting]
             else:
                 held = sum(host.mailboxes.count(path) for host in holders)
-                assert held == (actor.hosting.replicas if suiting else 0)
+                assert held == (hosting.replicas if suiting else 0)
 
 
 def test_there_is_a_host_for_each_core_and_limited_actors_are_dealt_out_evenly():

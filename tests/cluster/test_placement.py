@@ -12,7 +12,8 @@ from support.scripts import broadcasting, calling, saying
 import elenco as e
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol.wire import SPAWNED
-from elenco.cluster.ray.placement import Node, plan
+from elenco.cluster.placement.dedicated import plan
+from elenco.cluster.placement.plans import Node
 
 
 def node(number, **resources):
@@ -21,7 +22,8 @@ def node(number, **resources):
 
 def planned(members, nodes):
     team = e.Team("team", model=broadcasting(), members=members)
-    return {host.name: host for host in plan(Directory(team).actors, nodes)}
+    hostings = {path: actor.hosting for path, actor in Directory(team).actors.items()}
+    return {host.name: host for host in plan(hostings, nodes)}
 
 
 @given(st.lists(st.integers(1, 7), min_size=1, max_size=7), st.integers(1, 5))

@@ -176,7 +176,7 @@ async def test_runs_of_a_newer_format_are_left_alone_and_stop_no_other(inline):
         await asyncio.sleep(0.6 if message == "work" else 0)
         return message
 
-    newer = mock.patch("elenco.cluster.runtime.Order", partial(Order, format=2))
+    newer = mock.patch("elenco.cluster.entrance.Order", partial(Order, format=2))
     async with inline(asking) as rt:
         old = await rt.run("wait", run_id="old", session_id="s")
         with newer, mock.patch("elenco.actors.stores.store.FORMAT", 2):

@@ -134,6 +134,11 @@ class Team(Agent):
             return replace(turn, finished=True)
         return Turn(messages_of(turn)[0].content if self.hooks.has("before_run") else turn.input, turn.output)
 
+    def voices(self, path: str) -> list[str]:
+        if self.mode == "route" and not self.output:
+            return [path, *(voice for each in self.roster for voice in each.voices(f"{path}/{each.name}"))]
+        return [] if self.mode == "tasks" else super().voices(path)
+
     def sketch(self) -> Sketch:
         return replace(super().sketch(), kind=f"Team, {self.mode}")
 

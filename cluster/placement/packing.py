@@ -1,23 +1,23 @@
-"""Packed placement: a host for each core, each with many mailboxes. There is no I/O here."""
+"""Packed placement: a host for each core, each with many mailboxes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import count, cycle, islice
 
-from elenco.actors.kernel.actor import Actor, Hosting
+from elenco.actors.kernel.actor import Hosting
 from elenco.actors.protocol.wire import SPAWNED
-from elenco.cluster.ray import placement
-from elenco.cluster.ray.placement import HostPlan, Node
+from elenco.cluster.placement import dedicated
+from elenco.cluster.placement.plans import Hostings, HostPlan, Node, fitting, require_nodes
 
 #: Past this many replicas for each of the cluster's CPUs, "auto" packs them.
 DEDICATED_PER_CORE = 8
 
 
-def is_crowded(actors: Mapping[str, Actor], nodes: Sequence[Node]) -> bool:
+def is_crowded(actors: Hostings, nodes: Sequence[Node]) -> bool:
     cores = max(1, sum(node.cores for node in nodes))
-    return sum(actor.hosting.replicas for actor in actors.values()) > DEDICATED_PER_CORE * cores
+    return sum(hosting.replicas for hosting in actors.values()) > DEDICATED_PER_CORE * cores
 
 
 @dataclass(eq=False)
@@ -30,18 +30,45 @@ class Packing:
     """An actor has a mailbox on every host that suits it, so that a busy one can use them all.
 
     One that sets `concurrency` has its `replicas` dealt out, or its limit would grow with the cluster.
-    One that reserves `resources` keeps hosts of its own, since Ray gives them to a process.
+    One that reserves `resources` keeps hosts of its own, since Ray gives them to a process. So does one
+    with `max_replicas`, if the runtime is `elastic`.
     """
 
-    def __init__(self, actors: Mapping[str, Actor]) -> None:
-        self._apart = {path: actor for path, actor in actors.items() if actor.hosting.resources}
-        self._hostings = {path: actor.hosting for path, actor in actors.items() if path not in self._apart}
-        self._numbers = count(1)
+    def __init__(self, actors: Hostings, taken: Sequence[str] = (), *, elastic: bool = False) -> None:
+        self.apart = {
+            path: each for path, each in actors.items() if each.resources or (elastic and each.max_replicas)
+        }
+        self._hostings = {path: each for path, each in actors.items() if path not in self.apart}
+        self._by_labels = {_labels(each): (path, each) for path, each in self._hostings.items()}
+        numbers = (int(number) for name in taken if (number := name.partition("#")[2]))
+        self._numbers = count(max(numbers, default=0) + 1)
 
     def plan(self, nodes: Sequence[Node]) -> list[HostPlan]:
-        for path, hosting in {_labels(each): (path, each) for path, each in self._hostings.items()}.values():
-            placement.require_nodes(path, hosting, nodes)
-        return self.missing([], nodes) + placement.replicas(self._apart, nodes)
+        for path, hosting in self._by_labels.values():
+            require_nodes(path, hosting, nodes)
+        return self.missing([], nodes) + dedicated.replicas(self.apart, nodes)
+
+    def new_name(self, prefix: str) -> str:
+        return f"{prefix}#{next(self._numbers)}"
+
+    def labelled(self) -> list[Hosting]:
+        """One packed actor for each set of labels."""
+        return [hosting for _, hosting in self._by_labels.values()]
+
+    def unlimited(self) -> list[str]:
+        """The mailboxes that more hosts would relieve."""
+        return [SPAWNED, *(path for path, hosting in self._hostings.items() if not _is_limited(hosting))]
+
+    def misplaced(self, running: Sequence[HostPlan], nodes: Sequence[Node]) -> list[HostPlan]:
+        """The hosts on nodes without CPUs, if all their actors now have somewhere better."""
+        better, bare = [node for node in nodes if node.cores], {node.id for node in nodes if not node.cores}
+        return [
+            host
+            for host in running
+            if host.packed
+            and host.node in bare
+            and all(fitting(self._hostings.get(path, Hosting()), better) for path in host.mailboxes)
+        ]
 
     def missing(self, running: Sequence[HostPlan], nodes: Sequence[Node]) -> list[HostPlan]:
         """The hosts to start beside those that run. An actor that no node suits waits for one."""
@@ -67,7 +94,7 @@ class Packing:
             for draft in suitable:
                 draft.mailboxes.append(path)
         return [
-            HostPlan(f"(packed)#{next(self._numbers)}", draft.mailboxes, draft.node, packed=True)
+            HostPlan(self.new_name("(packed)"), draft.mailboxes, draft.node, packed=True, pinned=True)
             for draft in drafts
             if draft.mailboxes
         ]
@@ -82,4 +109,4 @@ def _labels(hosting: Hosting) -> frozenset[tuple[str, str]]:
 
 
 def _cores_for(nodes: Sequence[Node], labels: frozenset[tuple[str, str]]) -> dict[str, int]:
-    return {node.id: max(1, node.cores) for node in placement.fitting(Hosting(labels=dict(labels)), nodes)}
+    return {node.id: max(1, node.cores) for node in fitting(Hosting(labels=dict(labels)), nodes)}

@@ -1,0 +1,40 @@
+"""Whether two programs run the same version of an app, and so may share its actors."""
+
+import hashlib
+import io
+import pickle
+from dataclasses import replace
+from importlib import metadata
+
+from elenco.actors.kernel.actor import Actor
+from elenco.actors.models.model import Model
+from elenco.cluster.engines.engine import Blueprint
+from elenco.cluster.ray.shipping import user_modules
+
+_PLAIN = (str, bytes, int, float, bool, type(None), list, tuple, dict)
+
+
+class _Outliner(pickle.Pickler):
+    """Keeps settings, such as instructions and keys, and only the names of what differs between processes."""
+
+    def persistent_id(self, obj: object) -> object:
+        kind = type(obj)
+        if kind in _PLAIN or kind.__module__.startswith("elenco.") or isinstance(obj, Actor | Model):
+            return None
+        if isinstance(obj, set | frozenset):
+            return sorted(each for each in obj if isinstance(each, str))
+        return str(getattr(obj, "__qualname__", kind.__qualname__))
+
+
+def fingerprint(root: Actor, blueprint: Blueprint, label: str | None) -> str:
+    """Of the user's source, the topology's settings and the runtime's. A `label` stands for the first two."""
+    shards = [
+        vars(replace(settings, owner="", store=settings.store[:])) for settings in blueprint.shards.values()
+    ]
+    options = metadata.version("elenco"), repr((shards, replace(blueprint, shards={}, hostings={})))
+    digest = hashlib.sha256(repr(options).encode())
+    if label is None:
+        _Outliner(outline := io.BytesIO()).dump(root)
+        for part in (outline.getvalue(), *sorted(file.read_bytes() for file in user_modules())):
+            digest.update(part)
+    return "-".join(filter(None, (label, digest.hexdigest()[:10])))

@@ -1,0 +1,42 @@
+"""The state actor's observer. Beside metrics, each run that ends or pauses gets a log line and a trace."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from elenco.actors.observer import Settled
+from elenco.cluster.metrics.meter import Meter
+from elenco.cluster.telemetry import logs
+from elenco.cluster.telemetry.settings import Telemetry
+
+if TYPE_CHECKING:
+    from elenco.cluster.telemetry.exporter import Exporter
+
+log = logging.getLogger("elenco.runs")
+
+
+class Reporter(Meter):
+    def __init__(self, host: str, telemetry: Telemetry) -> None:
+        super().__init__(host)
+        self.count_runs()
+        self._exporter: Exporter | None = None
+        if telemetry.traces:
+            from elenco.cluster.telemetry import exporter  # it needs the extra
+
+            self._exporter = exporter.Exporter(content=telemetry.content)
+
+    def run_settled(self, run: Settled) -> None:
+        super().run_settled(run)
+        if self._exporter:
+            self._exporter.submit(run)
+        if log.isEnabledFor(logging.INFO):
+            # Only the error's type, since its message can quote a user.
+            fault, order = run.records[-1].fault, run.order
+            said = f"{run.status} after {run.seconds:.3f} s" + (f", with {fault.kind}" if fault else "")
+            record = log.makeRecord(log.name, logging.INFO, __file__, 0, said, (), None)
+            vars(record).update(logs.labels(order.run, order.session, (fault and fault.place) or order.root))
+            log.handle(record)
+
+    def close(self) -> None:
+        """Blocks while the last spans are sent."""
+        if self._exporter:
+            self._exporter.close()
