@@ -12,13 +12,17 @@ from elenco.cluster.cli.commands.demo import demo
 from elenco.cluster.cli.commands.graph import graph
 from elenco.cluster.cli.commands.loadtest import loadtest
 from elenco.cluster.cli.commands.mock_model import mock_model
+from elenco.cluster.cli.commands.retire import retire
 from elenco.cluster.cli.commands.run import run
+from elenco.cluster.cli.commands.serve import serve
 from elenco.cluster.cli.exits import Exit, abandon_stuck_threads
 from elenco.cluster.cli.terminal.text import complain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(run)
+app.command()(serve)
+app.command()(retire)
 app.command()(graph)
 app.command()(loadtest)
 app.command()(mock_model)

@@ -1,0 +1,176 @@
+"""`elenco serve`: the user's topology behind HTTP."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from elenco.actors.errors import ClusterError, DefinitionError
+from elenco.cluster.cli.exits import Exit, finish
+from elenco.cluster.cli.loading import load
+from elenco.cluster.cli.options import flag, option, store_file
+from elenco.cluster.engines.engine import Placement
+from elenco.cluster.placement.demand import Autoscale
+from elenco.cluster.runtime import Inside
+from elenco.cluster.telemetry import logs
+from elenco.cluster.tuning import allow_many_connections, collect_garbage_rarely
+
+if TYPE_CHECKING:
+    from elenco.cluster.gateway.gateway import Gateway
+
+log = logging.getLogger("elenco.gateway")
+_http, _runs = partial(option, "HTTP"), partial(option, "Runs")
+_ray, _watch = partial(option, "Ray"), partial(option, "Logs, traces and metrics")
+
+
+def serve(
+    app: Annotated[str, typer.Argument(help="The actor to serve: app.py:name or module:name.")],
+    host: Annotated[str, _http("Where to listen. Any but loopback needs keys.", "ADDRESS")] = "127.0.0.1",
+    port: Annotated[
+        int,
+        typer.Option(min=0, max=65_535, metavar="N", help="0 takes any free one.", rich_help_panel="HTTP"),
+    ] = 8000,
+    allow_anonymous: Annotated[
+        bool, flag("HTTP", "--allow-anonymous", "Let in whoever can connect, without keys.")
+    ] = False,
+    max_body: Annotated[
+        int,
+        typer.Option(min=1, max=2**24, metavar="BYTES", help="The largest request.", rich_help_panel="HTTP"),
+    ] = 4 * 2**20,
+    max_listeners: Annotated[
+        int,
+        typer.Option(
+            min=1, metavar="N", help="Requests that wait or stream at once.", rich_help_panel="HTTP"
+        ),
+    ] = 10_000,
+    drain_timeout: Annotated[float, _http("How long stopping takes at most, after SIGTERM.", "SECONDS")] = 24,
+    store: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="ELENCO_STORE",
+            help="sqlite:///runs.db or postgresql://user@host/database.",
+            show_default="a file in .elenco/",
+            rich_help_panel="Runs",
+        ),
+    ] = None,
+    max_runs: Annotated[int, _runs("Runs at work, past which new ones get 429.", "N")] = 20_000,
+    pause_timeout: Annotated[
+        float | None, _runs("Decline pauses that are left this long.", "SECONDS", "never")
+    ] = None,
+    retention: Annotated[
+        float | None, _runs("Delete runs this long after they end.", "SECONDS", "never")
+    ] = None,
+    state_shards: Annotated[int, _runs("State actors that share the sessions.", "N")] = 1,
+    engine: Annotated[
+        Literal["ray", "inline"], _ray("With inline, everything runs in this process.")
+    ] = "ray",
+    address: Annotated[
+        str | None,
+        _ray(
+            "A cluster to join. Its gateways share their actors, which outlive them.",
+            "HOST:PORT",
+            "an embedded Ray",
+        ),
+    ] = None,
+    app_version: Annotated[
+        str | None, _ray("Gateways of one version share actors.", "NAME", "from the app's source")
+    ] = None,
+    placement: Annotated[Placement, _ray("A process for each actor, or for each core.")] = "auto",
+    max_cpus: Annotated[
+        int | None, _ray("Follow the load, with up to this many CPUs.", "N", "no autoscaling")
+    ] = None,
+    min_cpus: Annotated[
+        int | None, _ray("With --max-cpus, keep at least this many.", "N", Autoscale.min_cpus)
+    ] = None,
+    scale_up_after: Annotated[
+        float | None, _ray("How long more must be needed.", "SECONDS", Autoscale.up_after)
+    ] = None,
+    scale_down_after: Annotated[
+        float | None, _ray("How long less must do.", "SECONDS", Autoscale.down_after)
+    ] = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], _watch("At info, each run gets a line.")
+    ] = "info",
+    log_format: Annotated[Literal["text", "json"], _watch("For this process and its hosts.")] = "text",
+    traces: Annotated[
+        bool,
+        flag("Logs, traces and metrics", "--traces", "Export traces by OTLP, as the OTEL_ variables say."),
+    ] = False,
+    trace_content: Annotated[
+        bool,
+        flag("Logs, traces and metrics", "--trace-content", "Export traces, with messages and arguments."),
+    ] = False,
+    metrics_port: Annotated[
+        int | None, _watch("Serve /metrics on this port too, without keys.", "N", False)
+    ] = None,
+) -> None:
+    """Serve your agent or team over HTTP, with a console at /. Keys come from ELENCO_API_KEYS."""
+    import uvloop  # these are slow to import, and not for every command
+
+    from elenco.cluster.gateway import access, gateway, server
+
+    callers = access.Access.of(os.environ.pop(access.VARIABLE, ""), host, allow_anonymous=allow_anonymous)
+    store_file(store)
+    address = address or (os.environ.get("RAY_ADDRESS") if engine == "ray" else None)
+    if app_version and address in (None, "local"):
+        raise DefinitionError("it is for gateways on a cluster. Give --address too.", place="--app-version")
+    scaling = {"min_cpus": min_cpus, "up_after": scale_up_after, "down_after": scale_down_after}
+    chosen = {name: value for name, value in scaling.items() if value is not None}
+    if chosen and max_cpus is None:
+        raise DefinitionError("the other options of autoscaling need it. Give it too.", place="--max-cpus")
+    with server.bound(host, port) as listener:
+        root = load(app)
+        logs.start(logging.getLevelNamesMapping()[log_level.upper()], json=log_format == "json")
+        runtime = Inside(
+            root,
+            store=store,
+            engine=engine,
+            address=address,
+            placement=placement,
+            autoscale=None if max_cpus is None else Autoscale(max_cpus=max_cpus, **chosen),  # type: ignore[arg-type]
+            shared=address not in (None, "local"),
+            version=app_version,
+            traces=traces or trace_content,
+            trace_content=trace_content,
+            metrics_port=metrics_port,
+            metrics_host=host,
+            max_runs=max_runs,
+            pause_timeout=pause_timeout,
+            retention=retention,
+            state_shards=state_shards,
+            drain_timeout=drain_timeout,
+        )
+        allow_many_connections()
+        front = partial(gateway.Gateway, runtime, callers, max_body=max_body, max_listeners=max_listeners)
+        finish(_serve(runtime, front, listener, drain_timeout), uvloop.new_event_loop)
+
+
+async def _serve(
+    runtime: Inside, front: Callable[[], "Gateway"], listener: socket.socket, seconds: float
+) -> Exit:
+    from elenco.cluster.gateway.server import serving, url_of
+
+    async with runtime, serving(front(), listener) as service:
+        collect_garbage_rarely()
+        print(url := url_of(listener), flush=True)
+        log.info("serving %s at %s, with the API's docs at %s/docs", runtime.directory.root.name, url, url)
+        try:
+            await runtime.engine.lost()
+        except asyncio.CancelledError as interruption:
+            if signal.SIGTERM in interruption.args:
+                log.info("draining, for %g s at most", seconds)
+                draining = asyncio.create_task(service.drain(seconds))
+                await runtime.drain()
+                # Once a runtime of our own has drained, no run here will end any more.
+                await asyncio.wait([draining], timeout=None if runtime.engine.shared else 1)
+            raise
+    raise ClusterError(
+        "this version's actors have been retired, or are out of reach. Start the gateway again."
+    )

@@ -1,0 +1,1 @@
+"""The HTTP gateway: a runtime behind FastAPI."""

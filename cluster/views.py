@@ -1,0 +1,220 @@
+"""Runs, events and sessions as JSON, in the same shapes for the gateway and the command line."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Set
+from typing import Any, NotRequired, cast
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
+
+from elenco.actors.client.events import Event
+from elenco.actors.client.result import Node, Result
+from elenco.actors.errors import ElencoError
+from elenco.actors.models.chat import Message
+from elenco.actors.models.media import Media
+from elenco.actors.protocol.records import Status
+from elenco.actors.protocol.wire import RunInfo, SessionInfo
+
+#: Anything nested deeper is shown as "...".
+MAX_DEPTH = 100
+
+
+class ErrorView(TypedDict):
+    type: str
+    message: str
+    place: str
+
+
+class UsageView(TypedDict):
+    model_calls: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+    cost: float
+
+
+class PauseView(TypedDict):
+    id: str
+    kind: str
+    path: str
+    name: str
+    details: Any
+
+
+class NodeView(TypedDict):
+    position: str
+    kind: str
+    name: str
+    path: str
+    status: Status
+    input: Any
+    output: Any
+    error: ErrorView | None
+    started: float
+    seconds: float | None
+    input_tokens: int
+    output_tokens: int
+    retries: int
+    recoveries: list[float]
+    children: list["NodeView"]
+
+
+class RunView(TypedDict):
+    id: str
+    session_id: str
+    status: Status
+    created: float
+    updated: float
+    output: Any
+    error: ErrorView | None
+    usage: UsageView
+    pauses: list[PauseView]
+    tree: NotRequired[NodeView | None]
+
+
+class ListedRun(TypedDict):
+    id: str
+    session_id: str
+    root: str
+    status: Status
+    created: float
+    updated: float
+
+
+class ListedSession(TypedDict):
+    id: str
+    user_id: str | None
+    runs: int
+    updated: float
+
+
+class EventView(TypedDict):
+    id: int
+    run_id: str
+    type: str
+    path: str
+    call: str
+    parent: str | None
+    position: str
+    name: str
+    time: float
+    data: Any
+    error: ErrorView | None
+    run: NotRequired[RunView]
+
+
+def run_view(result: Result, *, tree: bool = False) -> RunView:
+    view: RunView = {
+        "id": result.run_id,
+        "session_id": result.session_id,
+        "status": result.status,
+        "created": result.created,
+        "updated": result.updated,
+        "output": plain(result.output) if result.status == "completed" else None,
+        "error": error_view(result.error),
+        "usage": cast(UsageView, dict(vars(result.usage))),
+        "pauses": [
+            {
+                "id": each.id,
+                "kind": each.kind,
+                "path": each.path,
+                "name": each.name,
+                "details": plain(each.details),
+            }
+            for each in result.pauses
+        ],
+    }
+    if tree:
+        view["tree"] = _node_view(result.tree) if result.tree else None
+    return view
+
+
+def listed_run(run: RunInfo) -> ListedRun:
+    return ListedRun(
+        id=run.id,
+        session_id=run.session_id,
+        root=run.root,
+        status=run.status,
+        created=run.created,
+        updated=run.updated,
+    )
+
+
+def listed_session(session: SessionInfo) -> ListedSession:
+    return ListedSession(id=session.id, user_id=session.user_id, runs=session.runs, updated=session.updated)
+
+
+def event_view(event: Event, run_id: str) -> EventView:
+    return {
+        "id": event.id,
+        "run_id": run_id,
+        "type": event.type,
+        "path": event.path,
+        "call": event.call,
+        "parent": event.parent,
+        "position": event.position,
+        "name": event.name,
+        "time": event.time,
+        "data": plain(event.data),
+        "error": error_view(event.error),
+    }
+
+
+def error_view(error: ElencoError | None) -> ErrorView | None:
+    """Without its traceback, which is for the app's developer and not for its callers."""
+    return {"type": type(error).__name__, "message": error.message, "place": error.place} if error else None
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """Any stored value as data that every JSON encoder takes."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()  # half a surrogate pair
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if depth >= MAX_DEPTH:
+        return "..."
+    if isinstance(fields := _fields(value), Mapping):
+        return {str(plain(key, depth + 1)): plain(each, depth + 1) for key, each in fields.items()}
+    if isinstance(value, list | tuple | Set):
+        return [plain(each, depth + 1) for each in value]
+    try:
+        return plain(to_jsonable_python(value, bytes_mode="base64", by_alias=False, fallback=str), depth + 1)
+    except ValueError:  # a user's serialiser can raise
+        return plain(dict(value) if isinstance(value, BaseModel) else repr(value), depth + 1)
+
+
+def _fields(value: Any) -> Any:
+    if isinstance(value, Message):  # without what only its provider should read
+        calls = [{"id": each.id, "name": each.name, "arguments": each.arguments} for each in value.tool_calls]
+        return {"role": value.role, "content": value.content, "tool_calls": calls}
+    if isinstance(value, Media):
+        return {"name": value.name, "media_type": value.media_type, "url": value.link}
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
+
+
+def _node_view(node: Node) -> NodeView:
+    children = [_node_view(child) for child in node.children]
+    return {
+        "position": node.position,
+        "kind": node.kind,
+        "name": node.name,
+        "path": node.path,
+        "status": node.status,
+        "input": plain(node.input),
+        "output": plain(node.output),
+        "error": error_view(node.error),
+        "started": node.started,
+        "seconds": node.seconds,
+        "input_tokens": node._spent["input_tokens"] + sum(each["input_tokens"] for each in children),
+        "output_tokens": node._spent["output_tokens"] + sum(each["output_tokens"] for each in children),
+        "retries": node.retries,
+        "recoveries": node.recoveries,
+        "children": children,
+    }
