@@ -1,30 +1,40 @@
 """From the options of `elenco loadtest` to its report and its exit code."""
 
+import os
 import time
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any, NoReturn, TextIO
 
 from elenco.actors.errors import DefinitionError
-from elenco.actors.kernel.actor import Actor
 from elenco.cluster.cli import options
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load
-from elenco.cluster.cli.terminal.loadtest import LiveView, introduce, summarise
+from elenco.cluster.cli.terminal.loadtest import LiveView, introduce, summarise, warn
 from elenco.cluster.cli.terminal.progress import waiting
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.terminal.text import one_line
 from elenco.cluster.loadtest.conductor import Conductor
 from elenco.cluster.loadtest.load import inputs, trees
+from elenco.cluster.loadtest.load.calls import KEY_VARIABLE, Endpoint
 from elenco.cluster.loadtest.load.inputs import Inputs
-from elenco.cluster.loadtest.plan import Load, Plan, Setup, Thresholds
+from elenco.cluster.loadtest.plan import Load, Plan, Served, Setup, Thresholds
+from elenco.cluster.loadtest.remote import RemoteRig, reached
 from elenco.cluster.loadtest.report.files import Files
-from elenco.cluster.loadtest.rig import Addresses, rigged
+from elenco.cluster.loadtest.rig import Addresses, Rig, rigged
 from elenco.cluster.simulated.profile import Profile
 
+Rigging = AbstractAsyncContextManager[Rig | RemoteRig]
+
+_GENERATED = "pattern", "depth", "fan_out"
+_SIMULATION = *options.PROFILE, "model_url", "real_models", "tool_latency", "real_tools"
+_RUNTIME = "engine", "placement", "address", "store", "max_runs", "state_shards", "kill_every"
 #: An option, those that it rules out, and why.
 _CONFLICTS = (
-    ("app", ("pattern", "depth", "fan_out"), "which takes the place of a generated hierarchy"),
+    ("url", ("app", *_GENERATED), "whose gateway has its own topology"),
+    ("url", _SIMULATION, "whose gateway has its own models and tools"),
+    ("url", _RUNTIME, "whose gateway has its own runtime"),
+    ("app", _GENERATED, "which takes the place of a generated hierarchy"),
     ("concurrency", ("rate", "arrivals", "ramp"), "which starts a run whenever one ends"),
     ("inputs", ("input",), "which gives the messages"),
     ("real_models", ("model_url", *options.PROFILE), "which uses no simulated model"),
@@ -43,17 +53,21 @@ def carry_out(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn
         inputs.read(chosen["inputs"]) if chosen["inputs"] else Inputs(chosen["input"] or [inputs.DEFAULT])
     )
     files.check(chosen["inputs"], options.store_file(chosen["store"]))
-    addresses = Addresses(chosen["store"], chosen["address"], chosen["model_url"])
-    shape = chosen["pattern"], chosen["depth"], chosen["fan_out"]
     with reserved_stdout() as stdout:
-        root = trees.hierarchy(*shape) if plan.generated else load(chosen["app"])
-        finish(_test(root, plan, addresses, messages, files, stdout))
+        finish(_test(_rigging(plan, chosen), plan, messages, files, stdout))
+
+
+def _rigging(plan: Plan, chosen: Mapping[str, Any]) -> Rigging:
+    if isinstance(plan.setup, Served):
+        return reached(Endpoint.of(chosen["url"], os.environ.get(KEY_VARIABLE, "")))
+    root = trees.hierarchy(*(chosen[name] for name in _GENERATED)) if plan.generated else load(chosen["app"])
+    return rigged(root, plan.setup, Addresses(chosen["store"], chosen["address"], chosen["model_url"]))
 
 
 def _require_consistent(given: Mapping[str, Any]) -> None:
     for name, others, reason in _CONFLICTS:
         options.refuse_beside({**given, "inline": given["engine"] == "inline"}, name, others, reason)
-    for name in ("app", "address", "model_url", "store"):
+    for name in ("app", "url", "address", "model_url", "store"):
         if given[name] is not None and not given[name].strip():  # as from a variable that is not set
             raise DefinitionError("it is empty. Give a value, or leave it out.", place=options.spelled(name))
     for name in ("real_models", "real_tools"):
@@ -74,13 +88,16 @@ def _plan(chosen: Mapping[str, Any]) -> Plan:
             **{name: known[name] if name in known else chosen[name] for name in kind.__struct_fields__}
         )
 
+    offered = of(Load, rate=chosen["rate"] if chosen["concurrency"] is None else None)
+    if chosen["url"]:
+        return Plan(subject="a gateway", load=offered, setup=Served(), thresholds=of(Thresholds))
     # A model at --model-url tells its own profile later.
     profile = Profile() if chosen["model_url"] else options.profile(chosen)
     tree = "a generated hierarchy ({pattern}, depth {depth}, fan-out {fan_out})".format_map(chosen)
     return Plan(
         subject=one_line(chosen["app"] or tree),
         generated=chosen["app"] is None,
-        load=of(Load, rate=chosen["rate"] if chosen["concurrency"] is None else None),
+        load=offered,
         setup=of(
             Setup,
             model=None if chosen["real_models"] else profile,
@@ -90,14 +107,14 @@ def _plan(chosen: Mapping[str, Any]) -> Plan:
     )
 
 
-async def _test(
-    root: Actor, plan: Plan, addresses: Addresses, messages: Inputs, files: Files, stdout: TextIO
-) -> Exit:
+async def _test(rigging: Rigging, plan: Plan, messages: Inputs, files: Files, stdout: TextIO) -> Exit:
     began = time.monotonic()
     async with AsyncExitStack() as stack:
         introduce(plan)
-        with waiting("Starting the actors"):
-            rig = await stack.enter_async_context(rigged(root, plan.setup, addresses))
+        with waiting("Reaching the gateway" if isinstance(plan.setup, Served) else "Starting the actors"):
+            rig = await stack.enter_async_context(rigging)
+        if isinstance(rig.setup, Served) and rig.setup.unread:
+            warn(rig.setup.unread)
         ready, view = time.monotonic() - began, LiveView()
         conductor = Conductor(plan, rig, messages, view)
         try:

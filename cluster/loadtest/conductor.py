@@ -13,12 +13,11 @@ from msgspec.structs import replace
 from elenco.cluster.loadtest.load import ramp
 from elenco.cluster.loadtest.load.arrivals import Generator
 from elenco.cluster.loadtest.load.inputs import Inputs
-from elenco.cluster.loadtest.load.target import RuntimeTarget
 from elenco.cluster.loadtest.measure import probes
-from elenco.cluster.loadtest.measure.ledger import Ledger
 from elenco.cluster.loadtest.measure.monitor import Monitor
 from elenco.cluster.loadtest.measure.stage import Recording
 from elenco.cluster.loadtest.plan import Load, Plan
+from elenco.cluster.loadtest.remote import RemoteRig
 from elenco.cluster.loadtest.report import bottleneck, conclusion, thresholds
 from elenco.cluster.loadtest.report.figures import Kill, Point, Report, Stage
 from elenco.cluster.loadtest.rig import Rig
@@ -38,14 +37,13 @@ class View(Protocol):
 
 
 class Conductor:
-    def __init__(self, plan: Plan, rig: Rig, inputs: Inputs, view: View) -> None:
+    def __init__(self, plan: Plan, rig: Rig | RemoteRig, inputs: Inputs, view: View) -> None:
         self._plan, self._load = replace(plan, setup=rig.setup), plan.load
         self._rig = rig
         self._view = view
-        actors, approve = rig.runtime.directory.actors, plan.setup.tool_latency is not None
-        self._ledger = Ledger(actors, inline=plan.setup.engine == "inline")
-        self._monitor = Monitor(self._ledger, rig.runtime.engine.readings, rig.model, len(actors))
-        self._target = RuntimeTarget(rig.runtime, inputs, stream=plan.load.stream, approve=approve)
+        self._ledger = rig.ledger()
+        self._monitor = Monitor(self._ledger, rig.readings, rig.model)
+        self._target = rig.target(inputs, stream=plan.load.stream)
         self._generator = Generator(self._target, self._monitor, plan.load.timeout)
         self._circumstances = bottleneck.Circumstances(
             rig.setup, len(probes.cores()), rig.has_limited_models()
@@ -84,8 +82,10 @@ class Conductor:
             version=metadata.version("elenco"),
             started=self._started.isoformat(timespec="seconds"),
             plan=self._plan,
-            actors=len(self._rig.runtime.directory.actors),
-            unreached=[path for path in self._rig.runtime.directory.actors if path not in reached],
+            actors=len(self._ledger.paths),
+            unreached=[
+                path for path in self._ledger.paths if path not in reached and stages[result].observed
+            ],
             cores=self._circumstances.cores,
             ready_seconds=ready_seconds,
             interrupted=not self._finished,
@@ -112,8 +112,7 @@ class Conductor:
             yield rate
 
     async def _stage(self, load: Load, *, warmup: bool = False) -> None:
-        actors = len(self._rig.runtime.directory.actors)
-        recording = Recording(self._ledger, await self._monitor.snapshot(), load, actors, warmup=warmup)
+        recording = Recording(self._ledger, await self._monitor.snapshot(), load, warmup=warmup)
         self._recording, self._monitor.stage = recording, recording.tally
         self._view.stage_began(load, warmup=warmup)
         killing = asyncio.create_task(self._kill_hosts(load, recording))
@@ -130,7 +129,7 @@ class Conductor:
         self._view.stage_ended(stage)
 
     async def _close(self, recording: Recording) -> Stage:
-        stage = recording.close(await self._monitor.snapshot(), self._monitor.began)
+        stage = await recording.close(await self._monitor.snapshot(), self._monitor.began)
         stage.findings = bottleneck.findings(stage, self._circumstances)
         self._stages.append(stage)
         self._recording = None
@@ -146,4 +145,4 @@ class Conductor:
             self._view.killed(kill := Kill(time.monotonic() - self._monitor.began, host))
             if len(self._kills) < MAX_KILLS_LISTED:
                 self._kills.append(kill)
-            await self._rig.runtime.engine.crash(host)
+            await self._rig.crash(host)

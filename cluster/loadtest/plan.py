@@ -1,6 +1,6 @@
 """A load test's settings. One that cannot work is refused as it is made. There is no I/O here."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -85,13 +85,25 @@ class Setup(Struct, frozen=True, kw_only=True):
         require_between("--tool-latency", self.tool_latency, 0, MAX_SECONDS)
 
 
+class Served(Struct, frozen=True, kw_only=True):
+    """What the runs meet with `--url`: a gateway, of which the test simulates nothing."""
+
+    engine: Literal["gateway"] = "gateway"
+    name: str = ""  # of its root
+    local: bool = False  # its address is the generator's machine
+    #: Why its metrics cannot be read, if so.
+    unread: str = ""
+    model: ClassVar[None] = None
+    tool_latency: ClassVar[None] = None
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     """All of it goes in the report, so it holds no URL and no input."""
 
     subject: str
     generated: bool = False
     load: Load
-    setup: Setup
+    setup: Setup | Served
     thresholds: Thresholds = Thresholds()
 
     def __post_init__(self) -> None:
@@ -124,7 +136,7 @@ class Plan(Struct, frozen=True, kw_only=True):
             )
         if load.kill_every and setup.engine == "inline":
             raise DefinitionError("--engine inline has no host to kill. Use Ray.", place="--kill-every")
-        if load.concurrency and load.concurrency > setup.max_runs:
+        if isinstance(setup, Setup) and load.concurrency and load.concurrency > setup.max_runs:
             raise DefinitionError(
                 f"only {setup.max_runs:,} runs may be at work. Lower it, or raise --max-runs.",
                 place="--concurrency",
@@ -139,6 +151,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     def reality(self) -> str:
         """What is simulated and what is not, for whoever is about to run it or reads its report."""
         models, tools = self.setup.model is not None, self.setup.tool_latency is not None
+        if isinstance(self.setup, Served):
+            return (
+                "Nothing is simulated: the gateway's models and tools are whatever it serves, so they may "
+                "be REAL and paid for. Every pause is declined. The runs stay in its store."
+            )
         if self.generated:
             return "Models and tools are simulated."
         said = f"Models are {'simulated' if models else 'REAL'}. Tools are {'simulated' if tools else 'REAL'}"

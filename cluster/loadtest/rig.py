@@ -17,10 +17,13 @@ from elenco.actors.kernel.actor import Actor
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.actors.stores import urls
 from elenco.actors.stores.store import Store
+from elenco.cluster.loadtest.load.inputs import Inputs
 from elenco.cluster.loadtest.load.substitutes import Substitutes
-from elenco.cluster.loadtest.load.target import RUN_PREFIX
+from elenco.cluster.loadtest.load.target import RUN_PREFIX, RuntimeTarget
+from elenco.cluster.loadtest.measure.ledger import Ledger
 from elenco.cluster.loadtest.measure.probes import ModelProbe, model_probe
 from elenco.cluster.loadtest.plan import Setup
+from elenco.cluster.metrics.readings import Reading
 from elenco.cluster.runtime import Inside
 from elenco.cluster.simulated.launch import bypassing_proxies, simulated_server
 from elenco.cluster.tuning import allow_many_connections
@@ -42,6 +45,18 @@ class Rig:
     #: With the profile that the simulated model really has.
     setup: Setup
     keeps_store: bool
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.runtime.directory.actors, inline=self.setup.engine == "inline")
+
+    def target(self, inputs: Inputs, *, stream: bool) -> RuntimeTarget:
+        return RuntimeTarget(self.runtime, inputs, stream=stream, approve=self.setup.tool_latency is not None)
+
+    async def readings(self) -> list[Reading]:
+        return await self.runtime.engine.readings()
+
+    async def crash(self, host: str) -> None:
+        await self.runtime.engine.crash(host)
 
     def has_limited_models(self) -> bool:
         agents = (each for each in self.runtime.directory.actors.values() if isinstance(each, Agent))
@@ -83,13 +98,15 @@ async def rigged(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterat
         yield Rig(runtime, model, setup, addresses.store is not None)
 
 
-def require_reachable(url: str, nodes: int) -> None:
-    host = urlsplit(url).hostname or ""
+def is_this_machine(host: str) -> bool:
     try:
-        local = (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
+        return (address := ipaddress.ip_address(host)).is_loopback or address.is_unspecified
     except ValueError:
-        local = host == "localhost"
-    if local and nodes > 1:
+        return host == "localhost"
+
+
+def require_reachable(url: str, nodes: int) -> None:
+    if is_this_machine(host := urlsplit(url).hostname or "") and nodes > 1:
         raise DefinitionError(
             f"the actors are on {nodes} nodes, and only this one can reach {host}. Run `elenco mock-model "
             "--host ADDRESS` with an address that all of them reach.",

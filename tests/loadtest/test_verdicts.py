@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from elenco.cluster.loadtest.plan import Load, Plan, Setup, Thresholds
+from elenco.cluster.loadtest.plan import Load, Plan, Served, Setup, Thresholds
 from elenco.cluster.loadtest.report import conclusion, thresholds
 from elenco.cluster.loadtest.report.bottleneck import Circumstances, findings
 from elenco.cluster.loadtest.report.figures import (
@@ -161,3 +161,28 @@ def test_room_is_claimed_only_of_a_stage_that_kept_up():
 def test_more_places_are_no_remedy_for_a_host_short_of_cpu(changes, raise_it):
     found = findings(stage(actors=queued(2), **changes), Circumstances(SETUP, 4))
     assert ["concurrency=" in each.remedy for each in found if each.kind == "mailbox"] == [raise_it]
+
+
+NEAR, FAR = Served(local=True), Served(local=False)
+BLIND = [ProcessUse(name="generator", role="generator", cpu=0.1)]
+BUSY_GATEWAY = [*BLIND, ProcessUse(name="(gateway)#1", role="gateway", cpu=0.95)]
+IN_RUNTIME = CriticalPath(runtime=1)
+
+
+@pytest.mark.parametrize(
+    ("setup", "changes", "kinds"),
+    [
+        (FAR, {}, "model_latency"),
+        (FAR, {"processes": BUSY_GATEWAY}, "gateway_cpu"),
+        (FAR, {"processes": BLIND}, "unknown"),
+        (FAR, {"processes": BLIND, "backlog": GROWING}, "backlog unknown"),
+        (FAR, {"critical_path": CriticalPath()}, "unknown"),
+        (NEAR, BUSY | {"model_": {"cpu": 0}, "state_": {"cpu": 0.8}}, "machine_cpu"),
+        (FAR, BUSY, "host_cpu machine_cpu"),
+        (FAR, {"machine_cpu": 4, "critical_path": IN_RUNTIME}, "runtime machine_cpu"),
+    ],
+)
+def test_a_gateway_is_judged_only_by_what_was_seen_of_it(setup, changes, kinds):
+    found = findings(stage(model=None, **changes), Circumstances(setup, cores=4))
+    assert [each.kind for each in found] == kinds.split()
+    assert "simulated" not in repr(found) and ("room" in repr(found)) == (not changes)

@@ -20,7 +20,10 @@ DEFAULTS = {
     "rate": 10,
     "arrivals": "poisson",
     "tool_latency": 0.05,
+    "engine": "ray",
     "placement": "auto",
+    "max_runs": 20_000,
+    "state_shards": 1,
 }
 DURATION, STEP_DURATION = 30.0, 10.0
 
@@ -34,6 +37,10 @@ def loadtest(
     app: Annotated[
         str | None,
         typer.Argument(help="The actor to test: app.py:name or module:name.", show_default="a generated one"),
+    ] = None,
+    url: Annotated[
+        str | None,
+        option("Gateway, in place of an app", "A running gateway. ELENCO_API_KEY has its key.", "URL"),
     ] = None,
     pattern: Annotated[
         Pattern | None, option(_TREE, f"{', '.join(get_args(Pattern))}.", "NAME", DEFAULTS["pattern"])
@@ -79,7 +86,10 @@ def loadtest(
     real_tools: Annotated[
         bool, flag(_REAL, "--real-tools", "Run the app's tools. Decline approvals.")
     ] = False,
-    engine: Annotated[Literal["ray", "inline"], option(_RUNTIME, "Inline is this process alone.")] = "ray",
+    engine: Annotated[
+        Literal["ray", "inline"] | None,
+        option(_RUNTIME, "Inline is this process alone.", None, DEFAULTS["engine"]),
+    ] = None,
     placement: Annotated[
         Placement | None,
         option(_RUNTIME, "A process for each actor, or each core.", None, DEFAULTS["placement"]),
@@ -90,8 +100,12 @@ def loadtest(
     store: Annotated[
         str | None, option(_RUNTIME, "A store for tests only.", "URL", "a temporary file")
     ] = None,
-    max_runs: Annotated[int, option(_RUNTIME, "Runs at work, past which more are refused.", "N")] = 20_000,
-    state_shards: Annotated[int, option(_RUNTIME, "State actors.", "N")] = 1,
+    max_runs: Annotated[
+        int | None, option(_RUNTIME, "Runs at work, past which more are refused.", "N", DEFAULTS["max_runs"])
+    ] = None,
+    state_shards: Annotated[
+        int | None, option(_RUNTIME, "State actors.", "N", DEFAULTS["state_shards"])
+    ] = None,
     max_p50: Annotated[float | None, option(_PASS, "The median latency.", "SECONDS")] = None,
     max_p95: Annotated[float | None, option(_PASS, "Its 95th percentile.", "SECONDS")] = None,
     max_p99: Annotated[float | None, option(_PASS, "Its 99th percentile.", "SECONDS")] = None,
@@ -105,9 +119,10 @@ def loadtest(
     json: Annotated[Path, option(_OUT, "Every figure.", "FILE")] = Path("loadtest.json"),
     html: Annotated[Path, option(_OUT, "One page, with plots.", "FILE")] = Path("loadtest.html"),
 ) -> None:
-    """Put your topology, or a generated one, under load, and find its bottleneck.
+    """Put your topology, a generated one or a gateway under load, and find its bottleneck.
 
     Models and tools are simulated unless you ask. Function steps, hooks and routers run for real.
+    With --url, nothing is simulated.
     """
     from elenco.cluster.cli.loadtesting import carry_out  # slow to import, so not for every command
 

@@ -25,6 +25,10 @@ def introduce(plan: Plan) -> None:
     )
 
 
+def warn(fact: str) -> None:
+    console(sys.stderr).print(one_line(fact), soft_wrap=True)
+
+
 class LiveView:
     def __init__(self) -> None:
         self._stderr = console(sys.stderr)
@@ -89,8 +93,8 @@ def summarise(report: Report, stdout: TextIO) -> None:
         ("Latency", wording.spread(result.latency)),
         *([("First text", wording.spread(result.first_text))] if result.first_text else []),
         ("Calls", wording.calls(result)),
-        ("Tokens", f"{result.total.input_tokens:,} in, {result.total.output_tokens:,} out"),
-        ("Cost", f"{seconds(result.cpu_per_run)} of CPU per run, {wording.memory(result)} of memory"),
+        ("Tokens", wording.tokens(result)),
+        ("Cost", wording.cost(result)),
         *(
             ("Failure", f"{counted(n, 'run')}: {error}")
             for error, n in list(result.errors.items())[:_ERRORS_SHOWN]
@@ -99,6 +103,7 @@ def summarise(report: Report, stdout: TextIO) -> None:
         *([("", wording.OF_THE_TEST)] if found.of_the_test else []),
         *(("Also", f"{each.title}. {each.evidence}") for each in report.limit.findings[1:]),
         *([("Not tested", wording.unreached(report))] if report.unreached else []),
+        *([("Metrics", sight)] if (sight := wording.sight(report.plan)) else []),
         *(("Met" if each.met else "MISSED", wording.check(each)) for each in report.checks),
         ("Result", wording.outcome(report)),
     ]

@@ -3,11 +3,13 @@
 import asyncio
 import time
 import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
-from elenco.actors.client.result import Pause, Result
+from elenco.actors.client.result import Node, Pause, Result
 from elenco.actors.errors import ElencoError, Overloaded
 from elenco.cluster.loadtest.load.inputs import Inputs
 from elenco.cluster.runtime import Runtime
@@ -16,13 +18,16 @@ from elenco.cluster.simulated.rules import LABEL
 #: Begins the id of every run of a load test.
 RUN_PREFIX = "loadtest-"
 
+#: Reads a run's call tree. That takes work, so it is done for a few runs, after the load.
+Tree = Callable[[], Awaitable[Node | None]]
+
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
     status: Literal["completed", "failed", "timed_out", "refused"]
     error: str = ""
     first_text: float | None = None  # by `time.monotonic`
-    result: Result | None = None  # of a run that completed
+    tree: Tree | None = None  # of a run that completed
 
 
 class Target(Protocol):
@@ -30,21 +35,51 @@ class Target(Protocol):
         """Cancelling this cancels the run."""
 
 
-class RuntimeTarget:
-    """Each run has a session of its own. Only with `approve` are approvals granted."""
+class Runs(ABC):
+    """A target that names its runs, gives each a session of its own, and cancels those that are given up."""
 
-    def __init__(self, runtime: Runtime, inputs: Inputs, *, stream: bool, approve: bool) -> None:
-        self._runtime = runtime
+    def __init__(self, inputs: Inputs) -> None:
         self._inputs = inputs
-        self._stream = stream
-        self._approve = approve
         self._prefix = f"{RUN_PREFIX}{uuid.uuid4().hex[:8]}"
         self._cancelling: set[asyncio.Task[None]] = set()
 
     async def run(self, number: int) -> Outcome:
         id = f"{self._prefix}-{number:010}"
         try:
-            result, first_text = await self._start(id, number)
+            return await self._see_through(id, self._inputs[number])
+        except asyncio.CancelledError:
+            self._cancelling.add(task := asyncio.create_task(self._cancel(id)))
+            task.add_done_callback(self._cancelling.discard)
+            raise
+
+    async def settle(self, seconds: float) -> None:
+        """Wait this long at most for the runs that are being cancelled."""
+        if self._cancelling:
+            for task in (await asyncio.wait(self._cancelling, timeout=seconds))[1]:
+                task.cancel()
+
+    @abstractmethod
+    async def _see_through(self, id: str, message: Any) -> Outcome: ...
+
+    @abstractmethod
+    async def _cancel(self, id: str) -> None: ...
+
+
+class RuntimeTarget(Runs):
+    """Only with `approve` are approvals granted."""
+
+    def __init__(self, runtime: Runtime, inputs: Inputs, *, stream: bool, approve: bool) -> None:
+        super().__init__(inputs)
+        self._runtime = runtime
+        self._stream = stream
+        self._approve = approve
+
+    async def _see_through(self, id: str, message: Any) -> Outcome:
+        async def tree() -> Node | None:
+            return result.tree
+
+        try:
+            result, first_text = await self._start(id, message)
             while result.status == "paused":
                 run = await self._runtime.attach(id)
                 for pause in result.pauses:
@@ -54,24 +89,14 @@ class RuntimeTarget:
             return Outcome("refused")
         except ElencoError as error:
             return Outcome("failed", str(error))
-        except asyncio.CancelledError:
-            self._cancelling.add(task := asyncio.create_task(self._cancel(id)))
-            task.add_done_callback(self._cancelling.discard)
-            raise
         if result.status == "completed":
-            return Outcome("completed", first_text=first_text, result=result)
+            return Outcome("completed", first_text=first_text, tree=tree)
         return Outcome("failed", str(result.error or result.status))
 
-    async def settle(self, seconds: float) -> None:
-        """Wait this long at most for the runs that are being cancelled."""
-        if self._cancelling:
-            for task in (await asyncio.wait(self._cancelling, timeout=seconds))[1]:
-                task.cancel()
-
-    async def _start(self, id: str, number: int) -> tuple[Result, float | None]:
+    async def _start(self, id: str, message: Any) -> tuple[Result, float | None]:
         if not self._stream:
-            return await self._runtime.run(self._inputs[number], run_id=id, session_id=id), None
-        run = await self._runtime.start(self._inputs[number], run_id=id, session_id=id, stream=True)
+            return await self._runtime.run(message, run_id=id, session_id=id), None
+        run = await self._runtime.start(message, run_id=id, session_id=id, stream=True)
         first_text = None
         async for event in run.events():
             if first_text is None and event.type == "text_delta":

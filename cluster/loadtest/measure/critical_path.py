@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from elenco.actors.client.result import Node, Result
+from elenco.actors.client.result import Node
 from elenco.cluster.loadtest.report.figures import CriticalPath
 
 _PARTS = {"model": "model", "tool": "tools", "actor": "runtime"}
@@ -12,13 +12,12 @@ _PARTS = {"model": "model", "tool": "tools", "actor": "runtime"}
 _OVERLAP = 0.1
 
 
-def critical_path(runs: Sequence[tuple[Result, float]]) -> CriticalPath:
-    """From each run's result and its latency."""
+def critical_path(runs: Sequence[tuple[Node, float]]) -> CriticalPath:
+    """From each run's tree and its latency."""
     means: defaultdict[str, float] = defaultdict(float)
-    for result, latency in runs:
-        if root := result.tree:
-            for part, seconds in [*waits(root), ("runtime", max(0, latency - (root.seconds or 0)))]:
-                means[part] += seconds / len(runs)
+    for root, latency in runs:
+        for part, seconds in [*waits(root), ("runtime", max(0, latency - (root.seconds or 0)))]:
+            means[part] += seconds / len(runs)
     return CriticalPath(**means)
 
 

@@ -14,7 +14,7 @@ from elenco.cluster.metrics.readings import Reading
 #: By the name of a process or the path of an actor, and then by figure.
 Sums = defaultdict[str, defaultdict[str, float]]
 
-GENERATOR, MODEL = "(generator)", "(simulated model)"
+GENERATOR, MODEL, GATEWAY = "(generator)", "(simulated model)", "(gateway)"
 
 
 def sums() -> Sums:
@@ -40,6 +40,7 @@ class Ledger:
 
     def __init__(self, actors: Mapping[str, Actor], *, inline: bool) -> None:
         self._actors = actors
+        self.paths = list(actors)
         self.inline = inline
         #: The longest queue seen at each actor, since this was last cleared.
         self.queues: dict[str, int] = {}
@@ -64,6 +65,8 @@ class Ledger:
     def role(self, name: str) -> Role:
         if name in (GENERATOR, MODEL):
             return "generator" if name == GENERATOR else "model"
+        if name.startswith(GATEWAY):
+            return "gateway"
         return "inline" if self.inline else "state" if name.startswith(STATE) else "host"
 
     def hosts(self) -> list[str]:
@@ -105,10 +108,12 @@ class Ledger:
         """Those that got a message, with the one that took longest first."""
         uses = [actor_use(path, figures) for path, figures in grown.items() if figures["taken"]]
         for use in uses:
-            use.queued = self.queues.get(use.path, 0)
-            if actor := self._actors.get(use.path):
-                use.places = actor.hosting.concurrency * actor.hosting.replicas
+            use.queued, use.places = self.queues.get(use.path, 0), self._places(use.path)
         return sorted(uses, key=lambda use: (-use.own_seconds, use.path))
+
+    def _places(self, path: str) -> int | None:
+        actor = self._actors.get(path)
+        return actor.hosting.concurrency * actor.hosting.replicas if actor else None
 
     def _of_actors(self, reading: Reading) -> Iterator[tuple[str, str, float]]:
         for (path,), count, seconds in _observed(reading, "mailbox_wait_seconds"):

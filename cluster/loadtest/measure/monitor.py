@@ -34,13 +34,12 @@ class Monitor:
         ledger: Ledger,
         readings: Callable[[], Awaitable[list[Reading]]],
         model: probes.ModelProbe | None,
-        actors: int,
     ) -> None:
         self.ledger = ledger
         self._readings = readings
         self._model = model
         self._stats: Stats | None = None
-        self._interval = max(1, min(10, actors // ACTORS_READ_A_SECOND))
+        self._interval = max(1, min(10, len(ledger.paths) // ACTORS_READ_A_SECOND))
         self.timeline = Timeline(self._interval)
         self.stage, self._recent = Tally(), Tally()
         self._in_flight = 0

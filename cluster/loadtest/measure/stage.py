@@ -1,8 +1,11 @@
 """One stage's figures, from what was measured around it."""
 
+import asyncio
 import time
 from collections import defaultdict
+from contextlib import suppress
 
+from elenco.actors.client.result import Node
 from elenco.cluster.loadtest.measure.backlog import backlog
 from elenco.cluster.loadtest.measure.critical_path import critical_path
 from elenco.cluster.loadtest.measure.ledger import Ledger, actor_use, since
@@ -14,13 +17,14 @@ from elenco.cluster.loadtest.report.figures import ModelUse, Stage
 MAX_TIMINGS, MAX_RESULTS = 2_000, 50
 #: A result can hold the work of every actor, so fewer are kept of a large topology.
 MAX_ACTORS_IN_RESULTS = 10_000
+_TREE_SECONDS = 5
 
 
 class Recording:
     """A stage under way."""
 
-    def __init__(self, ledger: Ledger, first: Snapshot, load: Load, actors: int, *, warmup: bool) -> None:
-        results = max(1, min(MAX_RESULTS, MAX_ACTORS_IN_RESULTS // actors))
+    def __init__(self, ledger: Ledger, first: Snapshot, load: Load, *, warmup: bool) -> None:
+        results = max(1, min(MAX_RESULTS, MAX_ACTORS_IN_RESULTS // max(1, len(ledger.paths))))
         self.tally = Tally(timings=MAX_TIMINGS, results=results)
         #: From when arrivals stopped. The quiet after that would hide a busy process.
         self.loaded: Snapshot | None = None
@@ -33,7 +37,7 @@ class Recording:
         self._warmup = warmup
         self._began = time.monotonic()
 
-    def close(self, last: Snapshot, test_began: float) -> Stage:
+    async def close(self, last: Snapshot, test_began: float) -> Stage:
         tally, ledger, first, loaded = self.tally, self._ledger, self._first, self.loaded or last
         actors = since(ledger.actors(), self._actors)
         total: defaultdict[str, float] = defaultdict(float)
@@ -42,7 +46,8 @@ class Recording:
                 total[figure] += value
         grown = since(last.processes, first.processes)
         cpu = sum(figures["cpu"] for name, figures in grown.items() if ledger.role(name) != "model")
-        return Stage(
+        throughput, trees = self._throughput(), await self._trees()
+        stage = Stage(
             warmup=self._warmup,
             rate=self._load.rate,
             concurrency=self._load.concurrency,
@@ -50,20 +55,32 @@ class Recording:
             seconds=last.at - self._began,
             kills=self.kills,
             runs=tally.runs,
-            throughput=self._throughput(),
+            throughput=throughput,
             latency=tally.latency.spread(),
             first_text=tally.first_text.spread(),
             lateness=tally.lateness.spread() if self._load.rate else None,
             backlog=backlog(tally.timings.items) if self._load.rate else None,
-            critical_path=critical_path(tally.results.items),
+            critical_path=critical_path(trees),
             errors=dict(tally.errors.most_common()),
             machine_cpu=(loaded.machine_cpu_seconds - first.machine_cpu_seconds) / (loaded.at - first.at),
-            cpu_per_run=cpu / tally.runs.completed if tally.runs.completed else None,
             processes=ledger.process_uses(since(loaded.processes, first.processes)),
             total=actor_use("", total),
             actors=ledger.actor_uses(actors),
             model=_model_use(first, last),
         )
+        if stage.observed and tally.runs.completed:
+            stage.cpu_per_run = cpu / tally.runs.completed
+        return stage
+
+    async def _trees(self) -> list[tuple[Node, float]]:
+        """Those that can be read in time, each with its run's latency."""
+        trees = []
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_TREE_SECONDS):
+                for read, latency in self.tally.results.items:
+                    if tree := await read():
+                        trees.append((tree, latency))
+        return trees
 
     def _throughput(self) -> float:
         """The wait for the last runs counts, or an overloaded runtime would seem to keep up."""

@@ -7,8 +7,7 @@ from typing import Generic, TypeVar
 
 from ddsketch import DDSketch
 
-from elenco.actors.client.result import Result
-from elenco.cluster.loadtest.load.target import Outcome
+from elenco.cluster.loadtest.load.target import Outcome, Tree
 from elenco.cluster.loadtest.report.figures import Counts, Spread
 
 MAX_ERRORS, MAX_ERROR_LENGTH = 20, 400
@@ -62,9 +61,9 @@ class Sample(Generic[T]):
 
 class Tally:
     def __init__(self, *, timings: int = 0, results: int = 0) -> None:
-        #: When runs were due, and their results, each with the run's latency.
+        #: When runs were due, and their trees, each with the run's latency.
         self.timings: Sample[tuple[float, float]] = Sample(timings)
-        self.results: Sample[tuple[Result, float]] = Sample(results)
+        self.results: Sample[tuple[Tree, float]] = Sample(results)
         self.runs = Counts()
         self.latency, self.first_text, self.lateness = Histogram(), Histogram(), Histogram()
         self.errors: Counter[str] = Counter()
@@ -82,8 +81,8 @@ class Tally:
         if outcome.status in ("completed", "timed_out"):  # without the latter, the slowest would not count
             self.latency.add(now - scheduled)
             self.timings.add((scheduled, now - scheduled))
-        if outcome.result:
-            self.results.add((outcome.result, now - scheduled))
+        if outcome.tree:
+            self.results.add((outcome.tree, now - scheduled))
         if outcome.first_text is not None:
             self.first_text.add(outcome.first_text - scheduled)
         if outcome.status == "completed":

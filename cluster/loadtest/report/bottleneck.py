@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
-from elenco.cluster.loadtest.plan import Setup
+from elenco.cluster.loadtest.plan import Served, Setup
 from elenco.cluster.loadtest.report.figures import ActorUse, Finding, ProcessUse, Role, Stage
 from elenco.cluster.loadtest.report.shares import OFTEN, largest_share
 from elenco.cluster.loadtest.report.units import counted, number, percent, seconds
@@ -18,11 +18,13 @@ SATURATED = 0.85
 #: A wait matters from this share of the time that it is part of, and from this many seconds.
 LARGE, NOTICEABLE = 0.25, 0.01
 BLOCKED = 0.05
+#: The processes in which actors can run. A gateway has them all with the inline engine.
+_WORKERS = ("host", "inline", "gateway")
 
 
 @dataclass(frozen=True)
 class Circumstances:
-    setup: Setup
+    setup: Setup | Served
     cores: int
     #: Some model has `max_concurrency` or a limit for a minute.
     limited_models: bool = False
@@ -41,8 +43,8 @@ def findings(stage: Stage, circumstances: Circumstances) -> list[Finding]:
         return found + queues + backlog + machine
     share = largest_share(stage, circumstances.setup, limited_models=circumstances.limited_models)
     # A simulated part serves any number at once, so it does not explain a backlog.
-    rest = [*backlog, share] if share.of_the_test else [share, *backlog]
-    return machine + rest if share.kind in ("runtime", "steps") else rest + machine
+    rest = [*backlog, share] if share.of_the_test or share.kind == "unknown" else [share, *backlog]
+    return machine + rest if case.full and share.kind in ("runtime", "steps") else rest + machine
 
 
 class _Case:
@@ -50,7 +52,11 @@ class _Case:
         self.stage, self.runs = stage, stage.runs
         self.setup, self.cores = circumstances.setup, circumstances.cores
         self.latency = stage.latency.mean if stage.latency else 0
-        self.full = stage.machine_cpu >= SATURATED * self.cores
+        self.served = isinstance(self.setup, Served)
+        #: What is tested runs on other machines, whose CPU is not measured.
+        self.elsewhere = isinstance(self.setup, Served) and not self.setup.local
+        self.busy_here = stage.machine_cpu >= SATURATED * self.cores
+        self.full = self.busy_here and not self.elsewhere
         #: The test's processes compete for cores, so each is late through no fault of its own.
         self.crowded = self.full and sum(each.cpu for each in stage.processes) >= self.cores / 2
 
@@ -95,7 +101,8 @@ class _Case:
             )
 
     def processes(self) -> Iterator[Finding]:
-        saturated = [p for p in (self._busiest("state"), self._busiest("host")) if p and self._saturated(p)]
+        busiest = self._busiest("state"), self._busiest("host"), self._busiest("gateway")
+        saturated = [each for each in busiest if each and self._saturated(each)]
         for process in sorted(saturated, key=lambda each: -each.cpu):
             evidence = (
                 f"It used {percent(process.cpu)} of a core. Its loop ran {seconds(process.loop_lag)} late."
@@ -103,16 +110,26 @@ class _Case:
             if process.role == "state":
                 remedy = "Raise --state-shards, with a PostgreSQL store."
                 yield Finding("state_cpu", "the state actor's CPU", evidence, remedy)
+            elif process.role == "gateway":
+                remedy = "Serve on a Ray cluster, with more gateways behind a load balancer."
+                yield Finding("gateway_cpu", f"the CPU of {process.name}", evidence, remedy)
             else:
                 remedy = "Give its actors more replicas=, or the cluster more cores."
                 yield Finding("host_cpu", f"the CPU of host {process.name}", evidence, remedy)
 
     def machine(self) -> Iterator[Finding]:
-        if not self.full:
+        if not self.busy_here:
             return
         used = self.stage.machine_cpu
+        in_use = f"{number(min(used, self.cores))} of {counted(self.cores, 'core')} in use"
+        if self.elsewhere or (self.served and not self.stage.observed):
+            evidence = f"{in_use}: the generator {self._cpu('generator'):.2f}, and other programs the rest."
+            remedy = "Test from a quiet machine that the gateway does not use."
+            yield Finding("machine_cpu", "the CPU of the generator's machine", evidence, remedy)
+            return
         parts = {
             "hosts": self._cpu("host") + self._cpu("inline"),
+            "the gateway": self._cpu("gateway"),
             "the state actor": self._cpu("state"),
             "the generator": self._cpu("generator"),
             "the simulated model": self._cpu("model"),
@@ -124,7 +141,7 @@ class _Case:
         yield Finding(
             "machine_cpu",
             "this machine's CPU" + (", most of it taken by the generator and the simulated model" * rig),
-            f"{number(min(used, self.cores))} of {counted(self.cores, 'core')} in use: {shares}.",
+            f"{in_use}: {shares}.",
             "Stop other programs, and test again."
             if ranked[0] == "Ray and other programs"
             else "Add cores or nodes. With many actors, --placement packed costs less.",
@@ -144,13 +161,14 @@ class _Case:
                 "Put the store on a faster disk, or nearer to the state actor.",
             )
         # On a full machine, a host that wants the CPU is late for that reason.
-        hosts = (p for p in idle if p.role in ("host", "inline") and not (self.full and p.cpu > 0.1))
+        hosts = (p for p in idle if p.role in _WORKERS and not (self.full and p.cpu > 0.1))
         if (host := max(hosts, key=lambda each: each.loop_lag, default=None)) and host.loop_lag > BLOCKED:
             yield Finding(
                 "blocked_loop",
                 f"the blocked event loop of host {host.name}",
                 f"It ran {seconds(host.loop_lag)} late on average, at {percent(host.cpu)} of a core.",
-                "Look for a blocking call in an async function, or a wide fan-out that comes all at once.",
+                "Look for a blocking call in an async function, or a wide fan-out that comes all at once."
+                + " Its machine, which is not measured from here, may also be short of CPU." * self.elsewhere,
             )
 
     def mailboxes(self) -> Iterator[Finding]:
@@ -178,13 +196,14 @@ class _Case:
             )
 
     def admission(self) -> Iterator[Finding]:
-        if self.runs.refusal_rate > OFTEN:
-            yield Finding(
-                "max_runs",
-                f"the limit of {counted(self.setup.max_runs, 'run')} at work",
-                f"{percent(self.runs.refusal_rate)} of the runs were refused.",
-                "Raise --max-runs, if nothing else is saturated.",
-            )
+        if self.runs.refusal_rate <= OFTEN:
+            return
+        if isinstance(self.setup, Served):
+            title, options = "a limit at the gateway, or in front of it", "its --max-runs or --max-listeners"
+        else:
+            title, options = f"the limit of {counted(self.setup.max_runs, 'run')} at work", "--max-runs"
+        evidence = f"{percent(self.runs.refusal_rate)} of the runs were refused."
+        yield Finding("max_runs", title, evidence, f"Raise {options}, if nothing else is saturated.")
 
     def failures(self) -> Iterator[Finding]:
         if self.runs.failed > LARGE * self.runs.started:
@@ -209,7 +228,8 @@ class _Case:
 
     def _short_of_cpu(self) -> bool:
         """Such a host starts only so many messages at a time, and the rest wait in its mailboxes."""
-        hosts = (each for each in self.stage.processes if each.role in ("host", "inline"))
+        roles = ("host",) if self._busiest("host") else _WORKERS
+        hosts = (each for each in self.stage.processes if each.role in roles)
         return self.crowded or any(self._saturated(p) or (self.full and p.loop_lag > BLOCKED) for p in hosts)
 
     def _saturated(self, process: ProcessUse) -> bool:

@@ -9,7 +9,7 @@ from elenco.cluster.loadtest.plan import Plan
 FORMAT = 1
 
 #: The inline engine's one process is the generator, the host and the state actor.
-Role = Literal["generator", "host", "state", "model", "inline"]
+Role = Literal["generator", "host", "state", "model", "inline", "gateway"]
 
 
 class Spread(Struct, frozen=True):
@@ -151,6 +151,11 @@ class Stage(Struct, kw_only=True):
     #: The first is the bottleneck.
     findings: list[Finding] = []
     held: bool | None = None  # in a ramp
+
+    @property
+    def observed(self) -> bool:
+        """Whether the processes under test were read. If not, nothing is known of them or their actors."""
+        return any(each.role not in ("generator", "model") for each in self.processes)
 
     @property
     def falls_behind(self) -> bool:

@@ -12,7 +12,7 @@ for (const heading of document.querySelectorAll("th")) {
   });
 }
 
-document.getElementById("filter").addEventListener("input", ({ target }) => {
+document.getElementById("filter")?.addEventListener("input", ({ target }) => {
   const wanted = target.value.trim().toLowerCase();
   for (const row of document.getElementById("actors").tBodies[0].rows) {
     row.hidden = !row.cells[0].textContent.toLowerCase().includes(wanted);

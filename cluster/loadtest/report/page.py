@@ -16,10 +16,11 @@ MAX_ROWS = 2_000
 _ROLES = {
     "host": ("hosts", "blue"),
     "inline": ("inline engine", "blue"),
+    "gateway": ("gateways", "red"),
     "state": ("state actor", "green"),
     "generator": ("generator", "orange"),
     "model": ("simulated model", "purple"),
-    "machine": ("whole machine", "grey"),
+    "machine": ("generator's machine", "grey"),
 }
 
 
@@ -82,6 +83,8 @@ def _over_time(report: Report) -> Iterator[Plot]:
     yield draw("Runs in flight", units.number, each("in flight", "blue", lambda point: point.in_flight))
     yield draw("CPU, in cores", units.number, *by_role("cpu"))
     yield draw("Memory", units.size, *by_role("memory_bytes"))
+    if not report.limit.observed:
+        return
     yield draw(
         "Tokens a second",
         units.number,

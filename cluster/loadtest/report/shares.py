@@ -1,6 +1,6 @@
 """Where most of a run's time went, for a stage in which nothing was saturated. There is no I/O here."""
 
-from elenco.cluster.loadtest.plan import Setup
+from elenco.cluster.loadtest.plan import Served, Setup
 from elenco.cluster.loadtest.report.figures import Finding, Stage
 from elenco.cluster.loadtest.report.units import percent
 
@@ -25,17 +25,29 @@ _SHARES = {
     ),
     "kills": ("the restarts of killed hosts", "Test without --kill-every to see what comes next."),
 }
+#: What a gateway's call trees cannot tell apart.
+_THROUGH_A_GATEWAY = {
+    "model_latency": "model calls, with their retries and their waits for limits",
+    "runtime": "the network, the gateway, mailboxes and the runtime's own work",
+}
 
 
-def largest_share(stage: Stage, setup: Setup, *, limited_models: bool) -> Finding:
+def largest_share(stage: Stage, setup: Setup | Served, *, limited_models: bool) -> Finding:
     shares = _shares(stage, limited_models)
     kind = max(shares, key=shares.__getitem__)
     title, remedy = _SHARES[kind]
+    share = percent(shares[kind] / (sum(shares.values()) or 1))
+    if isinstance(setup, Served):
+        title = _THROUGH_A_GATEWAY.get(kind, title.format(""))
+        if not shares[kind]:
+            return Finding("unknown", "unknown", "No run's call tree could be read.", "Test again.")
+        if not stage.observed:
+            evidence = f"{share} of the runs' time went to {title}, but a saturated process would not show."
+            return Finding("unknown", "unknown", evidence, "Test again with the gateway's metrics.")
     if kind in ("model_latency", "tools") and _keeps_up(stage):
         remedy = f"There is room for more load. {remedy}"
     stand_in = setup.tool_latency if kind == "tools" else setup.model
     simulated = kind in ("model_latency", "model_retries", "tools") and stand_in is not None
-    share = percent(shares[kind] / (sum(shares.values()) or 1))
     return Finding(
         kind,
         title.format("simulated " * simulated),

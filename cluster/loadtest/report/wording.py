@@ -1,10 +1,11 @@
 """A report's facts in words, for both the terminal and the page."""
 
-from elenco.cluster.loadtest.plan import Plan
+from elenco.cluster.loadtest.plan import Plan, Served
 from elenco.cluster.loadtest.report.figures import Check, Report, Spread, Stage
 from elenco.cluster.loadtest.report.units import counted, number, percent, seconds, size
 
 OF_THE_TEST = "This limit comes from the test, and not from the topology or from Elenco."
+NOT_READ = "not read"
 _NAMED = 3
 
 
@@ -22,7 +23,26 @@ def load(plan: Plan) -> str:
     return ", ".join(parts)
 
 
+def subject(plan: Plan) -> str:
+    name = plan.setup.name if isinstance(plan.setup, Served) else ""
+    return f"{name}, through {plan.subject}" if name else plan.subject
+
+
+def sight(plan: Plan) -> str:
+    """What a test of a gateway cannot see."""
+    if not isinstance(plan.setup, Served):
+        return ""
+    if plan.setup.unread:
+        return f"{plan.setup.unread} So there are no figures for its actors and processes."
+    return (
+        "Figures for actors and processes come from the gateway's /metrics, so they include other callers' "
+        "work. The tools of an actor that has members are left out of them."
+    )
+
+
 def model(plan: Plan) -> str:
+    if isinstance(plan.setup, Served):
+        return "the gateway's"
     if not (profile := plan.setup.model):
         return "real"
     parts = [f"first token after {seconds(profile.latency)}"]
@@ -69,10 +89,12 @@ def runs(stage: Stage) -> str:
 
 def unreached(report: Report) -> str:
     paths = report.unreached
+    served = isinstance(report.plan.setup, Served)
+    why = "What needs an approval is declined" if served else "A simulated tool or step asks nobody"
     more = f" and {len(paths) - _NAMED:,} more" * (len(paths) > _NAMED)
     return (
         f"{len(paths):,} of {counted(report.actors, 'actor')} got no message: {', '.join(paths[:_NAMED])}"
-        f"{more}. A simulated tool or step asks nobody, and the inputs decide which members are picked."
+        f"{more}. {why}, and the inputs decide which members are picked."
     )
 
 
@@ -83,11 +105,24 @@ def spread(times: Spread | None) -> str:
 
 def calls(stage: Stage) -> str:
     """A leader can answer around a member that failed, so these can fail in a run that completes."""
+    if not stage.observed:
+        return NOT_READ
     total = stage.total
     return (
         f"{total.model_calls:,} to models ({total.model_errors:,} failed), "
         f"{total.tool_calls:,} to tools ({total.tool_errors:,} failed)"
     )
+
+
+def tokens(stage: Stage) -> str:
+    return (
+        f"{stage.total.input_tokens:,} in, {stage.total.output_tokens:,} out" if stage.observed else NOT_READ
+    )
+
+
+def cost(stage: Stage) -> str:
+    said = f"{seconds(stage.cpu_per_run)} of CPU per run, {memory(stage)} of memory"
+    return said if stage.observed else NOT_READ
 
 
 def memory(stage: Stage) -> str:

@@ -1,0 +1,95 @@
+"""Requests to a gateway. None follows a redirect or a proxy, so the key goes only where it was meant to."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import aiohttp
+import msgspec
+
+from elenco.actors.errors import DefinitionError
+
+KEY_VARIABLE = "ELENCO_API_KEY"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    key: str = field(default="", repr=False)
+
+    @classmethod
+    def of(cls, url: str, key: str) -> Self:
+        """Errors repeat neither, since a key may have been put in the URL."""
+        try:
+            parts = urlsplit(url := url.strip())
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or re.search(r"[@?#\s]", url):
+            fact = f"it must look like http://10.0.0.5:8000. A key goes in {KEY_VARIABLE}."
+            raise DefinitionError(fact, place="--url")
+        if not re.fullmatch(r"[\w.~+/=-]*", key := key.strip(), re.ASCII):
+            fact = "it is not one key. Give one of the gateway's keys, without its tenant's name."
+            raise DefinitionError(fact, place=KEY_VARIABLE)
+        return cls(url.rstrip("/").removesuffix("/v1"), key)
+
+
+class Rejected(Exception):
+    """A gateway's error, or that of whatever stands in front of it."""
+
+    def __init__(self, status: int, body: bytes) -> None:
+        try:
+            said = f": {msgspec.json.decode(body)['error']['message']}"
+        except (ValueError, LookupError, TypeError):
+            said = "."
+        super().__init__(f"HTTP {status}{said}")
+        self.status = status
+
+
+#: What a request can raise. The last three come from an answer that is not a gateway's.
+FAULTS = (Rejected, aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError)
+
+
+class Caller:
+    def __init__(self, http: aiohttp.ClientSession, url: str) -> None:
+        self._http = http
+        self._url = url
+
+    @asynccontextmanager
+    async def request(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._http.request(method, self._url + path, allow_redirects=False, **options) as response:
+            if response.status >= 300:
+                raise Rejected(response.status, await response.read())
+            yield response
+
+    async def read(self, method: str, path: str, **options: Any) -> bytes:
+        async with self.request(method, path, **options) as response:
+            return await response.read()
+
+    async def json(self, method: str, path: str, **options: Any) -> Any:
+        return msgspec.json.decode(await self.read(method, path, **options))
+
+    async def events(self, method: str, path: str, **options: Any) -> AsyncIterator[bytes]:
+        """Each event's JSON, which a gateway writes on one line. aiohttp's own lines have a small limit."""
+        async with self.request(method, path, **options) as response:
+            pending = b""
+            async for piece in response.content.iter_any():
+                *lines, pending = (pending + piece).split(b"\n")
+                for line in lines:
+                    if line.startswith(b"data: "):
+                        yield line.removeprefix(b"data: ")
+
+
+@asynccontextmanager
+async def calling(endpoint: Endpoint) -> AsyncIterator[Caller]:
+    """With no limit on connections, since a queue for them would be measured as the gateway's."""
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),  # or a load balancer could send every run to one gateway
+        headers={"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {},
+        timeout=aiohttp.ClientTimeout(),
+    ) as http:
+        yield Caller(http, endpoint.url)
