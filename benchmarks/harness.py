@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import environments
+import psutil
 import workload
 from checks import BenchmarkError, check_answers, check_calls, check_store
 from lineup import Contender
@@ -40,16 +41,17 @@ class Measurement:
 class Running:
     """A contender that has started, and takes one load after another."""
 
-    def __init__(self, process: subprocess.Popen[str], url: str) -> None:
+    def __init__(self, process: subprocess.Popen[str], url: str, *, client: bool) -> None:
         self._process = process
         self._url = url
         self.sessions = 0
         self.versions: dict[str, str] = self._receive()
+        [self._measured] = psutil.Process(process.pid).children() if client else [process]
 
     def measure(self, load: Load) -> Measurement:
         lone = load.gap > 0
         calls_before = self._ray_calls() if lone else None
-        tree = ProcessTree(self._process.pid)
+        tree = ProcessTree(self._measured.pid)
         began = time.perf_counter()
         self._send({"load": asdict(load), "first": self.sessions})
         while not select.select([self._process.stdout], [], [], _SAMPLE_SECONDS)[0]:
@@ -113,7 +115,7 @@ def running(contender: Contender, url: str) -> Iterator[Running]:
         store = Path(folder, "desk.db")
         arguments = url, str(store) if contender.store else ""
         with _started(python, f"contenders.{contender.module}", *arguments) as process:
-            started = Running(process, url)
+            started = Running(process, url, client=contender.client)
             _counted_calls(url)  # forget those of a contender that failed
             yield started
         if process.returncode:

@@ -8,6 +8,8 @@ class Contender(NamedTuple):
     module: str  # in contenders/, and the name of its requirements, if it has any
     store: bool = False
     streams: bool = False
+    #: Its own process only generates the load. What is measured is the one server that it starts.
+    client: bool = False
 
 
 LINEUP = {
@@ -23,3 +25,4 @@ LINEUP = {
     "llamaindex-sqlite": Contender("LlamaIndex, SQLite", "llamaindex", store=True),
 }
 OURS = "elenco"
+GATEWAY = Contender("Elenco through its gateway", "gateway", store=True, streams=True, client=True)

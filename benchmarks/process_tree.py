@@ -5,6 +5,11 @@ from contextlib import suppress
 import psutil
 
 
+def memory_of(process: psutil.Process) -> int:
+    """RSS counts a shared page once for each process, but only Linux has PSS."""
+    return process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+
+
 class ProcessTree:
     """Counts from when it is made to its last sample."""
 
@@ -34,7 +39,6 @@ class ProcessTree:
         held = 0
         for process in self._cpu:
             with suppress(psutil.NoSuchProcess):
-                # RSS counts a shared page once for each process, but only Linux has PSS.
-                held += process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
+                held += memory_of(process)
         self.peak_bytes = max(self.peak_bytes, held)
         return held

@@ -14,6 +14,8 @@ from lineup import LINEUP
 from schedule import Results
 
 Rounds = Mapping[str, Sequence[Measurement]]  # by contender
+#: What was measured, its target, and whether that was met.
+Row = tuple[str, str, bool]
 Rows = list[list[str]]  # the first is the heading
 
 
@@ -52,8 +54,8 @@ def _closed_loop(taken: Rounds) -> Rows:
         [
             LINEUP[name].label,
             str(rounds[0].load.in_flight),
-            _spread(map(cpu, rounds), 2),
-            _spread(ratios(rounds, taken.get("agno", ()), cpu), 2),
+            spread(map(cpu, rounds), 2),
+            spread(ratios(rounds, taken.get("agno", ()), cpu), 2),
             f"{median(each.sessions_per_second for each in rounds):.0f}",
             f"{median(each.memory_mb for each in rounds):.0f}",
             str(max(each.processes for each in rounds)),
@@ -69,11 +71,11 @@ def _lone(taken: Rounds) -> Rows:
         rows.append(
             [
                 LINEUP[name].label,
-                _spread(map(latency, rounds), 1),
+                spread(map(latency, rounds), 1),
                 f"{figures.percentile(pooled, 0.95):.1f}",
-                _spread(ratios(rounds, taken.get("agno-sqlite", ()), latency), 2),
+                spread(ratios(rounds, taken.get("agno-sqlite", ()), latency), 2),
                 str(len(pooled)),
-                _spread((each.ray_calls for each in rounds if each.ray_calls is not None), 1),
+                spread((each.ray_calls for each in rounds if each.ray_calls is not None), 1),
             ]
         )
     return rows
@@ -83,7 +85,7 @@ def _paced(taken: Rounds) -> Rows:
     kept_up = {name: rounds for name, rounds in taken.items() if figures.sustained(rounds)}
     rows = [["Contender", "CPU ms per session", "Ratio to Agno in memory", "Sessions per second"]]
     for name, rounds in taken.items():
-        costs = [_spread(map(cpu, rounds), 2), _spread(ratios(rounds, kept_up.get("agno", ()), cpu), 2)]
+        costs = [spread(map(cpu, rounds), 2), spread(ratios(rounds, kept_up.get("agno", ()), cpu), 2)]
         rate = f"{median(each.sessions_per_second for each in rounds):.1f}"
         rows.append([LINEUP[name].label, *(costs if name in kept_up else ["not sustained", "-"]), rate])
     return rows
@@ -103,7 +105,7 @@ def _targets(results: Results) -> Rows:
         [
             target.what,
             LINEUP[target.peer].label,
-            _spread(target.ratios, 3),
+            spread(target.ratios, 3),
             f"at most {target.limit:g}",
             "met" if target.met else "missed",
         ]
@@ -111,12 +113,19 @@ def _targets(results: Results) -> Rows:
     ]
 
 
+def verdicts(rows: Iterable[Row], *, judged: bool = True) -> str:
+    body = [
+        [text, target, ("met" if met else "missed") if judged else "not judged"] for text, target, met in rows
+    ]
+    return f"{_table([['Measured', 'Target', 'Result'], *body])}\n\n- Hardware: {hardware()}"
+
+
 def _table(rows: Rows) -> str:
     heading, *body = (f"| {' | '.join(row)} |" for row in rows)
     return "\n".join([heading, "|---" * len(rows[0]) + "|", *body])
 
 
-def _spread(values: Iterable[float], digits: int) -> str:
+def spread(values: Iterable[float], digits: int) -> str:
     if not (ordered := sorted(values)):
         return "-"
     middle = f"{median(ordered):.{digits}f}"

@@ -13,11 +13,9 @@ from typing import Any
 import environments
 import harness
 import report
+from report import Row
 
 from elenco.cluster.tuning import allow_many_connections
-
-#: What was measured, its target, and whether that was met.
-Row = tuple[str, str, bool]
 
 
 def crowd() -> Iterator[Row]:
@@ -91,10 +89,7 @@ def main() -> None:
     names = parser.parse_args().only
     allow_many_connections()  # the server and the trials inherit this
     rows = [row for name in names for row in trials[name]()]
-    print("| Measured | Target | Result |\n|---|---|---|")
-    for text, target, met in rows:
-        print(f"| {text} | {target} | {'met' if met else 'missed'} |")
-    print(f"\n- Hardware: {report.hardware()}")
+    print(report.verdicts(rows))
     sys.exit(not all(met for *_, met in rows))
 
 

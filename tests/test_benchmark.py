@@ -1,4 +1,4 @@
-"""The benchmark runs, and refuses figures for work that was not done. Only its floor is run here."""
+"""The benchmarks run, and refuse figures for work that was not done. Of the desk, only the floor runs."""
 
 import asyncio
 import importlib
@@ -65,6 +65,14 @@ def test_the_command_takes_every_measure(tmp_path: Path) -> None:
         assert chosen == [int(min(costs, key=costs.get))] * 2
     assert [each["sessions"] for each in raw["rounds"]["paced"]["floor"]] == [6, 6]
     assert all(len(each["latencies_ms"]) == each["sessions"] for each in raw["rounds"]["lone"]["floor"])
+
+
+@pytest.mark.ray
+def test_a_gateway_holds_its_streams_and_all_finish() -> None:
+    command = [sys.executable, BENCHMARKS / "gateway.py", "--quick", "--only", "streams"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "| 100 streams open at once, and all finished" in done.stdout and "| not judged |" in done.stdout
 
 
 @pytest.mark.parametrize(

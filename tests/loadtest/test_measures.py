@@ -94,7 +94,7 @@ def test_a_backlog_grows_past_capacity_and_not_from_noise_or_filling(rate, place
 
 def test_work_done_side_by_side_counts_once():
     def node(kind, started, seconds, *children):
-        return Node(kind, "", "", None, started, seconds=seconds, children=list(children))
+        return Node("", kind, "", "", None, started, seconds=seconds, children=list(children))
 
     members = [node("actor", 51, 8 + n, node("model", 51, 8 + n)) for n in range(12)]
     root, parts = node("actor", 0, 72, node("step", 0, 50), node("tool", 50, 20, *members)), Counter()

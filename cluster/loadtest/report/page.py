@@ -82,7 +82,9 @@ def _over_time(report: Report) -> Iterator[Plot]:
     yield draw("Errors, runs a second", units.number, *errors)
     yield draw("Runs in flight", units.number, each("in flight", "blue", lambda point: point.in_flight))
     yield draw("CPU, in cores", units.number, *by_role("cpu"))
-    yield draw("Memory", units.size, *by_role("memory_bytes"))
+    yield draw(
+        "Memory" if report.limit.observed else "The generator's memory", units.size, *by_role("memory_bytes")
+    )
     if not report.limit.observed:
         return
     yield draw(
