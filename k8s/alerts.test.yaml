@@ -6,6 +6,7 @@ rule_files: [elenco/files/alerts.yaml]
 
 tests:
   - name: a gateway that stays down, and not one missed scrape or another job
+    interval: 1m
     input_series:
       - {series: 'up{job="elenco"}', values: 1x28 0 0 1x9 0x20}
       - {series: 'up{job="other"}', values: 0x60}
@@ -20,11 +21,13 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoGatewayDown", job="elenco"}', value: 1}]
 
   - name: a target that has gone
+    interval: 1m
     input_series:
       - {series: 'up{job="elenco"}', values: 1x30 stale}
     promql_expr_test: [*quiet, *later]
 
   - name: failed runs, and not cancelled ones
+    interval: 1m
     input_series:
       - &up {series: 'up{job="elenco"}', values: 1x60}
       - {series: 'elenco_runs_total{job="elenco", status="completed"}', values: 0+80x60}
@@ -36,6 +39,7 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoRunsFailing", job="elenco"}', value: 1}]
 
   - name: server errors, and not probes or failed chats
+    interval: 1m
     input_series:
       - *up
       - {series: 'elenco_http_requests_total{job="elenco", route="/v1/runs", status="200"}', values: 0+100x60}
@@ -48,6 +52,7 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoGatewayErrors", job="elenco"}', value: 1}]
 
   - name: refusals, which polling does not dilute
+    interval: 1m
     input_series:
       - *up
       - {series: 'elenco_http_requests_total{job="elenco", route="/v1/runs", status="202"}', values: 0+100x60}
@@ -59,6 +64,7 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoRunsRefused", job="elenco"}', value: 1}]
 
   - name: the one actor whose messages wait
+    interval: 1m
     input_series:
       - *up
       - {series: 'elenco_mailbox_wait_seconds_bucket{job="elenco", actor="desk", le="2.5"}', values: 0+900x60}
@@ -72,6 +78,7 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoMailboxWait", job="elenco", actor="desk/orders"}', value: 1}]
 
   - name: repeated restarts, and not a single one
+    interval: 1m
     input_series:
       - *up
       - {series: 'elenco_restarts_total{job="elenco", restarted="desk"}', values: _x4 1x20 2x24 3x4 4x4}
@@ -81,6 +88,7 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoProcessRestarting", job="elenco", restarted="desk"}', value: 1}]
 
   - name: slow commits
+    interval: 1m
     input_series:
       - *up
       - {series: 'elenco_store_commit_seconds_bucket{job="elenco", host="(state)", le="0.25"}', values: 0+96x29 2880+90x30}
@@ -92,6 +100,7 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoStoreSlow", job="elenco", host="(state)"}', value: 1}]
 
   - name: a blocked event loop, with two versions that do not add up
+    interval: 1m
     input_series:
       - *up
       - {series: 'elenco_event_loop_lag_seconds_sum{job="elenco", host="desk", version="a"}', values: 0+12x60}
@@ -102,6 +111,7 @@ tests:
         exp_samples: [{labels: '{alertname="ElencoEventLoopBlocked", job="elenco", host="desk"}', value: 1}]
 
   - name: the one actor whose model fails
+    interval: 1m
     input_series:
       - *up
       - {series: 'elenco_model_seconds_count{job="elenco", actor="desk", status="completed"}', values: 0+900x60}

@@ -1,0 +1,87 @@
+"""Schemathesis makes requests from a real gateway's spec, and holds the answers to it.
+
+For a longer search, set ELENCO_SPEC_EXAMPLES=200 and any ELENCO_SPEC_SEED, and give pytest --timeout=0.
+"""
+
+import asyncio
+import os
+import sys
+from collections import Counter
+
+from support.gateways import Caller
+from support.scripts import relay
+
+import elenco as e
+
+EXAMPLES, SEED = os.environ.get("ELENCO_SPEC_EXAMPLES"), os.environ.get("ELENCO_SPEC_SEED", "1")
+#: Those that follow links or try every boundary take most of the time.
+PHASES = "examples,coverage,fuzzing,stateful" if EXAMPLES else "examples,fuzzing"
+CHECKS = (
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_headers_conformance",
+    "response_schema_conformance",
+)
+#: Without these, nearly every request would end in 404.
+CONFIG = """
+[dictionaries]
+runs.values = {runs}
+pauses.values = {pauses}
+models.values = ["desk"]
+
+[parameters]
+"path.run_id" = {{ dictionary = "runs", probability = 0.8 }}
+"path.session_id" = {{ dictionary = "runs", probability = 0.8 }}
+"path.model" = {{ dictionary = "models", probability = 0.5 }}
+"body.model" = {{ dictionary = "models", probability = 0.9 }}
+"body.pause_id" = {{ dictionary = "pauses", probability = 0.8 }}
+"""
+
+
+@e.tool(approval=True)
+def refund(amount: int) -> str:
+    return f"refunded {amount}"
+
+
+def decide(prompt):
+    if prompt.user == "break down":
+        raise RuntimeError("out of order")
+    return e.call_tool("refund", amount=5) if prompt.user == "refund me" else "Hello."
+
+
+async def seed(http):
+    """Each run is in a session of the same name. So many, since requests answer, cancel and delete them."""
+    inputs = ["hello", "break down", "refund me", "refund me"] * 5
+    runs = [await http.run(text, run_id=f"r{n}", session_id=f"r{n}") for n, text in enumerate(inputs)]
+    assert {run["status"] for run in runs} == {"completed", "failed", "paused"}
+    pauses = {pause["id"] for run in runs for pause in run["pauses"]}
+    return CONFIG.format(runs=[run["id"] for run in runs], pauses=sorted(pauses))
+
+
+async def test_every_answer_is_one_that_the_spec_allows(served, tmp_path):
+    desk = e.Agent("desk", model=e.ScriptedModel(decide, relay), tools=[refund])
+    async with served(desk, keys="key") as anonymous, Caller(anonymous.url, "key") as http:
+        (tmp_path / "schemathesis.toml").write_text(await seed(http))
+        before = successes(anonymous.gateway)
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "schemathesis.cli", "run", f"{http.url}/openapi.json"),
+            *("--header=Authorization: Bearer key", f"--checks={','.join(CHECKS)}", f"--phases={PHASES}"),
+            *(f"--max-examples={EXAMPLES or 15}", f"--seed={SEED}", "--generation-database=none"),
+            *("--suppress-health-check=all", "--request-timeout=60", "--max-redirects=0"),
+            cwd=tmp_path,
+            env=os.environ | {"no_proxy": "127.0.0.1"},
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
+        )
+        print((await process.communicate())[0].decode())
+        assert process.returncode == 0
+        after, spec = successes(anonymous.gateway), await http.read("/openapi.json")
+    assert [route for route in spec["paths"] if after[route] == before[route]] == [], "these never succeeded"
+
+
+def successes(gateway):
+    counted = Counter()
+    for (route, status), count in gateway.meter.read().numbers["http_requests"].items():
+        counted[route] += count * status.startswith("2")
+    return counted
