@@ -2,30 +2,41 @@
 
 import io
 import sys
+from collections.abc import Callable
 from importlib import metadata
 from typing import Annotated
 
 import typer
 
 from elenco.actors.errors import DefinitionError, ElencoError
+from elenco.cluster.cli.commands.actors import actors
+from elenco.cluster.cli.commands.answer import answer
+from elenco.cluster.cli.commands.batch import batch
+from elenco.cluster.cli.commands.cancel import cancel
+from elenco.cluster.cli.commands.chat import chat
 from elenco.cluster.cli.commands.demo import demo
 from elenco.cluster.cli.commands.graph import graph
 from elenco.cluster.cli.commands.loadtest import loadtest
 from elenco.cluster.cli.commands.mock_model import mock_model
+from elenco.cluster.cli.commands.prune import prune
 from elenco.cluster.cli.commands.retire import retire
 from elenco.cluster.cli.commands.run import run
+from elenco.cluster.cli.commands.runs import runs
 from elenco.cluster.cli.commands.serve import serve
+from elenco.cluster.cli.commands.show import show
 from elenco.cluster.cli.exits import Exit, abandon_stuck_threads
 from elenco.cluster.cli.terminal.text import complain
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
-app.command()(run)
-app.command()(serve)
-app.command()(retire)
-app.command()(graph)
-app.command()(loadtest)
-app.command()(mock_model)
+_GROUPS: dict[str, list[Callable[..., None]]] = {
+    "Run an app": [demo, run, chat, batch, graph],
+    "Follow and steer runs": [runs, show, answer, cancel],
+    "Serve and operate": [serve, actors, prune, retire],
+    "Test under load": [loadtest, mock_model],
+}
+for title, commands in _GROUPS.items():
+    for command in commands:
+        app.command(rich_help_panel=title)(command)
 
 
 def _show_version(wanted: bool) -> None:

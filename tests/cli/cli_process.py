@@ -30,10 +30,10 @@ class Shell:
             [*COMMAND, *arguments], cwd=self.folder, env=environment, text=True, process_group=0, **options
         )
 
-    def elenco(self, *arguments):
-        with self.start(*arguments) as process:
+    def elenco(self, *arguments, stdin=None):
+        with self.start(*arguments, stdin=None if stdin is None else subprocess.PIPE) as process:
             try:
-                output = process.communicate(timeout=150)
+                output = process.communicate(stdin, timeout=150)
             finally:
                 process.kill()
         return subprocess.CompletedProcess(arguments, process.returncode, *output)

@@ -3,6 +3,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -10,7 +11,7 @@ from importlib import metadata
 
 import psutil
 import pytest
-from cli_process import Shell, running
+from cli_process import COMMAND, Shell, running
 from support.gates import until
 
 import elenco as e
@@ -137,24 +138,30 @@ def test_a_failed_run_is_one_line(shell):
     assert re.fullmatch(r"failed: root: ValueError: \[/bold\] two lines \\u001b\[2J.*\n", done.stderr)
 
 
-async def test_a_paused_run_says_how_to_answer_it(shell, store):
+async def test_a_paused_run_names_the_command_that_answers_it(shell, monkeypatch):
     shell.write("""
         @e.actor
         async def root(ctx, message):
             return (await ctx.pause("proceed")).approve
     """)
-    done = shell.ask("hello", "--store", store)
-    assert (done.returncode, done.stdout) == (3, "")
-    run_id, pause_id = re.search(r"attach\('(.+?)'\).*answer\('(.+?)'", done.stderr).groups()
+    monkeypatch.setenv("ELENCO_STORE", "sqlite:///it's  $HOME.db")
+    done = shell.ask("hello", "--json")
+    monkeypatch.delenv("ELENCO_STORE")
+    run = json.loads(done.stdout)
+    assert (done.returncode, run["status"]) == (3, "paused")
+    asks, command = done.stderr.splitlines()
+    assert asks == "paused: root asks proceed"
+
+    typed = command.replace("elenco", shlex.join(COMMAND), 1)
+    answered = subprocess.run(typed, shell=True, cwd=shell.folder, capture_output=True, text=True, check=True)
+    assert "no runtime of the run's app has this store open" in answered.stderr
 
     @e.actor
     async def root(ctx, message):
         return (await ctx.pause("proceed")).approve
 
-    async with e.Runtime(root, store=store, engine="inline") as rt:
-        run = await rt.attach(run_id)
-        await run.answer(pause_id)
-        assert (await run.result()).output is True
+    async with e.Runtime(root, store=f"sqlite:///{shell.folder}/it's  $HOME.db", engine="inline") as rt:
+        assert (await (await rt.attach(run["id"])).result()).output is True
 
 
 @pytest.mark.parametrize(
@@ -163,7 +170,7 @@ async def test_a_paused_run_says_how_to_answer_it(shell, store):
         (["app.py:nobody"], 2, "Its actors are: root, keyless"),
         (["app.py:keyless"], 2, "Set OPENAI_API_KEY"),
         (["app.py:root", "--store", "sqlite:///app.py/runs.db"], 1, "app.py/runs.db"),
-        (["app.py:root", "--engine", "inline", "--address", "127.0.0.1:1"], 2, "Drop one of them"),
+        (["app.py:root", "--engine", "inline", "--address", "127.0.0.1:1"], 2, "needs Ray"),
     ],
 )
 def test_an_error_is_one_line(shell, arguments, code, said):
@@ -240,9 +247,9 @@ def test_version(shell):
     assert shell.elenco("--version").stdout == f"elenco {metadata.version('elenco')}\n"
 
 
-def test_help_does_not_import_ray():
+def test_help_imports_nothing_slow():
     command = [sys.executable, "-X", "importtime", "-m", "elenco.cluster.cli", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in imported and "ray" not in imported
+    assert "typer" in imported and not imported & {"ray", "fastapi", "aiohttp", "httpx2"}
     assert "demo" in done.stdout and "run" in done.stdout

@@ -1,17 +1,21 @@
 import io
 import unicodedata
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
 import elenco as e
+from elenco.actors.protocol.records import Decision
 from elenco.cluster.cli.terminal.events import EventView
+from elenco.cluster.cli.terminal.prompt import decision_in
 from elenco.cluster.cli.terminal.text import printable
+from elenco.cluster.views import event_view
 
 
 def event(type, position="r.1", data=None, path="desk"):
-    return e.Event(0, type, path, "r", None, position, "", 0, data, None)
+    return event_view(e.Event(0, type, path, "r", None, position, "", 0, data, None), "run")
 
 
 def drawn(*events, height=24):
@@ -50,3 +54,18 @@ def test_text_before_a_tool_call_is_erased():
 def test_a_long_draft_shows_its_end_and_fits_the_screen():
     lines = [f"line {number}" for number in range(100)]
     assert drawn(event("text_delta", data="\n".join(lines)), height=10) == lines[-8:]
+
+
+@pytest.mark.parametrize(
+    ("line", "question", "decided"),
+    [
+        ("Y", False, (True, "", None)),
+        ("No, too much", False, (False, "too much", None)),
+        ("yes, but only half", False, None),
+        ("now what?", False, None),
+        ("north", True, (True, "", "north")),
+        ("n", True, (False, "", "n")),
+    ],
+)
+def test_a_line_at_a_pause(line, question, decided):
+    assert decision_in(line, question=question) == (decided and Decision(*decided))

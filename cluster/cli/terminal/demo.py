@@ -13,9 +13,9 @@ from elenco.cluster.cli.terminal.text import console, one_line
 from elenco.cluster.cli.terminal.tree import tree_lines
 from elenco.cluster.demo.crowd import Visit
 from elenco.cluster.engines.engine import ActorInfo
+from elenco.cluster.views import run_view
 
 _INDENT = 13
-_ASCII = str.maketrans("├└│─", "|`|-")
 
 
 class DemoView:
@@ -35,14 +35,12 @@ class DemoView:
             self._console.print("Ray, the agents and the store are real. For a real model, pass --model.")
 
     def show_run(self, result: Result, actors: Sequence[ActorInfo]) -> None:
-        if result.tree is None:
+        if (tree := run_view(result, tree=True)["tree"]) is None:
             return
         self._heading(f"One run, of session {result.session_id}")
-        self._rows({"Question": one_line(result.tree.input)})
+        self._rows({"Question": one_line(tree["input"])})
         self._console.print()
-        for line in tree_lines(result.tree, actors):
-            if self._console.options.ascii_only:
-                line.plain = line.plain.translate(_ASCII)
+        for line in tree_lines(tree, actors, ascii_only=self._console.options.ascii_only):
             self._console.print(Text("  ") + line, no_wrap=True, overflow="ellipsis")
         if result.status == "completed":
             self._console.print()

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from elenco.actors.client.events import Event
+from elenco.cluster import views
 from elenco.cluster.cli.terminal.text import console, one_line, printable
 from elenco.cluster.cli.terminal.tree import call_text
 
@@ -28,18 +28,22 @@ class EventView:
         self._drafts: dict[str, tuple[str, str]] = {}  # by position: the actor's path, and its text
         self._paths: dict[str, str] = {}  # by call
         self._spinner = Spinner("dots", Text("starting", "dim"))
-        shared = self._screen is self._stderr  # then what tools print has to go above the drafts
-        self._live = Live(
-            self,
-            console=self._screen,
-            transient=True,
-            refresh_per_second=15,
-            redirect_stdout=shared,
-            redirect_stderr=shared,
-        )
+        self._live: Live | None = None
+        #: The id of the last event shown.
+        self.seen = -1
 
     def __enter__(self) -> Self:
+        """It can be entered again, after a pause."""
         if self._screen.is_interactive and self._screen.file.isatty():
+            shared = self._screen is self._stderr  # then what tools print has to go above the drafts
+            self._live = Live(
+                self,
+                console=self._screen,
+                transient=True,
+                refresh_per_second=15,
+                redirect_stdout=shared,
+                redirect_stderr=shared,
+            )
             self._live.start()
         return self
 
@@ -47,34 +51,37 @@ class EventView:
         self.close()
 
     def close(self) -> None:
-        self._live.stop()
+        if self._live:
+            self._live.stop()
 
-    def show(self, event: Event) -> None:
-        if event.type == "text_delta":
-            _, earlier = self._drafts.get(event.position, ("", ""))
-            self._drafts[event.position] = event.path, earlier + event.text
+    def show(self, event: views.EventView) -> None:
+        self.seen, position = event["id"], event["position"]
+        if event["type"] == "text_delta":
+            _, earlier = self._drafts.get(position, ("", ""))
+            self._drafts[position] = event["path"], f"{earlier}{event['data']}"
             return
-        self._drafts.pop(event.position, None)  # its step has ended, begun again or withdrawn its text
-        if event.type == "actor_started":
-            self._paths[event.call] = event.path
+        self._drafts.pop(position, None)  # its step has ended, begun again or withdrawn its text
+        if event["type"] == "actor_started":
+            self._paths[event["call"]] = event["path"]
             self._spinner.update(text=Text("working", "dim"))
         if line := self._describe(event):
-            self._stderr.print(Text.assemble((line[0], "cyan"), " ", (line[1], "dim")), soft_wrap=True)
+            who, what = map(printable, line)
+            self._stderr.print(Text.assemble((who, "cyan"), " ", (what, "dim")), soft_wrap=True)
 
-    def _describe(self, event: Event) -> tuple[str, str] | None:
+    def _describe(self, event: views.EventView) -> tuple[str, str] | None:
         """Who, and what they did."""
-        match event.type:
-            case "actor_started" if event.parent:
-                member = event.path.rpartition("/")[2]
-                return self._paths[event.parent], f"asks {member}: {one_line(event.data, _DETAIL)}"
+        path, name, data = event["path"], event["name"], event["data"]
+        match event["type"]:
+            case "actor_started" if parent := event["parent"]:
+                return self._paths[parent], f"asks {path.rpartition('/')[2]}: {one_line(data, _DETAIL)}"
             case "run_queued":
                 return "queued", "behind an earlier run of this session, which is unfinished or paused"
-            case "tool_started" if not event.name.startswith(_DELEGATION):
-                return event.path, f"calls {call_text(event.name, event.data, _DETAIL)}"
-            case "tool_finished" if event.error:
-                return event.path, f"got an error from {event.name}: {one_line(event.error.message, _DETAIL)}"
+            case "tool_started" if not name.startswith(_DELEGATION):
+                return path, f"calls {call_text(name, data, _DETAIL)}"
+            case "tool_finished" if error := event["error"]:
+                return path, f"got an error from {name}: {one_line(error['message'], _DETAIL)}"
             case "tool_refused":
-                return event.path, f"made a bad call: {one_line(event.data['reason'], _DETAIL)}"
+                return path, f"made a bad call: {one_line(data['reason'], _DETAIL)}"
         return None
 
     def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:
@@ -86,5 +93,5 @@ class EventView:
         for path, text in drafts[:room]:
             height = max(1, room // len(drafts))
             tail = printable(text[-height * options.max_width :].removesuffix("\r"))
-            draft = Text.assemble((f"{path}: ", "cyan") if "/" in path else "", tail)
+            draft = Text.assemble((f"{printable(path)}: ", "cyan") if "/" in path else "", tail)
             yield from draft.wrap(screen, options.max_width)[-height:]

@@ -1,11 +1,14 @@
 """Text from users and models is shown as text: never as markup, and never as commands to a terminal."""
 
+import errno
+import json
 import sys
 from typing import Any, TextIO
 
 from rich.console import Console
 
 from elenco.actors.models.chat import as_text
+from elenco.cluster.views import ErrorView
 
 # Each character is replaced on its own, so a sequence split across deltas is as harmless as a whole one.
 # The notation is JSON's, so that JSON stays valid.
@@ -25,8 +28,29 @@ def one_line(value: Any, limit: int | None = None) -> str:
     return line if limit is None or len(line) <= limit else f"{line[: limit - 1]}…"
 
 
+def error_text(error: ErrorView) -> str:
+    return f"{error['place']}: {error['message']}" if error["place"] else error["message"]
+
+
+def print_json(value: object, file: TextIO | None = None) -> None:
+    """One line of ASCII, which suits any terminal and any encoding."""
+    print(json.dumps(value), file=file, flush=True)
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """As under `| head`. Typer ends quietly on this error, but rich's exit leaves a traceback."""
+        self.quiet = True
+        raise BrokenPipeError(errno.EPIPE, "the reader has gone")
+
+
 def console(file: TextIO) -> Console:
-    return Console(file=file, markup=False, emoji=False, highlight=False)
+    return _Console(file=file, markup=False, emoji=False, highlight=False)
+
+
+def remark(text: str) -> None:
+    """A line on stderr that is no part of a command's answer."""
+    console(sys.stderr).print(printable(text), style="dim", soft_wrap=True)
 
 
 def complain(problem: object, *, label: str = "error") -> None:

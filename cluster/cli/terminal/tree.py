@@ -1,66 +1,103 @@
-"""A run's tree, with the process that each actor ran in."""
+"""A run's tree, with times, tokens and whatever went wrong."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.text import Text
 
-from elenco.actors.client.result import Node
-from elenco.actors.models.chat import Message
+from elenco.actors.protocol.records import UNFINISHED, Status
+from elenco.cluster.cli.terminal.figures import counted, duration
 from elenco.cluster.cli.terminal.text import one_line
 from elenco.cluster.engines.engine import ActorInfo
+from elenco.cluster.views import NodeView
+
+_ARGUMENTS, _ERROR = 60, 200  # characters
+_ASCII = str.maketrans("├└│─", "|`|-")
 
 
-def tree_lines(root: Node, actors: Iterable[ActorInfo]) -> Iterator[Text]:
+def tree_lines(root: NodeView, actors: Iterable[ActorInfo] = (), *, ascii_only: bool) -> Iterator[Text]:
+    """With `actors`, it shows the process that each one runs in."""
     pids: dict[str, list[int]] = {}
     for actor in actors:
         pids.setdefault(actor.path, []).append(actor.pid)
-    return _lines(root, pids, "", "")
+    for branches, node in _walk(root, "", ""):
+        yield Text.assemble(
+            (branches.translate(_ASCII) if ascii_only else branches, "dim"), _label(node, pids)
+        )
 
 
 def call_text(name: str, arguments: Any, limit: int | None = None) -> str:
     """A tool call as it would be written in code."""
     if isinstance(arguments, dict):
         arguments = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
-    return f"{name}({one_line('' if arguments is None else arguments, limit)})"
+    return f"{one_line(name)}({one_line('' if arguments is None else arguments, limit)})"
 
 
-def _lines(node: Node, pids: Mapping[str, Sequence[int]], first: str, rest: str) -> Iterator[Text]:
-    yield Text.assemble((first, "dim"), _label(node, pids))
+def status_text(status: Status) -> Text:
+    return Text(status, "green" if status == "completed" else "yellow" if status in UNFINISHED else "red")
+
+
+def _walk(node: NodeView, first: str, rest: str) -> Iterator[tuple[str, NodeView]]:
+    yield first, node
     children = list(_children(node))
     for child in children:
         branch, trunk = ("└─ ", "   ") if child is children[-1] else ("├─ ", "│  ")
-        yield from _lines(child, pids, rest + branch, rest + trunk)
+        yield from _walk(child, rest + branch, rest + trunk)
 
 
-def _children(node: Node) -> Iterator[Node]:
+def _children(node: NodeView) -> Iterator[NodeView]:
     """A tool that asks other actors, as a delegation does, is shown as those actors."""
-    for child in node.children:
-        asks = child.children and all(each.kind == "actor" for each in child.children)
-        yield from child.children if child.kind == "tool" and asks else [child]
-
-
-def _label(node: Node, pids: Mapping[str, Sequence[int]]) -> Text:
-    if node.kind == "actor":
-        label = Text.assemble((node.name, "bold cyan"))
-        if node.path in pids:
-            label.append(f"  pid {', '.join(map(str, pids[node.path]))}", "magenta")
-    elif node.kind == "model":
-        label = Text.assemble((f"model {_decision(node.output)}".rstrip(), "dim"))
-    else:
-        label = Text.assemble((call_text(node.name, node.input, 60), "green"))
-    if node.seconds is not None:
-        label.append(
-            f"  {node.seconds:.2f} s" if node.seconds >= 1 else f"  {node.seconds * 1000:.0f} ms", "dim"
+    for child in node["children"]:
+        asks = child["children"] and all(each["kind"] == "actor" for each in child["children"])
+        yield from (
+            child["children"] if child["kind"] == "tool" and asks and not _own_error(child) else [child]
         )
-    if node.status != "completed":
-        label.append(f"  {node.status}", "red")
-    return label
+
+
+def _label(node: NodeView, pids: Mapping[str, Sequence[int]]) -> Text:
+    parts = [_name(node)]
+    if node["kind"] == "actor" and node["path"] in pids:
+        parts.append(Text(f"pid {', '.join(map(str, pids[node['path']]))}", "magenta"))
+    if node["seconds"] is not None:
+        parts.append(Text(duration(node["seconds"]), "dim"))
+    if node["input_tokens"] or node["output_tokens"]:
+        parts.append(Text(f"{node['input_tokens']:,} in, {node['output_tokens']:,} out", "dim"))
+    if node["retries"]:
+        parts.append(Text(counted(node["retries"], "retry", "retries"), "yellow"))
+    if node["recoveries"]:
+        parts.append(Text(counted(len(node["recoveries"]), "recovery", "recoveries"), "yellow"))
+    if node["status"] != "completed":
+        parts.append(status_text(node["status"]))
+    if error := _own_error(node):
+        parts[-1].append(f": {one_line(error, _ERROR)}")
+    return Text("  ").join(parts)
+
+
+def _name(node: NodeView) -> Text:
+    match node["kind"]:
+        case "actor":
+            return Text(one_line(node["name"]), "bold cyan")
+        case "model":
+            return Text(f"model {_decision(node['output'])}".rstrip(), "dim")
+        case "tool":
+            return Text(call_text(node["name"], node["input"], _ARGUMENTS), "green")
+        case kind:
+            return Text(one_line(kind if kind == node["name"] else f"{kind} {node['name']}"), "green")
+
+
+def _own_error(node: NodeView) -> str | None:
+    """An error is told where it arose, and not again by each node that passed it up."""
+    error = node["error"]
+    if not error or node["status"] == "cancelled":
+        return None
+    below = {child["error"]["message"] for child in node["children"] if child["error"]}
+    return None if error["message"] in below else error["message"]
 
 
 def _decision(reply: Any) -> str:
-    if not isinstance(reply, Message):
-        return ""
-    return one_line(
-        f"calls {', '.join(call.name for call in reply.tool_calls)}" if reply.tool_calls else "answers"
-    )
+    match reply:
+        case {"tool_calls": []}:
+            return "answers"
+        case {"tool_calls": [*calls]}:
+            return one_line(f"calls {', '.join(call['name'] for call in calls)}")
+    return ""

@@ -1,0 +1,107 @@
+"""`elenco answer`: a person's decision on a pause."""
+
+import sys
+from contextlib import AbstractAsyncContextManager
+from typing import Annotated, Any
+
+import typer
+from pydantic_core import from_json
+
+from elenco.actors.errors import DefinitionError, NotFound, RequestError
+from elenco.actors.protocol.records import Decision
+from elenco.cluster.cli import parameters
+from elenco.cluster.cli.exits import Exit, finish
+from elenco.cluster.cli.sources.choice import opened
+from elenco.cluster.cli.sources.source import Source
+from elenco.cluster.cli.terminal.outcome import report
+from elenco.cluster.cli.terminal.pauses import pause_text, show_pauses
+from elenco.cluster.cli.terminal.text import complain, print_json, printable
+from elenco.cluster.views import RunView
+
+
+def answer(
+    run: parameters.RunId,
+    pause: Annotated[
+        str | None,
+        typer.Argument(metavar="PAUSE", help="The pause's id. It may be left out when just one is open."),
+    ] = None,
+    approve: Annotated[bool, typer.Option("--approve", help="Let the tool or step run, or say yes.")] = False,
+    reject: Annotated[bool, typer.Option("--reject", help="Refuse it, or say no.")] = False,
+    note: Annotated[
+        str, typer.Option(metavar="TEXT", help="Your reason. A model reads why its call was rejected.")
+    ] = "",
+    value: Annotated[
+        str | None, typer.Option(metavar="JSON", help="The reply to a question: JSON, or plain text.")
+    ] = None,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the run, and end as `elenco run` does.")
+    ] = False,
+    as_json: parameters.Json = False,
+    store: parameters.Store = None,
+    tenant: parameters.Tenant = None,
+    url: parameters.Url = None,
+) -> None:
+    """Approve or reject what a paused run waits for."""
+    if approve == reject:
+        raise DefinitionError("an answer needs one decision. Give either --approve or --reject.")
+    decision = Decision(approve, note, None if value is None else _parsed(value))
+    finish(_answer(opened(store, url, tenant), run, pause, decision, wait, as_json))
+
+
+async def _answer(
+    opening: AbstractAsyncContextManager[Source],
+    run: str,
+    pause: str | None,
+    decision: Decision,
+    wait: bool,
+    as_json: bool,
+) -> Exit:
+    async with opening as source:
+        before = await source.peek(run)
+        pause = _only_pause(before) if pause is None else pause
+        try:
+            await source.answer(run, pause, decision)
+        except NotFound:
+            raise NotFound(
+                f"run {run!r} has no pause {pause!r}. `elenco show` gives the open ones."
+            ) from None
+        if not (wait or as_json):
+            print(printable(f"{'Approved' if decision.approve else 'Rejected'} pause {pause} of run {run}."))
+        if await source.unattended(run):
+            complain(
+                "the answer is stored, but no runtime of the run's app has this store open. The run goes on "
+                "when one does: start `elenco serve`, or your program, on this store.",
+                label="waiting",
+            )
+        if wait:
+            return report(await source.result(run), source.options, sys.stdout, as_json)
+        show_pauses(
+            run, [each for each in before["pauses"] if each["id"] != pause], source.options, sys.stderr
+        )
+        if as_json:
+            print_json(await source.peek(run))
+    return Exit.COMPLETED
+
+
+def _only_pause(run: RunView) -> str:
+    match run["pauses"]:
+        case [only]:
+            return only["id"]
+        case []:
+            raise RequestError(
+                f"run {run['id']!r} is {run['status']}, not paused. See `elenco runs --status paused`."
+            )
+        case several:
+            listed = "; ".join(f"{each['id']} ({pause_text(each, 60)})" for each in several)
+            raise DefinitionError(f"run {run['id']!r} has {len(several)} open pauses. Name one: {listed}")
+
+
+def _parsed(value: str) -> Any:
+    try:
+        return from_json(value.encode(errors="surrogateescape"), allow_inf_nan=False)
+    except ValueError as error:
+        if not value.lstrip().startswith(("{", "[", '"')):
+            return value
+        # An answer cannot be taken back, so a slip of the quotes must not pass for text.
+        fact = f"it begins as JSON, and is not: {error}. Mend it, or write text as a JSON string."
+        raise DefinitionError(fact, place="--value") from None

@@ -1,0 +1,108 @@
+"""`elenco chat`: one session, a line at a time."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, TextIO
+
+import typer
+
+from elenco.actors.errors import DefinitionError, RequestError
+from elenco.actors.protocol.records import UNFINISHED
+from elenco.cluster.cli import parameters
+from elenco.cluster.cli.exits import Exit, finish
+from elenco.cluster.cli.options import refuse_beside
+from elenco.cluster.cli.sources.choice import URL, gateway
+from elenco.cluster.cli.sources.source import App
+from elenco.cluster.cli.terminal.events import EventView
+from elenco.cluster.cli.terminal.outcome import report
+from elenco.cluster.cli.terminal.progress import waiting
+from elenco.cluster.cli.terminal.prompt import Prompt
+from elenco.cluster.cli.terminal.streams import reserved_stdout
+from elenco.cluster.cli.terminal.text import complain, remark
+from elenco.cluster.cli.turns import follow, local_app, see_through
+from elenco.cluster.runtime import Runtime
+from elenco.cluster.views import RunView
+
+
+def chat(
+    ctx: typer.Context,
+    app: Annotated[
+        str | None, typer.Argument(help="The actor to talk to: app.py:name or module:name. Or give --url.")
+    ] = None,
+    url: parameters.Url = None,
+    store: parameters.Store = None,
+    session: parameters.Session = None,
+    user: parameters.User = None,
+    address: parameters.Address = None,
+    engine: parameters.Engine = None,
+    as_json: parameters.Json = False,
+) -> None:
+    """Talk to your agent or team, or to a gateway, in one session. Ctrl-D ends it."""
+    refuse_beside(ctx.params, "url", ("app", "store", "address", "engine"), "whose gateway has its own")
+    if app is None and url is None and (store or address or engine or not os.environ.get(URL)):
+        raise DefinitionError("there is no one to talk to. Give app.py:NAME, or a gateway's --url.")
+    session = f"chat-{uuid.uuid4().hex[:12]}" if session is None else session
+    with reserved_stdout() as stdout:
+        begin = partial(_Chat, session, user, stdout, as_json, Prompt())
+        finish(_remote(url, begin) if app is None else _local(*local_app(app, store, engine, address), begin))
+
+
+async def _local(runtime: Runtime, source: App, begin: "partial[_Chat]") -> Exit:
+    async with AsyncExitStack() as stack:
+        with waiting("Starting"):
+            await stack.enter_async_context(runtime)
+        return await begin(source, runtime.drain).talk()
+
+
+async def _remote(url: str | None, begin: "partial[_Chat]") -> Exit:
+    async with gateway(url) as source:
+        return await begin(source).talk()
+
+
+@dataclass
+class _Chat:
+    session: str
+    user: str | None
+    stdout: TextIO
+    as_json: bool
+    prompt: Prompt
+    source: App
+    drain: Callable[[], Awaitable[None]] | None = None
+
+    async def talk(self) -> Exit:
+        earlier, _ = await self.source.runs(status=None, session=self.session, after=None, limit=100)
+        # A new run would wait behind these, so they come first. The oldest is last.
+        unfinished = [run["id"] for run in earlier if run["status"] in UNFINISHED]
+        remark(f"Session {self.session}." + " Ctrl-D ends the chat." * self.prompt.interactive)
+        worst, task = Exit.COMPLETED, asyncio.current_task()
+        while worst != Exit.PAUSED and not (task and task.cancelling()):  # SIGTERM lets one run end
+            if unfinished:
+                remark(f"Run {(run := unfinished.pop())} of this session is unfinished, and comes first.")
+            elif (message := await self.prompt.line("> ")) is not None:
+                run = await self.source.start(message, self.session, self.user)
+            else:
+                break
+            outcome = await see_through(self.source, run, self._turn(run), self.drain)
+            worst = max(worst, report(outcome, self.source.options, self.stdout, self.as_json))
+        return worst
+
+    async def _turn(self, run: str) -> RunView:
+        """The run at its end, or at a pause that the user leaves open."""
+        view = EventView(self.stdout)
+        while True:
+            with view:
+                outcome = await follow(self.source, run, view)
+            if not outcome["pauses"]:
+                return outcome
+            # One at a time, because an answer can make the other pauses needless.
+            if (decision := await self.prompt.decision(pause := outcome["pauses"][0])) is None:
+                return outcome
+            try:
+                await self.source.answer(run, pause["id"], decision)
+            except RequestError as error:  # it has expired, or someone else was quicker
+                complain(error)

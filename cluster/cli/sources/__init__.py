@@ -1,0 +1,1 @@
+"""Where a command finds runs: in a store, or through a gateway."""

@@ -1,0 +1,79 @@
+"""Which store or gateway a command means: an option, or else a variable, or else the file in .elenco/."""
+
+import os
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from elenco.actors.errors import BadValue, DefinitionError
+from elenco.actors.stores import urls
+from elenco.cluster.cli.options import refuse_beside, store_file
+from elenco.cluster.cli.sources.source import Source
+from elenco.cluster.cli.sources.store import StoreSource
+from elenco.cluster.engines.visitor import visiting
+
+if TYPE_CHECKING:
+    from elenco.cluster.cli.sources.gateway import GatewaySource
+
+STORE, URL = "ELENCO_STORE", "ELENCO_URL"
+
+
+@asynccontextmanager
+async def opened(store: str | None, url: str | None, tenant: str | None) -> AsyncIterator[Source]:
+    refuse_beside({"url": url, "store": store}, "url", ("store",), "whose gateway has its own")
+    if url is not None or (store is None and os.environ.get(URL)):
+        if tenant is not None:
+            fact = "on a gateway, the key decides the tenant. Drop it, or give --store."
+            raise DefinitionError(fact, place="--tenant")
+        async with gateway(url) as source:
+            yield source
+        return
+    store = existing_store(store)
+    async with visiting(store) as catalog:
+        options = store_option(store)
+        if tenant is not None:
+            try:
+                catalog, options = catalog.tenant(tenant), f"{options} --tenant {tenant}"
+            except BadValue as error:
+                raise DefinitionError(error.message, place="--tenant") from None
+        yield StoreSource(catalog, options)
+
+
+def gateway(url: str | None) -> AbstractAsyncContextManager["GatewaySource"]:
+    from elenco.cluster.cli.sources.gateway import calling  # its HTTP client is slow to import
+
+    if url is None and not (url := os.environ.get(URL)):
+        raise DefinitionError(f"this needs a gateway. Give --url, or set {URL}, as `elenco serve` prints it.")
+    return calling(url)
+
+
+def named_store(store: str | None) -> str | None:
+    store = (os.environ.get(STORE) or None) if store is None else store
+    store_file(store)
+    return store
+
+
+def existing_store(store: str | None) -> str:
+    """Opening a SQLite file makes it, so a mistyped path would look like a store without runs."""
+    store = named_store(store) or _only_store()
+    if (file := store_file(store)) and not (file.is_file() and file.stat().st_size):
+        raise DefinitionError(f"there is no store at {file}. Check the path in --store or {STORE}.")
+    return store
+
+
+def store_option(store: str) -> str:
+    if not urls.is_server(store):
+        return shlex.join(["--store", store])
+    # A server's URL can hold a password.
+    return f'--store "${STORE}"' if store == os.environ.get(STORE) else "--store POSTGRESQL_URL"
+
+
+def _only_store() -> str:
+    found = sorted(f"sqlite:///{file}" for file in Path(".elenco").glob("*.db"))
+    if not found:
+        raise DefinitionError(f"there is no store in .elenco/ here. Give --store, or set {STORE}.")
+    if len(found) > 1:
+        raise DefinitionError(f"there are several stores here. Give --store one of: {', '.join(found)}")
+    return found[0]

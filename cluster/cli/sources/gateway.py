@@ -1,0 +1,166 @@
+"""Runs through a gateway's HTTP API."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypedDict, TypeVar
+from urllib.parse import quote
+
+import httpx2
+import msgspec
+
+from elenco.actors.errors import ClusterError, DefinitionError, ElencoError, NotFound, RequestError
+from elenco.actors.protocol.records import Decision, Status, require_id
+from elenco.cluster.gateway.topology import TopologyView
+from elenco.cluster.views import EventView, ListedRun, RunView
+
+KEY = "ELENCO_API_KEY"
+#: A gateway tries its store for 30 s, and a quiet stream gets a heartbeat every 15 s.
+_PROMPTLY = httpx2.Timeout(60, connect=10)
+_PATIENTLY = httpx2.Timeout(None, connect=10)
+_ERRORS = {404: NotFound, 409: RequestError}
+
+T = TypeVar("T")
+
+
+class _Page(TypedDict):
+    items: list[ListedRun]
+    next: str | None
+
+
+class _Problem(TypedDict):
+    message: str
+
+
+class _Refusal(TypedDict):
+    error: _Problem
+
+
+@asynccontextmanager
+async def calling(url: str) -> AsyncIterator["GatewaySource"]:
+    key = os.environ.get(KEY, "").strip()
+    if not re.fullmatch(r"[!-~]*", key):  # the HTTP client's own complaint would quote it
+        raise DefinitionError("it holds a character that no key has. Set it to one key.", place=KEY)
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    async with httpx2.AsyncClient(base_url=_checked(url), headers=headers) as client:
+        yield GatewaySource(client, url)
+
+
+class GatewaySource:
+    def __init__(self, client: httpx2.AsyncClient, url: str) -> None:
+        self._client = client
+        self._url = url
+        self.options = shlex.join(["--url", url])
+
+    async def runs(
+        self, *, status: Status | None, session: str | None, after: str | None, limit: int
+    ) -> tuple[list[ListedRun], str | None]:
+        session = None if session is None else require_id("session_id", session)
+        page = await self._call(
+            _Page, "/v1/runs", status=status, session_id=session, after=after, limit=limit
+        )
+        return page["items"], page["next"]
+
+    async def peek(self, run: str, *, tree: bool = False) -> RunView:
+        return await self._call(RunView, _path(run), tree=tree)
+
+    async def result(self, run: str) -> RunView:
+        return await self._call(RunView, _path(run), tree=False, wait=True)
+
+    async def events(self, run: str, after: int) -> AsyncIterator[EventView]:
+        headers = {"Last-Event-ID": str(after)}
+        async with self._request(
+            "GET", f"{_path(run)}/events", headers=headers, timeout=_PROMPTLY
+        ) as response:
+            if response.status_code == 204:
+                return
+            async for event in httpx2.EventSource(response, max_event_size=None):
+                if event.event == "stream.interrupted":
+                    raise ClusterError(self._read(_Refusal, event.data)["error"]["message"], place=self._url)
+                yield self._read(EventView, event.data)
+
+    async def answer(self, run: str, pause: str, decision: Decision) -> None:
+        body = {
+            "pause_id": pause,
+            "approve": decision.approve,
+            "note": decision.note,
+            "value": decision.value,
+        }
+        await self._call(RunView, f"{_path(run)}/answers", body)
+
+    async def cancel(self, run: str) -> None:
+        await self._call(RunView, f"{_path(run)}/cancel", {})
+
+    async def unattended(self, run: str) -> bool:
+        """A gateway is a runtime, with its store open."""
+        return False
+
+    async def start(self, message: str, session: str | None, user: str | None) -> str:
+        body = {"input": message, "session_id": session, "user_id": user, "stream": True, "wait": False}
+        return (await self._call(RunView, "/v1/runs", body))["id"]
+
+    async def actors(self) -> TopologyView:
+        return await self._call(TopologyView, "/v1/actors")
+
+    async def _call(self, shape: type[T], path: str, body: object = None, **query: Any) -> T:
+        async with self._request(
+            "GET" if body is None else "POST",
+            path,
+            params={name: value for name, value in query.items() if value is not None},
+            content=None if body is None else json.dumps(body),
+            headers={"Content-Type": "application/json"},
+            timeout=_PATIENTLY if query.get("wait") else _PROMPTLY,
+        ) as response:
+            return self._read(shape, await response.aread())
+
+    @asynccontextmanager
+    async def _request(self, method: str, path: str, **options: Any) -> AsyncIterator[httpx2.Response]:
+        try:
+            async with self._client.stream(method, path, **options) as response:
+                if not response.is_success:
+                    raise self._refused(response.status_code, await response.aread())
+                yield response
+        except httpx2.HTTPError as error:
+            raise ClusterError(
+                f"the gateway does not answer ({str(error) or type(error).__name__}). Check the URL, and "
+                "that `elenco serve` is running there. No accepted run is lost.",
+                place=self._url,
+            ) from None
+
+    def _refused(self, status: int, body: bytes) -> ElencoError:
+        if status == 401:
+            return DefinitionError(f"this gateway needs one of its keys. Set {KEY} to it.", place=self._url)
+        message = self._read(_Refusal, body, f"status {status}")["error"]["message"]
+        return _ERRORS[status](message) if status in _ERRORS else ClusterError(message, place=self._url)
+
+    def _read(self, shape: type[T], data: bytes | str, what: str = "its reply") -> T:
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except msgspec.DecodeError:
+            raise ClusterError(
+                f"{what} is not from an Elenco gateway. Give the URL that `elenco serve` prints.",
+                place=self._url,
+            ) from None
+
+
+def _checked(url: str) -> httpx2.URL:
+    """The error does not quote the URL, which may hold a password."""
+    try:
+        parsed = httpx2.URL(url)
+    except (httpx2.InvalidURL, UnicodeError):
+        parsed = httpx2.URL()
+    usable = parsed.scheme in ("http", "https") and parsed.host and 0 <= (parsed.port or 0) < 2**16
+    if not usable or parsed.userinfo or parsed.query:
+        raise DefinitionError(
+            f"it must look like http://127.0.0.1:8000, with no password or query. A key goes in {KEY}.",
+            place="the gateway's URL",
+        )
+    return parsed.copy_with(path=parsed.path.rstrip("/").removesuffix("/v1"))  # as OpenAI's clients have it
+
+
+def _path(run: str) -> str:
+    """Dots are encoded too, or the id `..` would lead to another route."""
+    return "/v1/runs/" + quote(require_id("run_id", run), safe="").replace(".", "%2E")

@@ -1,0 +1,39 @@
+"""What commands ask of a store or a gateway. Both reply in the shapes of `cluster/views.py`."""
+
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+from elenco.actors.protocol.records import Decision, Status
+from elenco.cluster.views import EventView, ListedRun, RunView
+
+
+class Source(Protocol):
+    #: The options that lead another command here, as they are typed in a shell. They hold no secret.
+    options: str
+
+    async def runs(
+        self, *, status: Status | None, session: str | None, after: str | None, limit: int
+    ) -> tuple[list[ListedRun], str | None]:
+        """One page, newest first, and the `after` of the next."""
+
+    async def peek(self, run: str, *, tree: bool = False) -> RunView:
+        """The run as it stands."""
+
+    async def result(self, run: str) -> RunView:
+        """The run, once it has ended or paused."""
+
+    def events(self, run: str, after: int) -> AsyncIterator[EventView]: ...
+
+    async def answer(self, run: str, pause: str, decision: Decision) -> None: ...
+
+    async def cancel(self, run: str) -> None: ...
+
+    async def unattended(self, run: str) -> bool:
+        """Whether a run that was just answered waits for a runtime to take it."""
+
+
+class App(Source, Protocol):
+    """A source that has the topology too."""
+
+    async def start(self, message: str, session: str | None, user: str | None) -> str:
+        """Start a streamed run, and return its id."""

@@ -1,0 +1,62 @@
+"""Runs in a store: one that is only visited, or that of a runtime in this process."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from elenco.actors.client.catalog import Catalog
+from elenco.actors.protocol.records import Act, Decision, Status
+from elenco.actors.state.service import TICK
+from elenco.cluster.runtime import Runtime
+from elenco.cluster.views import EventView, ListedRun, RunView, event_view, listed_run, run_view
+
+#: An open runtime looks for runs to take at every tick. This leaves a busy one some slack.
+PATIENCE = 10
+
+
+class StoreSource:
+    def __init__(self, catalog: Catalog, options: str) -> None:
+        self._catalog = catalog
+        self.options = options
+
+    async def runs(
+        self, *, status: Status | None, session: str | None, after: str | None, limit: int
+    ) -> tuple[list[ListedRun], str | None]:
+        page = await self._catalog.runs(status=status, session_id=session, after=after, limit=limit)
+        return list(map(listed_run, page.items)), page.next
+
+    async def peek(self, run: str, *, tree: bool = False) -> RunView:
+        return run_view(await (await self._catalog.attach(run)).peek(), tree=tree)
+
+    async def result(self, run: str) -> RunView:
+        return run_view(await (await self._catalog.attach(run)).result())
+
+    async def events(self, run: str, after: int) -> AsyncIterator[EventView]:
+        async for event in (await self._catalog.attach(run)).events(after=after):
+            yield event_view(event, run)
+
+    async def answer(self, run: str, pause: str, decision: Decision) -> None:
+        found = await self._catalog.attach(run)
+        await found.answer(pause, approve=decision.approve, note=decision.note, value=decision.value)
+
+    async def cancel(self, run: str) -> None:
+        await (await self._catalog.attach(run)).cancel()
+
+    async def unattended(self, run: str) -> bool:
+        """An idle runtime leaves no sign in the store, but one that takes a run adds to its journal."""
+        found = await self._catalog.attach(run)
+        for _ in range(PATIENCE):
+            result = await found.peek()
+            last = next(record for record in reversed(result._records) if record.act != Act.ANSWERED)
+            if result.status != "running" or last.act != Act.STATUS:
+                return False
+            await asyncio.sleep(TICK)
+        return True
+
+
+class LocalApp(StoreSource):
+    def __init__(self, runtime: Runtime, options: str) -> None:
+        super().__init__(runtime, options)
+        self._runtime = runtime
+
+    async def start(self, message: str, session: str | None, user: str | None) -> str:
+        return (await self._runtime.start(message, session_id=session, user_id=user, stream=True)).id

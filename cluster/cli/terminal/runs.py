@@ -1,0 +1,71 @@
+"""Runs as a list, and one run in full."""
+
+import sys
+from collections.abc import Mapping, Sequence
+
+from rich.text import Text
+
+from elenco.actors.protocol.records import UNFINISHED
+from elenco.cluster.cli.terminal.figures import counted, duration, moment
+from elenco.cluster.cli.terminal.pauses import show_pauses
+from elenco.cluster.cli.terminal.table import show_table
+from elenco.cluster.cli.terminal.text import console, error_text, one_line, printable
+from elenco.cluster.cli.terminal.tree import status_text, tree_lines
+from elenco.cluster.views import ListedRun, RunView, UsageView
+
+_VALUE = 500  # characters of an input or an output
+
+
+def show_runs(runs: Sequence[ListedRun]) -> None:
+    rows: list[list[str | Text]] = [
+        [
+            run["id"],
+            status_text(run["status"]),
+            run["root"],
+            moment(run["created"]),
+            _took(run) or "-",
+            run["session_id"],
+        ]
+        for run in runs
+    ]
+    show_table(("RUN", "STATUS", "APP", "STARTED", "TOOK", "SESSION"), rows, right=["TOOK"])
+
+
+def show_run(run: RunView, options: str) -> None:
+    stdout, tree, took = console(sys.stdout), run.get("tree"), _took(run)
+
+    def rows(values: Mapping[str, str | Text | None]) -> None:
+        for name, value in values.items():
+            if value is not None:
+                stdout.print(Text.assemble((f"{name:9}", "dim"), value), soft_wrap=True)
+
+    rows(
+        {
+            "Run": printable(run["id"]),
+            "Session": printable(run["session_id"]),
+            "Status": Text.assemble(status_text(run["status"]), f" after {took}" if took else ""),
+            "Started": moment(run["created"]),
+            "Usage": _usage(run["usage"]),
+            "Input": one_line(tree["input"], _VALUE) if tree else None,
+            "Output": one_line(run["output"], _VALUE) if run["status"] == "completed" else None,
+            "Error": one_line(error_text(run["error"])) if run["error"] else None,
+        }
+    )
+    if tree:
+        stdout.print()
+        for line in tree_lines(tree, ascii_only=stdout.options.ascii_only):
+            stdout.print(line, soft_wrap=True)
+    if run["pauses"]:
+        stdout.print()
+        show_pauses(run["id"], run["pauses"], options, sys.stdout)
+
+
+def _took(run: ListedRun | RunView) -> str | None:
+    return None if run["status"] in UNFINISHED else duration(run["updated"] - run["created"])
+
+
+def _usage(usage: UsageView) -> str:
+    cached = f" ({usage['cached_tokens']:,} cached)" if usage["cached_tokens"] else ""
+    cost = f", cost {usage['cost']:.6g}" if usage["cost"] else ""
+    tokens = f"{counted(usage['input_tokens'], 'token')} in{cached}, {usage['output_tokens']:,} out"
+    return f"{counted(usage['model_calls'], 'model call')}, {tokens}{cost}"

@@ -1,0 +1,60 @@
+"""What `run` and `chat` share: the user's app in this process, and following one run of it."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Literal
+
+from elenco.actors.errors import ElencoError
+from elenco.cluster.cli.loading import load
+from elenco.cluster.cli.sources.choice import named_store, store_option
+from elenco.cluster.cli.sources.source import Source
+from elenco.cluster.cli.sources.store import LocalApp
+from elenco.cluster.cli.terminal.events import EventView
+from elenco.cluster.cli.terminal.text import complain
+from elenco.cluster.runtime import Runtime
+from elenco.cluster.termination import LAST_WORDS
+from elenco.cluster.views import RunView
+
+_CANCEL_SECONDS = 5
+
+
+def local_app(
+    app: str, store: str | None, engine: Literal["ray", "inline"] | None, address: str | None
+) -> tuple[Runtime, LocalApp]:
+    """The source works once the runtime is open."""
+    store, root = named_store(store), load(app)
+    store = store or f"sqlite:///.elenco/{root.name}.db"
+    runtime = Runtime(root, store=store, engine=engine or "ray", address=address)
+    return runtime, LocalApp(runtime, store_option(store))
+
+
+async def follow(source: Source, run: str, view: EventView) -> RunView:
+    """Show the events that the view has not had, until the run ends or pauses."""
+    async for event in source.events(run, view.seen):
+        view.show(event)
+    return await source.result(run)
+
+
+async def see_through(
+    source: Source, run: str, work: Coroutine[Any, Any, RunView], drain: Callable[[], Awaitable[None]] | None
+) -> RunView:
+    """Await the work that follows a run. SIGTERM gives the run time to end, and other signals cancel it."""
+    following = asyncio.create_task(work)
+    try:
+        return await asyncio.shield(following)
+    except asyncio.CancelledError as interruption:
+        if signal.SIGTERM not in interruption.args:
+            following.cancel()
+            # Left unfinished, the run would be resumed by the next command, with nobody to read its answer.
+            with suppress(ElencoError, TimeoutError):
+                await asyncio.wait_for(source.cancel(run), _CANCEL_SECONDS)
+            raise
+        if drain:
+            await drain()
+        await asyncio.wait([following], timeout=LAST_WORDS)
+        if not following.cancel():
+            return following.result()
+        complain(f"run {run} goes on wherever a runtime has its store open.", label="stopped")
+        raise
