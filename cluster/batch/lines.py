@@ -1,0 +1,61 @@
+"""A line of the output, and the run id that ties it to its job and its row."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+
+from elenco.actors.client.result import Result
+from elenco.actors.protocol.records import Status
+from elenco.cluster.batch.reading.rows import Row
+from elenco.cluster.views import plain, run_view
+
+#: How every line begins.
+OPENING = b'{"line": '
+# JSON allows these bare, but terminals obey some, and some readers end a line at others.
+_ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
+
+
+class RunId(NamedTuple):
+    job: str
+    digest: str
+    copy: int  # tells identical rows apart
+    attempt: int
+
+    def __str__(self) -> str:
+        return f"batch-{self.job}-{self.digest}-{self.copy}-{self.attempt}"
+
+
+class Line(msgspec.Struct):
+    """As much of a line as resuming needs."""
+
+    line: int
+    run_id: str
+    status: Status
+    actor: str
+
+
+def encode(row: Row, result: Result, actor: str) -> bytes:
+    view: dict[str, Any] = dict(run_view(result))
+    given = {"line": row.line, "id": row.id, "input": plain(row.input)}
+    return _dump({**given, "actor": actor, "run_id": view.pop("id"), **view})
+
+
+def decode(data: bytes) -> tuple[RunId, Line] | None:
+    """None for a line that no batch wrote."""
+    try:
+        line = msgspec.json.decode(data, type=Line)
+    except (ValueError, RecursionError):
+        return None
+    parts = re.fullmatch(r"batch-(\w{12})-(\w{24})-(\d{1,12})-(\d{1,12})", line.run_id, re.ASCII)
+    return (RunId(parts[1], parts[2], int(parts[3]), int(parts[4])), line) if parts else None
+
+
+def renumbered(data: bytes, line: int) -> bytes:
+    return _dump({**json.loads(data), "line": line})
+
+
+def _dump(fields: dict[str, Any]) -> bytes:
+    text = json.dumps(fields, ensure_ascii=False)
+    return f"{text.translate(_ESCAPES)}\n".encode(errors="backslashreplace")

@@ -1,0 +1,135 @@
+"""The input's rows beside the output's lines. It is a temporary database, so that memory stays flat."""
+
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+from elenco.actors.errors import ElencoError
+from elenco.cluster.batch.lines import RunId
+from elenco.cluster.batch.reading.rows import BadRow, Row
+
+_SCHEMA = """
+    PRAGMA journal_mode = OFF;
+    CREATE TABLE rows (line INTEGER PRIMARY KEY, digest, copy, session, body, UNIQUE (digest, copy));
+    CREATE TABLE bad (line INTEGER PRIMARY KEY, problem);
+    CREATE TABLE results (digest, copy, attempt, status, line, offset, number, PRIMARY KEY (digest, copy));
+    CREATE TABLE todo (line INTEGER PRIMARY KEY, session, attempt);
+    CREATE INDEX turns ON todo (session, line) WHERE session IS NOT NULL;
+"""
+_TASKS = "SELECT body, digest, copy, attempt FROM todo JOIN rows USING (line)"
+_STRAYS = "FROM results LEFT JOIN rows USING (digest, copy) WHERE rows.line IS NULL"
+
+
+class Task(NamedTuple):
+    row: Row
+    digest: str
+    copy: int
+    attempt: int
+
+
+class Worksheet:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._execute = database.execute
+        #: How many lines the output has, with those that a later line replaces.
+        self.lines = 0
+
+    def add(self, row: Row | BadRow) -> None:
+        if isinstance(row, BadRow):
+            self._execute("INSERT OR REPLACE INTO bad VALUES (?, ?)", (row.line, json.dumps(row.problem)))
+            return
+        self._execute(
+            "INSERT INTO rows SELECT :line, :digest, coalesce(max(copy), 0) + 1, :session, :body "
+            "FROM rows WHERE digest = :digest",
+            {
+                "line": row.line,
+                "digest": row.digest,
+                "session": row.session_id,
+                "body": json.dumps(vars(row)),
+            },
+        )
+
+    def record(self, run: RunId, status: str, line: int, offset: int, number: int | None = None) -> None:
+        """Note a line of the output. A row's last line is the one that counts."""
+        self.lines += 1
+        self._execute(
+            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (run.digest, run.copy, run.attempt, status, line, offset, number),
+        )
+
+    def plan(self, *, retry_failed: bool) -> int:
+        """Choose the rows to run, and say how many they are. A paused row keeps its run."""
+        return self._execute(
+            "INSERT INTO todo SELECT rows.line, session, coalesce(attempt + (status != 'paused'), 1) "
+            "FROM rows LEFT JOIN results USING (digest, copy) "
+            "WHERE status IS NULL OR status = 'paused' OR (? AND status != 'completed')",
+            (retry_failed,),
+        ).rowcount
+
+    def lanes(self) -> Iterator[Iterator[Task]]:
+        """Rows that must run one after another: those of a session, or a row that has none."""
+        firsts = self._execute(
+            "SELECT line, session FROM todo AS this WHERE session IS NULL "
+            "OR line = (SELECT min(line) FROM todo WHERE session = this.session) ORDER BY line"
+        )
+        return (self._lane(line, session) for line, session in firsts)
+
+    def rows(self) -> int:
+        return int(self._one("SELECT count(*) FROM rows"))
+
+    def bad_rows(self) -> Iterator[BadRow]:
+        found = self._execute("SELECT line, problem FROM bad ORDER BY line")
+        return (BadRow(line, json.loads(problem)) for line, problem in found)
+
+    def statuses(self) -> Counter[str]:
+        """How many rows stand at each status, or are "bad", or "waiting" for a run."""
+        counts = self._execute(
+            "SELECT coalesce(status, 'waiting'), count(*) FROM rows LEFT JOIN results USING (digest, copy) "
+            "WHERE rows.line NOT IN (SELECT line FROM bad) GROUP BY 1 UNION SELECT 'bad', count(*) FROM bad"
+        )
+        return Counter(dict(counts))
+
+    def strays(self) -> Iterator[int]:
+        """The output's lines that no row accounts for. Failures may go, if any other line has a row."""
+        related = self._one("SELECT EXISTS (SELECT 1 FROM results JOIN rows USING (digest, copy))")
+        query = f"SELECT number {_STRAYS} AND (status IN ('completed', 'paused') OR NOT ?) ORDER BY number"
+        return (number for (number,) in self._execute(query, (related,)))
+
+    def layout(self) -> Iterator[tuple[int, int | None]]:
+        """In the input's order, the offset of each row's line, and the row's place if it has moved."""
+        return self._execute(
+            "SELECT offset, nullif(rows.line, results.line) "
+            "FROM rows JOIN results USING (digest, copy) ORDER BY rows.line"
+        )
+
+    def is_tidy(self) -> bool:
+        """Whether the output is already what `layout` describes."""
+        count, previous = 0, -1
+        for offset, moved_to in self.layout():
+            if moved_to or offset < previous:
+                return False
+            count, previous = count + 1, offset
+        return count == self.lines
+
+    def _lane(self, line: int | None, session: str | None) -> Iterator[Task]:
+        while line is not None:
+            body, *identity = self._execute(f"{_TASKS} WHERE line = ?", (line,)).fetchone()
+            yield Task(Row(**json.loads(body)), *identity)
+            line = self._one("SELECT min(line) FROM todo WHERE session = ? AND line > ?", session, line)
+
+    def _one(self, query: str, *parameters: object) -> Any:
+        return self._execute(query, parameters).fetchone()[0]
+
+
+@contextmanager
+def worksheet() -> Iterator[Worksheet]:
+    try:
+        # SQLite unlinks a nameless database as it opens it, so even a kill leaves nothing.
+        with closing(sqlite3.connect("", isolation_level=None)) as database:
+            database.executescript(_SCHEMA)
+            yield Worksheet(database)
+    except sqlite3.OperationalError as error:
+        fact = f"the temporary copy of the input failed: {error}. Make room, or point TMPDIR at another disk."
+        raise ElencoError(fact) from None

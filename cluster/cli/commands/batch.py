@@ -1,0 +1,121 @@
+"""`elenco batch`: a run for each row of a file."""
+
+import asyncio
+import signal
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal, TextIO
+
+import typer
+
+from elenco.actors.errors import DefinitionError
+from elenco.actors.protocol.records import Limits
+from elenco.cluster.batch.job import Job, open_job
+from elenco.cluster.batch.runner import Runner
+from elenco.cluster.cli.exits import Exit, finish
+from elenco.cluster.cli.loading import load
+from elenco.cluster.cli.options import flag, option, refuse_beside, spelled, store_file
+from elenco.cluster.cli.terminal.batch import BatchView
+from elenco.cluster.cli.terminal.streams import reserved_stdout
+from elenco.cluster.runtime import Runtime
+from elenco.cluster.termination import LAST_WORDS
+from elenco.cluster.tuning import allow_many_connections
+
+_rows, _limit = partial(option, "Rows"), partial(option, "Limits on each run")
+_where = partial(option, "Where it runs")
+
+
+def batch(
+    app: Annotated[str, typer.Argument(help="The actor to ask: app.py:name or module:name.")],
+    inputs: Annotated[Path, typer.Argument(help="A .jsonl or .csv file, with a row for each run.")],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", help="A .jsonl file. If it exists, the job goes on."),
+    ],
+    concurrency: Annotated[
+        int, typer.Option(min=1, max=10_000, metavar="N", help="How many rows run at once.")
+    ] = 32,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the summary as JSON.")] = False,
+    input_field: Annotated[str | None, _rows("The column or field to send.", "NAME", "input")] = None,
+    whole_row: Annotated[bool, flag("Rows", "--whole-row", "Send the whole row, as a dict.")] = False,
+    retry_failed: Annotated[
+        bool,
+        flag("Rows", "--retry-failed", "Run again those that failed, reached a limit or were cancelled."),
+    ] = False,
+    max_model_calls: Annotated[int | None, _limit("Model calls, over all its agents.", "N")] = None,
+    max_tokens: Annotated[int | None, _limit("Tokens in and out, over all its calls.", "N")] = None,
+    max_cost: Annotated[float | None, _limit("Cost, for models that have prices.", "AMOUNT")] = None,
+    max_seconds: Annotated[float | None, _limit("Time at work.", "SECONDS")] = None,
+    store: Annotated[
+        str | None,
+        _where("sqlite:///runs.db or postgresql://user@host/database.", "URL", "a file in .elenco/"),
+    ] = None,
+    address: Annotated[str | None, _where("A Ray cluster to join.", "HOST:PORT", "an embedded Ray")] = None,
+    engine: Annotated[
+        Literal["ray", "inline"], _where("With inline, everything runs in this process.")
+    ] = "ray",
+) -> None:
+    """Run every row of a file. If it is stopped or killed, the same command finishes the job."""
+    refuse_beside(locals(), "whole_row", ("input_field",), "which sends every field")
+    store_file(store)
+    limits = _limits(model_calls=max_model_calls, tokens=max_tokens, cost=max_cost, seconds=max_seconds)
+    field = None if whole_row else input_field or "input"
+    allow_many_connections()
+    with reserved_stdout() as stdout:
+        root = load(app)
+        runtime = Runtime(root, store=store, engine=engine, address=address)
+        with open_job(inputs, output, root.name, field=field, retry_failed=retry_failed) as job:
+            view = BatchView(job, str(inputs))
+            view.introduce()
+            work = partial(_run_rows, runtime, Runner(job, runtime, view, limits), view, concurrency)
+            finish(_complete(job, work, view, stdout, as_json))
+
+
+def _limits(**given: Any) -> Limits:
+    for name, value in given.items():
+        try:
+            Limits(**{name: value})
+        except DefinitionError as error:
+            raise DefinitionError(error.message, place=spelled(f"max_{name}")) from None
+    return Limits(**given)
+
+
+async def _complete(
+    job: Job, work: Callable[[], Awaitable[None]], view: BatchView, stdout: TextIO, as_json: bool
+) -> Exit:
+    try:
+        if job.pending:
+            await work()
+        job.tidy()
+    except asyncio.CancelledError:
+        view.stopped()
+        view.summarise(job.sheet.statuses(), stdout, as_json=as_json)
+        raise
+    view.summarise(counts := job.sheet.statuses(), stdout, as_json=as_json)
+    return _exit(counts)
+
+
+async def _run_rows(runtime: Runtime, runner: Runner, view: BatchView, concurrency: int) -> None:
+    """An interruption cancels no run: the next try takes each up where it stood."""
+    async with runtime:
+        with view.progress():
+            running = asyncio.create_task(runner.run(concurrency))
+            try:
+                await asyncio.shield(running)
+            except asyncio.CancelledError as interruption:
+                runner.stop()
+                if signal.SIGTERM in interruption.args:
+                    await runtime.drain()
+                    await asyncio.wait([running], timeout=LAST_WORDS)
+                running.cancel()
+                await asyncio.wait([running])
+                raise
+
+
+def _exit(counts: Counter[str]) -> Exit:
+    unfinished = counts["paused"] + counts["waiting"]
+    if counts["completed"] + unfinished < counts.total():
+        return Exit.FAILED
+    return Exit.PAUSED if unfinished else Exit.COMPLETED

@@ -1,0 +1,131 @@
+"""A batch's progress and problems on stderr, and its summary."""
+
+import json
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import islice
+from typing import TextIO
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.text import Text
+
+from elenco.actors.client.result import Result, Usage
+from elenco.cluster.batch.job import Job
+from elenco.cluster.batch.reading.rows import BadRow, Row
+from elenco.cluster.cli.terminal.text import console, one_line
+
+#: How many failures, pauses and waits of each kind get a line. The output has every run.
+_SHOWN = 20
+_BAD_ROWS_IN_JSON = 1_000
+_PLAIN_LINES = 10
+_STATUSES = ("completed", "failed", "limit_reached", "cancelled", "paused", "waiting", "bad")
+
+
+class BatchView:
+    def __init__(self, job: Job, inputs: str) -> None:
+        self._job = job
+        self._inputs = inputs
+        self._console = console(sys.stderr)
+        self._began = time.monotonic()
+        self._said: Counter[str] = Counter()
+        self._usage: Counter[str] = Counter()
+        self._settled = self._failed = 0
+        self._total = job.sheet.rows()
+        self._done = self._total - job.pending
+        columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+        self._bar = Progress(TextColumn("Rows"), *columns, console=self._console, transient=True)
+        self._task = self._bar.add_task("", total=self._total, completed=self._done)
+
+    def introduce(self) -> None:
+        for row in self._job.sheet.bad_rows():
+            self._say("bad row", row.line, row.problem)
+        if self._done:
+            self._console.print(f"{self._done:,} of {self._total:,} rows are in the output already.")
+
+    @contextmanager
+    def progress(self) -> Iterator[None]:
+        with self._bar if self._console.is_interactive else nullcontext():
+            yield
+
+    def settled(self, row: Row, result: Result) -> None:
+        self._settled += 1
+        self._usage.update(vars(result.usage))
+        if result.error:
+            self._failed += 1
+            self._say_some(result.status.replace("_", " "), row.line, one_line(str(result.error), 500))
+        for pause in result.pauses:
+            fact = f"{pause.name!r} waits for a person. Answer pause {pause.id} of run {result.run_id}."
+            self._say_some("paused", row.line, f"{pause.path}: {fact}")
+        self._advance(1)
+
+    def refused(self, row: BadRow) -> None:
+        self._say("bad row", row.line, row.problem)
+        self._advance(1)
+
+    def held(self, row: Row, paused_run: str, count: int) -> None:
+        fact = f"session {row.session_id!r} goes on from here once run {paused_run} is answered or cancelled."
+        self._say_some("waiting", row.line, fact)
+        self._advance(count)
+
+    def store_is_new(self) -> None:
+        self._print(
+            "warning",
+            "this store lacks the job's earlier runs. Finished lines stand, but other rows start afresh, "
+            "and sessions have lost their earlier turns.",
+        )
+
+    def stopped(self) -> None:
+        self._print("stopped", "repeat the command to finish the job.")
+
+    def summarise(self, counts: Counter[str], stdout: TextIO, *, as_json: bool) -> None:
+        seconds, usage = time.monotonic() - self._began, {**vars(Usage()), **self._usage}
+        if as_json:
+            summary = {
+                "output": self._job.output.name,
+                "rows": counts.total(),
+                **{status: counts[status] for status in _STATUSES},
+                "bad_rows": [vars(row) for row in islice(self._job.sheet.bad_rows(), _BAD_ROWS_IN_JSON)],
+                "added": self._settled,
+                "seconds": round(seconds, 3),
+                "usage": usage,
+            }
+            print(json.dumps(summary), file=stdout, flush=True)
+            return
+        parts = ", ".join(f"{counts[each]:,} {each.replace('_', ' ')}" for each in _STATUSES if counts[each])
+        report = [f"{one_line(self._job.output.name)}: {parts}."]
+        if self._settled:
+            cost = f", cost {usage['cost']:,.4f}" if usage["cost"] else ""
+            report.append(
+                f"Added {self._settled:,} in {seconds:.1f} s. Model calls: {usage['model_calls']:,}. "
+                f"Tokens: {usage['input_tokens']:,} in, {usage['output_tokens']:,} out{cost}."
+            )
+        if counts["failed"] or counts["limit_reached"] or counts["cancelled"]:
+            report.append("To run the unsuccessful rows again, add --retry-failed.")
+        if counts["paused"]:
+            report.append("Answer the pauses with `elenco answer`, and then repeat the command.")
+        print(*report, sep="\n", file=stdout, flush=True)
+
+    def _advance(self, count: int) -> None:
+        before, self._done = self._done, self._done + count
+        failed = f"{self._failed:,} failed" if self._failed else ""
+        self._bar.update(self._task, completed=self._done, description=failed)
+        crossed = self._done * _PLAIN_LINES // self._total > before * _PLAIN_LINES // self._total
+        if crossed and not self._console.is_interactive:
+            self._console.print(f"Rows: {self._done:,} of {self._total:,}{failed and ', '}{failed}")
+
+    def _say_some(self, label: str, line: int, fact: str) -> None:
+        self._said[label] += 1
+        if self._said[label] <= _SHOWN:
+            self._say(label, line, fact)
+        elif self._said[label] == _SHOWN + 1:
+            self._print(label, "there are more, which the summary counts.")
+
+    def _say(self, label: str, line: int, fact: str) -> None:
+        self._print(label, f"{self._inputs}, line {line}: {fact}")
+
+    def _print(self, label: str, text: str) -> None:
+        """Through the bar's own console, which keeps the bar below."""
+        self._console.print(Text.assemble((f"{label}: ", "bold red"), one_line(text)), soft_wrap=True)
