@@ -44,6 +44,7 @@ OUTPUTS = {
         "channel: publish\n"
         "Published: Exports are twice as fast.\n"
     ),
+    "shop": "ord-1 shipped on Monday.\n",
     "travel": (
         "Book: The 09:10 to Porto, 60 euros return. Hotel Rio in Porto, 90 euros a night.\n"
         "See: Livraria Lello, then the Dom Luis bridge.\n"

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import time
 from collections import Counter
 
 import pytest
@@ -236,3 +237,37 @@ async def test_hosts_follow_a_node_that_joins_and_leaves(on_ray, cluster, tally,
         assert guest.node_id not in {each.node_id for each in await hosts(3)}
     assert pids(tally, "hot")[newcomer] == 2
     assert len({line.split()[2] for line in tally.entries}) == 8
+
+
+@pytest.mark.parametrize("placement", ["packed", "dedicated"])
+async def test_a_node_that_drains_hands_its_messages_over_and_repeats_nothing(
+    on_ray, cluster, tally, gate, placement
+):
+    import ray
+
+    @e.actor(labels={"zone": "guest"}, spawns=False)
+    async def errand(ctx, message):
+        async def first():
+            tally.add("first")
+            await gate.wait()
+
+        await ctx.step("first", first)
+        while await ctx.step("where", lambda: ray.get_runtime_context().get_node_id()) == message:
+            await ctx.step("rest", asyncio.sleep, 0.05)
+        return "moved"
+
+    options = {"num_cpus": 1, "object_store_memory": 100 * 2**20, "labels": {"zone": "guest"}}
+    guests = [cluster.add_node(**options)]
+    try:
+        async with on_ray(errand, placement=placement, max_restarts=0) as rt:
+            run = await rt.start(guests[0].node_id)
+            await tally.reaches(1)
+            guests.append(cluster.add_node(**options))
+            preemption, deadline = 2, int(1000 * (time.time() + 10))
+            ray._raylet.GcsClient(cluster.address).drain_node(guests[0].node_id, preemption, "test", deadline)
+            gate.open()
+            result = await run.result()
+    finally:
+        for guest in guests:
+            cluster.remove_node(guest)
+    assert (result.output, len(result.tree.recoveries), tally.entries) == ("moved", 1, ["first"])

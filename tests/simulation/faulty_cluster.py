@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from contextlib import suppress
 from functools import partial
 from unittest import mock
 
@@ -47,6 +48,10 @@ class StateProcess:
         """Make a call whose answer no one waits for."""
         _later(seconds, lambda: self.call(*call).add_done_callback(asyncio.Future.exception))
 
+    def lose(self, host):
+        if not self._process.dead:
+            self._process.run(partial(self._actor.lose, [host], crashed=False))
+
     async def _serve(self, answer, method, args):
         try:
             settle = partial(answer.set_result, await getattr(self._actor, method)(*args))
@@ -83,6 +88,8 @@ class Courier:
 
 
 class FaultyEngine:
+    shared = False
+
     def __init__(self, directory, shards, faults, witness):
         self._directory = directory
         self._faults = faults
@@ -108,7 +115,7 @@ class FaultyEngine:
 
     async def _host(self, process, restarted):
         crash_this_host.set(crash := partial(self._crash_host, process))
-        await Host(
+        host = Host(
             process.name,
             self._directory,
             self._mailboxes[process.name],
@@ -116,7 +123,17 @@ class FaultyEngine:
             courier=self._courier,
             observer=Observer(),
             restarted=restarted,
-        ).open()
+        )
+        await host.open()
+        await asyncio.sleep(self._faults.seconds(4))
+        if self._faults.strikes("host leaves", process.name):
+            for stage in (host.leave, host.settle):  # as a keeper drains it, with too little time
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stage(), self._faults.seconds(1))
+            await host.close()
+            for state in self._states:
+                _later(self._faults.seconds(0.1), state.lose, process.name)
+            await crash()
 
     async def _crash_host(self, process):
         process.dead = True
@@ -130,7 +147,9 @@ class FaultyRuntime(e.Runtime):
         super().__init__(
             root, store="sqlite:///unused", host_timeout=HOST_TIMEOUT, max_restarts=1000, state_shards=shards
         )
-        self._make_engine = partial(FaultyEngine, self._directory, self._shards, faults, witness)
+        self._make_engine = partial(
+            FaultyEngine, self._directory, self._blueprint.shards.values(), faults, witness
+        )
 
     async def __aenter__(self):
         with mock.patch.object(urls, "check"):  # opening would create the file

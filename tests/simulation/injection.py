@@ -17,6 +17,7 @@ RATES = {
     "host crash before a write": 0.02,
     "host crash after a write": 0.02,
     "host crash in a tool": 0.2,
+    "host leaves": 0.5,
     "commit failed": 0.02,
     "commit reported as failed": 0.02,
     "state crash before a commit": 0.02,
