@@ -13,7 +13,7 @@ from elenco.actors.errors import ElencoError
 from elenco.cluster.gateway.door import Door
 from elenco.cluster.gateway.gateway import Gateway
 from elenco.cluster.gateway.refusals import Refusal, documented, refusal_of
-from elenco.cluster.gateway.routes import cluster, completions, runs, sessions
+from elenco.cluster.gateway.routes import cluster, completions, console, runs, sessions
 from elenco.cluster.gateway.topology import Topology
 
 #: The status that nginx logs for a caller that left before its answer.
@@ -33,6 +33,7 @@ def application(gateway: Gateway) -> FastAPI:
     for routes in (runs, sessions, completions, cluster):
         app.include_router(routes.router, responses=documented(401, 403, 422, 503))
     app.include_router(cluster.probes)
+    app.include_router(console.router)
     for kind in (ElencoError, Refusal, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Door, gateway=gateway)

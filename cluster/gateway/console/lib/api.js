@@ -1,0 +1,117 @@
+// The gateway's public API. Addresses are relative, so a proxy can serve it all under a prefix.
+
+import { key, replaceKey } from "./key.js";
+import { query } from "./route.js";
+
+/** Longer than two of a stream's heartbeats. */
+const PATIENCE = 40_000;
+
+/** `status` is 0 when there was no answer. */
+export class ApiError extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+    this.outage = [0, 502, 503, 504].includes(status);
+  }
+}
+
+/** `onchange` gets a sentence when the gateway stops answering, and null when it answers. */
+export const connection = { outage: undefined, onchange() {} };
+
+export const isOver = (run) => !["queued", "running", "paused"].includes(run.status);
+
+export const get = (path, params) => json(path + query(params));
+export const getRun = async (id, params) => get(runPath(id), params);
+export const cancelRun = async (id) => json(`${runPath(id)}/cancel`, {});
+export const answerPause = async (id, answer) => json(`${runPath(id)}/answers`, answer);
+export const startRun = (body, signal) => events("runs", { body: { ...body, stream: true } }, signal);
+export const followRun = (id, after, signal) =>
+  events(`${runPath(id)}/events`, { headers: { "Last-Event-ID": after } }, signal);
+
+/** JSON.parse would round a long id, and show a person other arguments than those they approve. */
+export function parse(text) {
+  if (!JSON.rawJSON || !/(?<![.\d])\d{16}/.test(text)) return JSON.parse(text);
+  return JSON.parse(text, (_, value, { source }) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) ? JSON.rawJSON(source) : value);
+}
+
+function runPath(id) {
+  if (id === "." || id === "..") {
+    throw new ApiError(422, `A browser cannot put the id "${id}" in an address. Use another client for this run.`);
+  }
+  return `runs/${encodeURIComponent(id)}`;
+}
+
+async function json(path, body) {
+  const response = await request(path, { body }, () => AbortSignal.timeout(PATIENCE));
+  return parse(await response.text().catch(unreachable));
+}
+
+/** Server-sent events, in the batches that they arrive in. EventSource cannot send a key. */
+async function* events(path, options, signal) {
+  let stalled, timer;
+  const expect = () => {
+    clearTimeout(timer);
+    timer = setTimeout(() => stalled.abort(), PATIENCE);
+  };
+  try {
+    const response = await request(path, options, () => {
+      stalled = new AbortController();
+      expect();
+      return AbortSignal.any([signal, stalled.signal]);
+    });
+    if (response.status === 204) return;
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let rest = ""; ; expect()) {
+      const { done, value } = await reader.read().catch((error) => unreachable(error, signal.aborted));
+      if (done) return;
+      const lines = (rest + value).split("\n");
+      rest = lines.pop();
+      const data = lines.filter((line) => line.startsWith("data: ")).map((line) => parse(line.slice(6)));
+      yield data.filter((event) => "id" in event); // the other sort says that the gateway is stopping
+    }
+  } catch (error) {
+    if (!signal.aborted) throw error;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** Each try gets a new signal, so the time that a person takes to find a key does not count. */
+async function request(path, { body, headers }, newSignal) {
+  for (;;) {
+    const tried = key();
+    const signal = newSignal();
+    const response = await fetch(`v1/${path}`, {
+      method: body ? "POST" : "GET",
+      body: JSON.stringify(body),
+      headers: {
+        ...headers,
+        ...(body && { "Content-Type": "application/json" }),
+        ...(tried && { Authorization: `Bearer ${tried}` }),
+      },
+      signal,
+    }).catch((error) => unreachable(error, signal.reason?.name === "AbortError"));
+    const error = response.ok ? null : await refusal(response);
+    report(error?.outage ? "The gateway is not ready." : null);
+    if (!error) return response;
+    if (error.status !== 401) throw error;
+    await replaceKey(tried);
+  }
+}
+
+async function refusal(response) {
+  const body = await response.json().catch(() => null); // a proxy's page need not be JSON
+  const message = body?.error?.message ?? `the gateway answered with status ${response.status}.`;
+  return new ApiError(response.status, message[0].toUpperCase() + message.slice(1));
+}
+
+function unreachable(cause, onPurpose = false) {
+  const error = Object.assign(new ApiError(0, "The gateway cannot be reached."), { cause });
+  if (!onPurpose) report(error.message);
+  throw error;
+}
+
+function report(outage) {
+  if (outage !== connection.outage) connection.onchange((connection.outage = outage));
+}

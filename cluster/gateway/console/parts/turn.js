@@ -1,0 +1,106 @@
+// One turn of a chat: the message, what the actors write and do about it, and the outcome.
+
+import { followRun, isOver, startRun } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, duration, text } from "../lib/format.js";
+import { sleep } from "../lib/poll.js";
+import { href } from "../lib/route.js";
+import { Pauses } from "./pauses.js";
+import { failure, problem, status, value } from "./widgets.js";
+
+const SHOWN_PARTS = 100;
+const AGAIN = 1000; // milliseconds
+
+export class Turn {
+  status = "queued";
+  #parts = new Map(); // texts, tool calls and handoffs, by position
+  #spoke = new Set(); // calls that have streamed text
+  #last = -1;
+
+  /** Without an input, the run is in the store already. */
+  constructor(id, onchange, input) {
+    Object.assign(this, { id, onchange, input, pauses: new Pauses(onchange), stored: input === undefined });
+  }
+
+  get over() {
+    return Boolean(this.error || (this.run && isOver(this.run)));
+  }
+
+  /** Follow the run to its end, through pauses and outages. Its id makes it safe to send twice. */
+  async follow(session_id, signal) {
+    while (!this.over && !signal.aborted) {
+      try {
+        const stream = this.stored
+          ? followRun(this.id, this.#last, signal)
+          : startRun({ run_id: this.id, session_id, input: this.input }, signal);
+        for await (const events of stream) {
+          this.stored = true;
+          for (const event of events) this.#hear(event);
+          this.onchange();
+        }
+      } catch (error) {
+        if (!error.outage && !(this.stored && error.status === 429)) this.error = error;
+        this.onchange();
+      }
+      if (!this.over) await sleep(AGAIN, signal);
+    }
+  }
+
+  #hear({ id, type, path, call, parent, position, name, data, error, run }) {
+    const parts = this.#parts;
+    const part = parts.get(position);
+    this.#last = id;
+    if (type === "text_delta") {
+      parts.set(position, { path, call, text: (part?.text ?? "") + data });
+      this.#spoke.add(call);
+    } else if (type === "text_reset") {
+      parts.delete(position);
+    } else if (type === "actor_resumed") {
+      for (const [key, each] of parts) if (each.call === call && !each.done && !each.action) parts.delete(key);
+    } else if (type === "actor_started" && parent === null) {
+      this.input = data;
+    } else if (type === "actor_finished" && parent !== null) {
+      if (error || (data !== null && !this.#spoke.has(call))) parts.set(position, { path, text: data, error, done: true });
+    } else if (type === "tool_started") {
+      parts.set(position, { path, action: `${name} ${text(data, 0)}` });
+    } else if (type === "handoff") {
+      parts.set(position, { path, action: `hands off to ${data?.to}`, done: true });
+    } else if (part && type.endsWith("_finished")) {
+      Object.assign(part, { done: true, error });
+    } else if (type === "run_running") {
+      this.status = "running";
+    }
+    if (run) {
+      Object.assign(this, { run, status: run.status });
+      this.pauses.update(run);
+    }
+  }
+
+  draw() {
+    const { run, over } = this;
+    const answered = run?.status === "completed";
+    const parts = [...this.#parts].filter(([, part]) => !(answered && part.text === run.output && part.path === this.#root));
+    const earlier = parts.length - SHOWN_PARTS;
+    return h("article.turn", { key: this.id },
+      this.input !== undefined && h("div.said", value(this.input)),
+      parts.length > 0 && h("details.work", { open: true },
+        h("summary", count(new Set(parts.map(([, part]) => part.path)).size, "actor"), over ? " worked on this" : " at work"),
+        earlier > 0 && h("p.muted", `${count(earlier, "earlier step")} can be seen in the timeline.`),
+        parts.slice(-SHOWN_PARTS).map(([key, part]) =>
+          h("div.part", { key, class: !part.done && this.status === "running" && "live" },
+            h("span.who", part.path),
+            part.action ? h("code.action", part.action.slice(0, 300)) : part.text !== null && value(part.text),
+            failure(part.error)))),
+      this.pauses.cards(),
+      h("div.ending", { "aria-live": "polite" }, answered && h("div.answer", value(run.output)), failure(run?.error)),
+      problem(this.error),
+      h("div.foot.muted",
+        !this.error && (this.stored ? status(this.status) : "Sending…"),
+        over && run && h("span", `${duration(run.updated - run.created)} · ${count(run.usage.input_tokens + run.usage.output_tokens, "token")}`),
+        this.stored && h("a", { href: href("run", { id: this.id }) }, "Timeline")));
+  }
+
+  get #root() {
+    return this.#parts.values().next().value.path.split("/")[0];
+  }
+}

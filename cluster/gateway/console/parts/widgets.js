@@ -1,0 +1,57 @@
+// Small pieces that several views show.
+
+import { cancelRun, parse } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { count, statusName, text } from "../lib/format.js";
+import { href } from "../lib/route.js";
+
+const SHOWN_CHARACTERS = 4000;
+
+export const status = (name) => h("span.status", { class: name }, statusName(name));
+export const runLink = (id) => h("a.id", { href: href("run", { id }) }, id);
+export const sessionLink = (session) => h("a.id", { href: href("runs", { session }) }, session);
+export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p", advice));
+export const loading = () => h("p.empty", "Loading…");
+
+/** For a read that is tried again. An outage has the page's banner instead. */
+export const trouble = (error) => error && !error.outage && problem(error);
+export const problem = (error) => error && h("p.problem", { role: "alert" }, error.message);
+
+/** The error of a run or a call. */
+export const failure = (error) =>
+  error && h("p.problem", h("strong", error.type), error.place && ` in ${error.place}`, ": ", error.message);
+
+/** Names and values, without those that have no value. */
+export function facts(entries, selector = "dl.facts") {
+  const given = Object.entries(entries).filter(([, fact]) => fact || fact === 0);
+  return h(selector, given.map(([name, fact]) => h("div", { key: name }, h("dt", name), h("dd", fact))));
+}
+
+/** Text as it is, and anything else as JSON. The rest of a long value is laid out only on request. */
+export function value(data) {
+  const whole = text(data);
+  const rest = whole.slice(SHOWN_CHARACTERS);
+  return h("div.value", { class: typeof data !== "string" && "json" },
+    whole.slice(0, SHOWN_CHARACTERS),
+    rest && h("details", h("summary", `${count(rest.length, "more character")}`), rest));
+}
+
+export const checkbox = (label, props) => h("label.check", h("input", { type: "checkbox", ...props }), label);
+
+/** What a form's `text` field holds, read as JSON if its `json` box is ticked. */
+export function typed(form) {
+  const { text: field, json } = form.elements;
+  try {
+    return json.checked ? parse(field.value) : field.value;
+  } catch (error) {
+    throw new Error(`That is not JSON (${error.message}). Correct it, or untick JSON to send it as text.`);
+  }
+}
+
+/** `done` gets the error, or null. */
+export function cancelButton(id, done) {
+  const onclick = () => {
+    if (confirm(`Cancel run ${id}? It cannot be resumed.`)) cancelRun(id).then(() => done(null), done);
+  };
+  return h("button.danger", { type: "button", onclick }, "Cancel run");
+}

@@ -1,0 +1,102 @@
+// A conversation with the topology, in one session.
+
+import { cancelRun, get } from "../lib/api.js";
+import { h, render } from "../lib/dom.js";
+import { poll } from "../lib/poll.js";
+import { href, remember } from "../lib/route.js";
+import { Turn } from "../parts/turn.js";
+import { checkbox, empty, loading, problem, sessionLink, trouble, typed } from "../parts/widgets.js";
+
+const STORED = "elenco.session";
+const RECALLED_TURNS = 20;
+
+let draft = ""; // it outlasts a look at another view
+
+/** crypto.randomUUID is missing on plain HTTP. */
+const newId = () => [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(36).padStart(7, "0")).join("");
+const newSession = () => `chat-${newId()}`;
+
+export function chat(element, params, signal) {
+  const session = params.session || sessionStorage.getItem(STORED) || newSession();
+  const [kept, another] = [draft, newSession()];
+  const turns = [];
+  let page, error, refused;
+  sessionStorage.setItem(STORED, session);
+  remember("chat", { session });
+
+  const unfinished = () => turns.find((turn) => !turn.over);
+
+  async function send(event) {
+    event.preventDefault();
+    const form = element.querySelector("form.composer");
+    const field = form.elements.text;
+    const message = field.value;
+    if (!message.trim() || !page || unfinished()) return;
+    try {
+      turns.push(new Turn(newId(), draw, typed(form)));
+    } catch (failed) {
+      return refuse(failed);
+    }
+    const turn = turns.at(-1);
+    field.value = draft = "";
+    refuse(null);
+    element.querySelector(".log").scrollTop = Number.MAX_SAFE_INTEGER;
+    await turn.follow(session, signal);
+    if (!turn.stored) field.value ||= draft ||= message; // it never arrived, so give it back
+  }
+
+  function refuse(failed) {
+    refused = failed;
+    draw();
+  }
+
+  function draw() {
+    const log = element.querySelector(".log");
+    const atEnd = log && log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+    const busy = unfinished();
+    render(element,
+      h("div.title",
+        h("h1", "Chat"),
+        h("span.muted.grow", "Session ", sessionLink(session)),
+        h("a.button", { href: href("chat", { session: another }) }, "New chat")),
+      h("div.log", { role: "region", "aria-label": "Conversation", tabindex: 0 },
+        trouble(error),
+        !page && !trouble(error) && loading(),
+        page?.next && h("p.muted", `These are the session's last ${RECALLED_TURNS} turns.`),
+        page && !turns.length && empty("Say something", "Your message starts a run, and each member's work appears as it happens."),
+        turns.map((turn) => turn.draw())),
+      problem(refused),
+      h("form.composer", { onsubmit: send },
+        h("textarea", {
+          name: "text",
+          rows: 2,
+          "aria-label": "Message",
+          placeholder: "Write a message",
+          oninput: (event) => (draft = event.target.value),
+          onkeydown(event) {
+            if (event.key === "Enter" && !event.shiftKey && !event.isComposing) send(event);
+          },
+        }, kept),
+        h("div.actions",
+          checkbox("JSON", { name: "json" }),
+          h("span.muted.grow", busy?.status === "paused" ? "Answer the pause above, or stop the run." : "Enter sends. Shift+Enter starts a new line."),
+          busy?.stored && h("button.danger", { type: "button", onclick: () => cancelRun(busy.id).then(() => refuse(null), refuse) }, "Stop"),
+          h("button.primary", { "aria-disabled": (busy || !page) && "true" }, "Send"))));
+    if (atEnd) log.scrollTop = log.scrollHeight;
+  }
+
+  /** The journal has every event, so earlier turns are heard again. One at a time: a browser has few connections. */
+  async function recall() {
+    page = await get("runs", { session_id: session, limit: RECALLED_TURNS });
+    turns.push(...page.items.toReversed().map((run) => new Turn(run.id, draw)));
+    draw();
+    for (const turn of [...turns]) await turn.follow(session, signal);
+    return false;
+  }
+
+  draw();
+  poll(recall, signal, (failed) => {
+    error = failed;
+    draw();
+  });
+}

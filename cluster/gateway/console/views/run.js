@@ -1,0 +1,106 @@
+// One run: its outcome, its pauses, and the timeline of its calls.
+
+import { getRun, isOver } from "../lib/api.js";
+import { h, render } from "../lib/dom.js";
+import { duration, moment, number } from "../lib/format.js";
+import { poll } from "../lib/poll.js";
+import { href } from "../lib/route.js";
+import { Pauses } from "../parts/pauses.js";
+import { Timeline } from "../parts/timeline.js";
+import {
+  cancelButton, checkbox, empty, facts, failure, loading, problem, sessionLink, status, trouble, value,
+} from "../parts/widgets.js";
+
+export function run(element, { id = "" }, signal) {
+  const timeline = new Timeline(draw);
+  const pauses = new Pauses(draw);
+  let shown, error, refused;
+
+  function cancelled(failed) {
+    refused = failed;
+    draw();
+  }
+
+  function zoom(event) {
+    timeline.zoomed = event.target.checked;
+    timeline.showRun(shown);
+  }
+
+  function draw() {
+    if (error?.status === 404) {
+      return render(element, empty("There is no such run", error.message, " ", h("a", { href: href("runs") }, "See all runs")));
+    }
+    render(element,
+      h("div.title",
+        h("h1.id", id),
+        h("span.grow", { role: "status" }, shown && status(shown.status)),
+        shown && h("a.button", { href: href("chat", { session: shown.session_id }) }, "Open in chat"),
+        shown && !isOver(shown) && cancelButton(id, cancelled)),
+      trouble(error),
+      problem(refused),
+      shown ? [summary(shown), failure(shown.error), pauses.cards(), calls()] : !trouble(error) && loading());
+  }
+
+  function calls() {
+    if (!shown.tree) {
+      return isOver(shown)
+        ? empty("No calls", "This run ended before it left the queue.")
+        : empty("No calls yet", "This run waits for its turn. An earlier run of its session may be paused.");
+    }
+    return h("div.split",
+      h("section.panel",
+        h("div.toolbar", timeline.controls("Find a call", "With trouble").toSpliced(2, 0, checkbox("Zoom to call", { onchange: zoom }))),
+        timeline.element),
+      h("aside.panel", { "aria-label": "Call", tabindex: 0 }, timeline.active && details(timeline.active.node, shown.tree.started)));
+  }
+
+  draw();
+  poll(async () => {
+    shown = await getRun(id);
+    pauses.update(shown);
+    if (shown.tree) timeline.showRun(shown);
+    return !isOver(shown);
+  }, signal, (failed) => {
+    error = failed;
+    draw();
+  });
+}
+
+function summary(run) {
+  const { model_calls, input_tokens, output_tokens, cost } = run.usage;
+  return facts({
+    Session: sessionLink(run.session_id),
+    Started: moment(run.created),
+    Took: isOver(run) && duration(run.updated - run.created),
+    "Model calls": number(model_calls),
+    Tokens: tokens(input_tokens, output_tokens),
+    Cost: cost > 0 && String(Number(cost.toPrecision(3))),
+  }, "dl.summary");
+}
+
+const tokens = (input, output) => `${number(input)} in, ${number(output)} out`;
+
+function details(call, origin) {
+  const [given, gave] = { actor: ["Message", "Answer"], tool: ["Arguments", "Result"] }[call.kind] ?? ["Input", "Output"];
+  const after = (time) => `+${duration(time - origin)}`;
+  return h("div", { key: call.id },
+    h("div.title", h("h2.grow", call.name), status(call.status)),
+    failure(call.error),
+    facts({
+      Actor: h("span.id", call.path),
+      Started: after(call.started),
+      Took: call.seconds !== null && duration(call.seconds),
+      Tokens: call.input_tokens + call.output_tokens > 0 && tokens(call.input_tokens, call.output_tokens),
+      Retries: call.retries || null,
+      Recovered: call.recoveries.map(after).join(", "),
+    }),
+    call.kind !== "model" && section(given, call.input),
+    call.kind === "model" && call.output?.tool_calls ? reply(call.output) : section(gave, call.output));
+}
+
+const section = (title, data) => data !== null && [h("h3", title), value(data)];
+
+const reply = (message) => [
+  section("Reply", message.content || null),
+  message.tool_calls.map((call) => section(`Calls ${call.name}`, call.arguments)),
+];
