@@ -1,0 +1,76 @@
+"""What is done to the release. Each step returns once the cluster is whole again."""
+
+import asyncio
+import signal
+
+import kube
+
+from rehearsal.cluster import NAMESPACE
+
+OWN_APP = {"target": "app.py:desk", "tag": "second", "mockModel": True}
+
+
+async def until(condition, seconds=150):
+    async with asyncio.timeout(seconds):
+        while not condition():
+            await asyncio.sleep(0.2)
+
+
+async def whole(cluster, without=()):
+    def is_whole():
+        counts = [len(cluster.ready(component)) for component in ("head", "worker", "gateway")]
+        return counts == [1, 2, 2] and not any(map(cluster.exists, without))
+
+    await until(is_whole)
+
+
+async def deploy(values):
+    await asyncio.to_thread(kube.deploy, NAMESPACE, values)
+
+
+async def _evict(cluster, component):
+    pod = cluster.ready(component)[0]  # the first gateway may be the one that started the actors
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}}
+    await cluster.api("POST", f"pods/{pod.name}/eviction", eviction)
+    await whole(cluster, without=[pod])
+    assert not pod.outstayed
+
+
+async def worker(cluster, values):
+    await _evict(cluster, "worker")
+
+
+async def gateway(cluster, values):
+    await _evict(cluster, "gateway")
+
+
+async def head(cluster, values):
+    (pod,) = cluster.ready("head")
+    pod.containers["ray"].send(signal.SIGKILL)
+    lost = [] if "head" in values else cluster.ready("worker")  # with Redis, workers stay
+    await whole(cluster, without=[pod, *lost])
+
+
+async def app(cluster, values):
+    """Only the gateways get the new image. Workers keep one with an older app.py, which must not run."""
+    old, workers = cluster.ready("gateway"), cluster.ready("worker")
+    await deploy(values | {"app": OWN_APP})
+    await whole(cluster, without=old)
+    await until(lambda: "retires" in cluster.logs("head"))
+    assert set(cluster.ready("worker")) == set(workers)
+    assert all("code from second" in pod.logs() for pod in workers)
+    assert "code from 0." not in cluster.logs("worker")
+
+
+async def image(cluster, values):
+    old = [pod for component in ("head", "worker", "gateway") for pod in cluster.ready(component)]
+    await deploy(values | {"app": OWN_APP | {"tag": ""}, "image": {"tag": "third"}})
+    await whole(cluster, without=old)
+    await until(lambda: "code from third" in cluster.logs("worker"))
+
+
+async def loadtest(cluster, values):
+    await asyncio.to_thread(kube.run, "helm", "test", "shop", "--namespace", NAMESPACE)
+
+
+STEPS = {step.__name__: step for step in (worker, gateway, head, app, image, loadtest)}

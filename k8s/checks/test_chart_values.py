@@ -1,0 +1,51 @@
+import re
+import tomllib
+
+import kube
+import pytest
+import yaml
+
+ROOT = kube.CHART.parents[1]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("workers.min=9", "workers.min: 9 is above workers.max, which is 8"),
+        ("head.redis.passwordSecret=redis", "Set head.redis.address"),
+        ("ingress.tlsSecret=tls", "ingress.tlsSecret: there is no Ingress without a host"),
+        ("networkPolicy.enabled=false,networkPolicy.clients[0].ipBlock.cidr=192.0.2.0/24", "keep others out"),
+        ("store.secret=mine,store.trial.storageClass=fast", "there is no trial server"),
+        ("gateway.args={--traces,--max-cpus=3}", "the chart decides --max-cpus. Set workers.max"),
+        ("gateway.args={--store,sqlite:///runs.db}", "the chart decides --store. Set store.secret"),
+        ("app.env.ELENCO_API_KEYS=key", "Set gateway.keysSecret"),
+        ("app.env.HOME=/tmp", "the chart sets HOME"),
+        ("app.env.OPENAI_BASE_URL=http://model", "For a real model, set app.target"),
+        ("workers.mxa=3", "mxa"),
+        ("workers.min=0", "workers.min"),
+        ("workers.cpu=500m", "workers.cpu"),
+        ("workers.memory=2m", "workers.memory"),
+        ("app.target=app.py", "app.target"),
+        ("head.redis.address=redis://:password@redis:6379", "head.redis.address"),
+    ],
+)
+def test_bad_values_are_refused(setting, message):
+    with pytest.raises(kube.Refused, match=message):  # a dot also matches the slash of a schema's path
+        kube.run("helm", "template", "shop", kube.CHART, "--set", setting)
+
+
+@pytest.mark.parametrize("name", ["1shop", "shop.eu", "s" * 33])
+def test_a_name_that_kuberay_cannot_use_is_refused(name):
+    with pytest.raises(kube.Refused, match="the release's name"):
+        kube.run("helm", "template", name, kube.CHART)
+
+
+def test_the_chart_names_the_versions_that_the_image_gets():
+    chart = yaml.safe_load((kube.CHART / "Chart.yaml").read_text())
+    assert f"ray=={chart['annotations']['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()
+    assert chart["appVersion"] == tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+
+
+def test_every_value_can_be_looked_up():
+    words = set(re.findall(r"\w+", (ROOT / "docs/kubernetes.md").read_text()))
+    assert set(re.findall(r"^ *(\w+):", (kube.CHART / "values.yaml").read_text(), re.MULTILINE)) <= words
