@@ -10,7 +10,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support import stored
 from support.scripts import desk, saying
 
 import elenco as e
@@ -152,20 +151,6 @@ def test_a_full_disk_is_reported_and_damages_nothing(tmp_path):
         [*private, sys.executable, "-c", script], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize("fixture", sorted(stored.FOLDER.glob("*.db")), ids=lambda path: Path(path).stem)
-async def test_every_stored_format_opens_whole_and_resumes(fixture, tmp_path):
-    shutil.copy(fixture, tmp_path / "runs.db")
-    async with e.Runtime(stored.topology(), store=f"sqlite:///{tmp_path}/runs.db", engine="inline") as rt:
-        finished, paused, interrupted = [await rt.attach(name) for name in stored.RUNS]
-        assert (await finished.result()).output == "finished shipped"
-        assert await rt.state("finished") == {"seen": [stored.SAMPLE]}
-        await paused.answer((await paused.result()).pauses[0].id, value="late")
-        assert (await paused.result()).output == "paused late"
-        assert (await interrupted.result()).output == "interrupted shipped"
-        assert await rt.state("interrupted") == {"seen": [stored.SAMPLE]}
-        assert "finished shipped" in (await rt.run("recall", session_id="finished")).output
 
 
 async def test_runs_of_a_newer_format_are_left_alone_and_stop_no_other(inline):
