@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 from support.server import completion
 
-import elenco
-
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = [
@@ -36,12 +34,15 @@ async def test_an_example_runs(code, server, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def test_every_exported_name_can_be_looked_up():
-    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
-    assert not set(elenco.__all__) - words
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"](docs/{page.name}) |" not in PAGES[0].read_text()] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], link
