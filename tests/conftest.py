@@ -138,8 +138,10 @@ def _repeats_on_ray(item):
     return chosen.get("runtime") == "on_ray" and chosen.get("store") == "postgres"
 
 
+@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this hook too
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not _repeats_on_ray(item)]
     for item in items:
         if "cluster" in item.fixturenames or "on_ray" in item.name:
             item.add_marker("ray")
+            item.add_marker(pytest.mark.xdist_group("cluster"))  # one worker has the one Ray
