@@ -65,7 +65,7 @@ def _require_rows(sheet: Worksheet, inputs: Path) -> None:
         return
     if bad := next(sheet.bad_rows(), None):
         raise DefinitionError(f"{bad.problem} No row can be run.", place=f"{inputs}, line {bad.line}")
-    raise DefinitionError('it has no rows. Write one on each line, as in {"input": "Hi"}.', place=str(inputs))
+    raise DefinitionError("it has no rows. Add one for each run.", place=str(inputs))
 
 
 def _refuse_strays(sheet: Worksheet, inputs: Path, output: Path) -> None:
@@ -75,8 +75,8 @@ def _refuse_strays(sheet: Worksheet, inputs: Path, output: Path) -> None:
         bad = next(sheet.bad_rows(), None)
         cause = f" Line {bad.line} of the input may be the cause: {bad.problem}" if bad else ""
         raise DefinitionError(
-            f"no row of {inputs} matches, so the file is left as it is. If it belongs to another input or "
-            "--input-field, give -o another name. If you changed or removed those rows, delete these lines."
-            + cause,
+            f"what stands here answers no row of {inputs}, so the file is left as it is. If it belongs to "
+            "another input or --input-field, give -o another name. If you changed or removed those rows, "
+            "delete these lines." + cause,
             place=f"{output}, line{'s' * (',' in listed)} {listed}{more}",
         )

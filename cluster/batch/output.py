@@ -37,8 +37,8 @@ class Output:
         self._actor = actor
         self._path = path.resolve()
         #: Holds the job's id until the first line does.
-        self._marker = self._path.with_name(f".{self._path.name}.job")
-        self._draft = self._path.with_name(f".{self._path.name}.new")
+        self._marker = self._path.with_name(f".{self._path.name}.elenco-job")
+        self._draft = self._path.with_name(f".{self._path.name}.elenco-new")
         self._end = 0
         self._marked = False
 

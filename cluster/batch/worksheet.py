@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -32,6 +33,7 @@ class Task(NamedTuple):
 
 class Worksheet:
     def __init__(self, database: sqlite3.Connection) -> None:
+        database.create_function("folded", 1, _folded)
         self._execute = database.execute
         #: How many lines the output has, with those that a later line replaces.
         self.lines = 0
@@ -83,6 +85,15 @@ class Worksheet:
         found = self._execute("SELECT line, problem FROM bad ORDER BY line")
         return (BadRow(line, json.loads(problem)) for line, problem in found)
 
+    def lookalikes(self) -> Iterator[tuple[int, str, str]]:
+        """A session that may be a misspelling of an earlier one: its first line, its id, and the other's."""
+        return self._execute(
+            "SELECT * FROM (SELECT line, session, "
+            "first_value(session) OVER (PARTITION BY folded(session) ORDER BY line) AS other "
+            "FROM (SELECT min(line) AS line, session FROM rows WHERE session IS NOT NULL GROUP BY session)) "
+            "WHERE session != other ORDER BY line"
+        )
+
     def statuses(self) -> Counter[str]:
         """How many rows stand at each status, or are "bad", or "waiting" for a run."""
         counts = self._execute(
@@ -121,6 +132,10 @@ class Worksheet:
 
     def _one(self, query: str, *parameters: object) -> Any:
         return self._execute(query, parameters).fetchone()[0]
+
+
+def _folded(session: str) -> str:
+    return unicodedata.normalize("NFKC", session).casefold().rstrip(".")
 
 
 @contextmanager

@@ -4,6 +4,8 @@ import csv
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, dropwhile, islice
 
 from elenco.actors.errors import BadValue, DefinitionError
 from elenco.cluster.batch.reading.rows import (
@@ -20,22 +22,20 @@ from elenco.cluster.batch.reading.rows import (
 _SEPARATORS = ",;\t|"
 #: A file of one column has no separator, and so its commas are text.
 _NO_SEPARATOR = "\x1f"
+#: In how many lines the header is looked for.
+_TOP = 20
 _QUOTES = 'a quote is not closed where its cell ends. Close it, and write each quote inside a cell as "".'
 
 
 def read(lines: Iterator[tuple[int, str]], field: str | None) -> Iterator[Row | BadRow]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
-    separator, source = None, _Source(lines)
-    for number, line in lines:
-        if declared := re.fullmatch(rf'"?sep=([{_SEPARATORS}])"?[\s,;]*', line, re.IGNORECASE):
-            separator = declared[1]
-        elif line.strip(f'{_SEPARATORS}" \n'):
-            source.again.append((number, line))
-            separator = separator or _separator(line[:MAX_CHARACTERS], field)
-            break
-    else:
+    top = list(islice(dropwhile(lambda each: not each[1].strip(f'{_SEPARATORS}" \n'), lines), _TOP))
+    declared = re.fullmatch(rf'(?i)"?sep=([{_SEPARATORS}])"?[\s,;]*', top[0][1]) if top else None
+    if not (top := top[bool(declared) :]):
         return
-    records = source.records(separator)
+    separators = declared[1] if declared else _NO_SEPARATOR + _SEPARATORS
+    start, separator = _layout([line[:MAX_CHARACTERS] for _, line in top], separators, field)
+    records = _Source(chain(top[start:], lines)).records(separator)
     names = _header(next(records), field)
     for record in records:
         if isinstance(record, BadRow):
@@ -48,7 +48,7 @@ class _Source:
     """Lines on their way to the csv module, which can be given again after a stray quote."""
 
     def __init__(self, lines: Iterator[tuple[int, str]]) -> None:
-        self.again: deque[tuple[int, str]] = deque()
+        self._again: deque[tuple[int, str]] = deque()
         self._lines = lines
 
     def records(self, separator: str) -> Iterator[tuple[int, list[str]] | BadRow]:
@@ -58,7 +58,7 @@ class _Source:
                 cells = _cells(self._feed(taken), separator, strict=True)
             except csv.Error:
                 yield BadRow(taken[0][0], _QUOTES)
-                self.again.extendleft(reversed(taken[1:]))
+                self._again.extendleft(reversed(taken[1:]))
             else:
                 if not taken:
                     return
@@ -66,7 +66,7 @@ class _Source:
 
     def _feed(self, taken: list[tuple[int, str]]) -> Iterator[str]:
         size = 0
-        while numbered := self.again.popleft() if self.again else next(self._lines, None):
+        while numbered := self._again.popleft() if self._again else next(self._lines, None):
             taken.append(numbered)
             if (size := size + len(numbered[1])) > MAX_CHARACTERS:  # where the next row starts is unknown
                 raise DefinitionError(f"a quote is left open, or {TOO_LONG}", place=f"line {taken[0][0]}")
@@ -77,14 +77,23 @@ def _cells(lines: Iterable[str], separator: str, *, strict: bool = False) -> lis
     return next(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict), [])
 
 
-def _separator(header: str, field: str | None) -> str:
-    """The one that brings out the input's column, or else the most columns."""
+def _layout(top: list[str], separators: str, field: str | None) -> tuple[int, str]:
+    """The header's index, and the separator that brings out its input column, or else the most columns."""
 
-    def fit(separator: str) -> tuple[bool, int]:
-        names = [spelling(name) for name in _cells([header], separator)]
+    def fit(line: str, separator: str) -> tuple[bool, int]:
+        names = [spelling(name) for name in _cells([line], separator) if name.strip()]
         return field is not None and spelling(field) in names, len(names)
 
-    return max(_NO_SEPARATOR + _SEPARATORS, key=fit)
+    def best(line: str) -> str:
+        return max(separators, key=partial(fit, line))
+
+    first = next((index for index, line in enumerate(top) if fit(line, best(line))[1]), 0)
+    for index, line in enumerate(top):
+        has_input, width = fit(line, separator := best(line))
+        # A title fills one cell, above a wider header. Anything else might be a header above its rows.
+        if has_input and width > 1 and all(fit(above, separator) < (False, 2) for above in top[:index]):
+            return index, separator
+    return first, best(top[first])
 
 
 def _header(record: tuple[int, list[str]] | BadRow, field: str | None) -> list[str]:
@@ -102,7 +111,7 @@ def _header(record: tuple[int, list[str]] | BadRow, field: str | None) -> list[s
         if field is None and (repeated := [name for name, count in Counter(named).items() if count > 1]):
             raise BadValue(f"two columns are named {repeated[0]!r:.80}. Rename one.")
     except BadValue as error:
-        fact = f"{error.message} The first row must be the header, with no title above it."
+        fact = f"{error.message} If this is not the header, remove what stands above that."
         raise DefinitionError(fact, place=f"line {number}") from None
     return names
 

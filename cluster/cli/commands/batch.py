@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -14,9 +14,11 @@ from elenco.actors.errors import DefinitionError
 from elenco.actors.protocol.records import Limits
 from elenco.cluster.batch.job import Job, open_job
 from elenco.cluster.batch.runner import Runner
+from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load
-from elenco.cluster.cli.options import flag, option, refuse_beside, spelled, store_file
+from elenco.cluster.cli.options import flag, option, refuse_beside, spelled
+from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.terminal.batch import BatchView
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.runtime import Runtime
@@ -24,7 +26,6 @@ from elenco.cluster.termination import LAST_WORDS
 from elenco.cluster.tuning import allow_many_connections
 
 _rows, _limit = partial(option, "Rows"), partial(option, "Limits on each run")
-_where = partial(option, "Where it runs")
 
 
 def batch(
@@ -48,26 +49,21 @@ def batch(
     max_tokens: Annotated[int | None, _limit("Tokens in and out, over all its calls.", "N")] = None,
     max_cost: Annotated[float | None, _limit("Cost, for models that have prices.", "AMOUNT")] = None,
     max_seconds: Annotated[float | None, _limit("Time at work.", "SECONDS")] = None,
-    store: Annotated[
-        str | None,
-        _where("sqlite:///runs.db or postgresql://user@host/database.", "URL", "a file in .elenco/"),
-    ] = None,
-    address: Annotated[str | None, _where("A Ray cluster to join.", "HOST:PORT", "an embedded Ray")] = None,
-    engine: Annotated[
-        Literal["ray", "inline"], _where("With inline, everything runs in this process.")
-    ] = "ray",
+    store: parameters.Store = None,
+    address: parameters.Address = None,
+    engine: parameters.Engine = None,
 ) -> None:
     """Run every row of a file. If it is stopped or killed, the same command finishes the job."""
     refuse_beside(locals(), "whole_row", ("input_field",), "which sends every field")
-    store_file(store)
     limits = _limits(model_calls=max_model_calls, tokens=max_tokens, cost=max_cost, seconds=max_seconds)
     field = None if whole_row else input_field or "input"
     allow_many_connections()
     with reserved_stdout() as stdout:
-        root = load(app)
-        runtime = Runtime(root, store=store, engine=engine, address=address)
+        store, root = named_store(store), load(app)
+        store = store or f"sqlite:///.elenco/{root.name}.db"
+        runtime = Runtime(root, store=store, engine=engine or "ray", address=address)
         with open_job(inputs, output, root.name, field=field, retry_failed=retry_failed) as job:
-            view = BatchView(job, str(inputs))
+            view = BatchView(job, str(inputs), store_option(store))
             view.introduce()
             work = partial(_run_rows, runtime, Runner(job, runtime, view, limits), view, concurrency)
             finish(_complete(job, work, view, stdout, as_json))

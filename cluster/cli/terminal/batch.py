@@ -15,9 +15,11 @@ from rich.text import Text
 from elenco.actors.client.result import Result, Usage
 from elenco.cluster.batch.job import Job
 from elenco.cluster.batch.reading.rows import BadRow, Row
+from elenco.cluster.cli.terminal.pauses import pause_text
 from elenco.cluster.cli.terminal.text import console, one_line
+from elenco.cluster.views import run_view
 
-#: How many failures, pauses and waits of each kind get a line. The output has every run.
+#: How many failures, pauses, waits and warnings of each kind get a line. The output has every run.
 _SHOWN = 20
 _BAD_ROWS_IN_JSON = 1_000
 _PLAIN_LINES = 10
@@ -25,9 +27,11 @@ _STATUSES = ("completed", "failed", "limit_reached", "cancelled", "paused", "wai
 
 
 class BatchView:
-    def __init__(self, job: Job, inputs: str) -> None:
+    def __init__(self, job: Job, inputs: str, options: str) -> None:
+        """`options` lead `elenco answer` to the store."""
         self._job = job
         self._inputs = inputs
+        self._options = options
         self._console = console(sys.stderr)
         self._began = time.monotonic()
         self._said: Counter[str] = Counter()
@@ -42,6 +46,9 @@ class BatchView:
     def introduce(self) -> None:
         for row in self._job.sheet.bad_rows():
             self._say("bad row", row.line, row.problem)
+        for line, session, other in self._job.sheet.lookalikes():
+            fact = f"{session!a} and {other!a} are two sessions. If they should be one, spell them alike."
+            self._say_some("warning", line, fact)
         if self._done:
             self._console.print(f"{self._done:,} of {self._total:,} rows are in the output already.")
 
@@ -56,9 +63,9 @@ class BatchView:
         if result.error:
             self._failed += 1
             self._say_some(result.status.replace("_", " "), row.line, one_line(str(result.error), 500))
-        for pause in result.pauses:
-            fact = f"{pause.name!r} waits for a person. Answer pause {pause.id} of run {result.run_id}."
-            self._say_some("paused", row.line, f"{pause.path}: {fact}")
+        for pause in run_view(result)["pauses"] if result.status == "paused" else ():
+            command = f"elenco answer {result.run_id} {pause['id']} {self._options} --approve"
+            self._say_some("paused", row.line, f"{pause_text(pause)}. To approve: {command}")
         self._advance(1)
 
     def refused(self, row: BadRow) -> None:
@@ -121,7 +128,7 @@ class BatchView:
         if self._said[label] <= _SHOWN:
             self._say(label, line, fact)
         elif self._said[label] == _SHOWN + 1:
-            self._print(label, "there are more, which the summary counts.")
+            self._print(label, "there are more, which are not listed.")
 
     def _say(self, label: str, line: int, fact: str) -> None:
         self._print(label, f"{self._inputs}, line {line}: {fact}")
