@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -45,8 +46,16 @@ class _Relay:
             del self._ends[runtime]
 
     def _print(self, data: Mapping[str, Any], ignore_prefix: bool) -> None:
+        if not data[
+            "lines"
+        ]:  # with its head gone, Ray polls without a pause, and passes on each empty answer
+            time.sleep(0.1)
+            return
         if not str(data["pid"]).isdigit():  # "raylet", "autoscaler" and the like
-            log.info("%s: %s", data["pid"], "\n".join(data["lines"]))
+            text = "\n".join(data["lines"])
+            # The autoscaler reports every few seconds, even where there is nothing to scale.
+            level = logging.INFO if text.strip() and data["pid"] != "autoscaler" else logging.DEBUG
+            log.log(level, "%s: %s", data["pid"], text)
             return
         for line in data["lines"]:
             text, end, runtime = line.partition(_END)
