@@ -96,8 +96,8 @@ class Entrance(Catalog):
         if not isinstance(limits, Limits | None):
             raise RequestError(f"limits={limits!r} must be a Limits, such as Limits(model_calls=50).")
         order = Order(
-            run=self._id("run_id", _new_id() if run_id is None else run_id),
-            session=self._id("session_id", _new_id() if session_id is None else session_id),
+            run=self._id("run_id", new_id() if run_id is None else run_id),
+            session=self._id("session_id", new_id() if session_id is None else session_id),
             root=self._root,
             message=values.encode(message, "the run's input"),
             limits=limits or _NO_LIMITS,
@@ -109,6 +109,6 @@ class Entrance(Catalog):
         return wire.Start(order, self._initial_state, on_busy)
 
 
-def _new_id() -> str:
+def new_id() -> str:
     """Ids that begin with the time keep new rows together in the store's indexes."""
     return f"{time.time_ns() // 1_000_000:011x}{uuid.uuid4().hex[-15:]}"

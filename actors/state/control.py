@@ -51,7 +51,7 @@ class Control:
             unfinished = self._store.unfinished_runs(order.session)  # another runtime's takes a moment
         elif not unfinished and len(self._runs.running) >= self._settings.max_runs:
             raise Overloaded(
-                f"{len(self._runs.running):,} runs are at work. Try again later, or raise Runtime(max_runs=)."
+                f"{len(self._runs.running):,} runs are at work. Try again later, or raise max_runs."
             )
         ahead = len(unfinished)
         if ahead > MAX_QUEUED_PER_SESSION:
@@ -107,7 +107,7 @@ def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
             raise RequestError(f"{where} already has a different answer, which stands.")
         return False
     if (pause := ledger.pauses.get(answer.pause)) is None:
-        raise NotFound(f"there is no {where}. Take the id from result.pauses.")
+        raise NotFound(f"there is no {where}. Take the id from the run's pauses.")
     if ledger.status not in UNFINISHED or ledger.calls[pause.call].outcome:
         raise RequestError(f"{where} is no longer open: the work that asked has ended.")
     if pause.timeout and time.time() > pause.at + pause.timeout and answer.value != _EXPIRED:

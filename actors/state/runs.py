@@ -32,7 +32,9 @@ class Runs:
 
     def find(self, run: str) -> StoredRun:
         if (stored := self._store.run(run)) is None:
-            raise NotFound(f"there is no run {bare(run)!r} in this store. Check the run_id and store=.")
+            raise NotFound(
+                f"there is no run {bare(run)!r} in this store. Check its id, the tenant and the store."
+            )
         return stored
 
     def load(self, run: str) -> tuple[Ledger, bool]:

@@ -74,6 +74,8 @@ def _value(part: Part) -> str | Media:
         else (File, part.file.file_data, part.file.filename)
     )
     if not (found := re.match(r"data:([\w.+/-]*)[^,]*;base64,", link)):
+        if not link.startswith(("https://", "http://")):
+            raise BadValue(f"{link!r:.40} is not a URL. Send an http(s) one, or data:TYPE;base64,DATA.")
         return kind(link, name=name)
     try:
         return kind(base64.b64decode(link[found.end() :]), found[1], name=name)

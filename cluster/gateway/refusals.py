@@ -1,8 +1,10 @@
 """Every error as a status and one shape of body, which OpenAI's clients can read too."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -10,9 +12,13 @@ from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
 
 from elenco.actors import errors
+from elenco.cluster.entrance import new_id
 from elenco.cluster.views import plain
 
 log = logging.getLogger("elenco.gateway")
+
+#: OpenAI's clients obey this.
+NO_RETRY = {"x-should-retry": "false"}
 
 _STATUSES: dict[type[errors.ElencoError], int] = {
     errors.NotFound: 404,
@@ -54,8 +60,8 @@ class Refusal(Exception):
         self.body: ProblemBody = {"error": {"type": type, "message": plain(message)}}
         self.headers = {**_HEADERS.get(status, {}), **(headers or {})}
 
-    def response(self) -> JSONResponse:
-        return JSONResponse(self.body, self.status, self.headers)
+    def response(self, more_headers: Mapping[str, str] | None = None) -> JSONResponse:
+        return JSONResponse(self.body, self.status, {**self.headers, **(more_headers or {})})
 
 
 def refusal_of(error: Exception) -> Refusal:
@@ -72,14 +78,30 @@ def refusal_of(error: Exception) -> Refusal:
             )
         case errors.ElencoError() if type(error) in _STATUSES:
             return Refusal(_STATUSES[type(error)], type(error).__name__, str(error))
-    log.warning(
-        "a request could not be served: %s", error
-    )  # it can name the store, which callers need not know
+    log.warning("a request could not be served: %s", error)  # callers are not told, as it can name the store
     return unavailable("the gateway cannot reach its cluster or its store")
 
 
 def unavailable(fact: str) -> Refusal:
     return Refusal(503, "Unavailable", f"{fact}. No accepted run is lost. Try again, with the same run_id.")
+
+
+def naming(run_id: str) -> dict[str, str]:
+    return {"x-run-id": (escaped := quote(run_id, safe="")), "location": f"/v1/runs/{escaped}"}
+
+
+@contextmanager
+def starting(given: str | None) -> Iterator[str]:
+    """The id of a run to start. A caller that gave none would start a second run by trying again."""
+    run_id = new_id() if given is None else given
+    try:
+        yield run_id
+    except (errors.ElencoError, Refusal) as error:
+        refusal = refusal_of(error)
+        if refusal.status == 503 and given is None:
+            refusal.body["error"]["message"] += f" It is {run_id!r}."
+            refusal.headers |= naming(run_id) | NO_RETRY
+        raise refusal from None
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:

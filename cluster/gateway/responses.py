@@ -55,6 +55,7 @@ class EventStream(Response):
             | dict(headers)
         )
         self._gateway = gateway
+        self._own_headers = headers
         self._place = place
         self._frames = frames
         self._last_words = last_words
@@ -69,12 +70,11 @@ class EventStream(Response):
                 return None
             except (ElencoError, Refusal) as error:
                 if not self._begun:
-                    return await refusal_of(error).response()(scope, receive, send)
+                    return await refusal_of(error).response(self._own_headers)(scope, receive, send)
                 last = self._last_words(refusal_of(error))
         if not self._begun:
-            return await Response(status_code=204)(
-                scope, receive, send
-            )  # so that a browser stops reconnecting
+            # So that a browser stops reconnecting.
+            return await Response(status_code=204)(scope, receive, send)
         return await send({"type": "http.response.body", "body": last})
 
     async def _pour(self, send: Send) -> None:

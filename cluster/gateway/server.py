@@ -32,10 +32,12 @@ def bound(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except (OSError, TypeError) as error:
         listener.close()
-        raise DefinitionError(
-            f"cannot listen on {host}:{port}: {error}. Choose another --host or --port."
-        ) from None
+        raise _unusable(host, port, error) from None
     return listener
+
+
+def _unusable(host: str, port: int, error: Exception) -> DefinitionError:
+    return DefinitionError(f"cannot listen on {host}:{port}: {error}. Choose another --host or --port.")
 
 
 def url_of(listener: socket.socket) -> str:
@@ -76,6 +78,11 @@ class Serving:
 
 @asynccontextmanager
 async def serving(gateway: Gateway, listener: socket.socket) -> AsyncIterator[Serving]:
+    try:
+        listener.listen(BACKLOG)  # until now, another program could bind the same port
+    except OSError as error:
+        host, port = listener.getsockname()[:2]
+        raise _unusable(host, port, error) from None
     with gateway.meter.watching_loop():
         service = Serving(gateway, listener)
         try:

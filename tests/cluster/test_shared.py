@@ -117,7 +117,7 @@ async def test_a_new_version_takes_new_and_paused_runs_while_the_old_one_drains(
         await tally.reaches(3)
         old.process.terminate()
         assert (await new.run("new"))["output"] == "v2"
-        await new.post("/v1/runs/paused/answers", json={"pause_id": pause["id"]})
+        await new.post("/v1/runs/paused/answers", json={"pause_id": pause["id"], "approve": True})
         assert (await new.read("/v1/runs/paused", wait=True))["output"] == "v2"
         gate.open()
         assert (await waiting)["output"] == (await new.read("/v1/runs/first", wait=True))["output"] == "v1"

@@ -50,7 +50,9 @@ async def test_tenants_use_the_same_ids_and_share_nothing(served, store):
                     await other.get("/v1/runs/mine"),
                     await other.get("/v1/runs/mine/events"),
                     await other.post("/v1/runs/mine/cancel"),
-                    await other.post("/v1/runs/mine/answers", json={"pause_id": pause["id"]}),
+                    await other.post(
+                        "/v1/runs/mine/answers", json={"pause_id": pause["id"], "approve": True}
+                    ),
                     await other.get("/v1/sessions/private"),
                     await other.delete("/v1/sessions/private"),
                 ]

@@ -10,6 +10,10 @@ import httpx2
 import pytest
 from support.gates import until
 from support.gateways import command
+from support.scripts import saying
+
+import elenco as e
+from elenco.cluster.gateway.server import bound, serving
 
 APP = """
 import asyncio
@@ -33,7 +37,7 @@ async def test_a_pause_outlives_a_kill_and_sigterm_lets_a_waiting_caller_have_it
     async with command(tmp_path, *SERVE) as http:
         [pause] = (await http.run(run_id="job"))["pauses"]
     async with command(tmp_path, *SERVE) as http:
-        await http.post("/v1/runs/job/answers", json={"pause_id": pause["id"]})
+        await http.post("/v1/runs/job/answers", json={"pause_id": pause["id"], "approve": True})
         await until((tmp_path / "began").exists)
         waiting = asyncio.create_task(http.read("/v1/runs/job", wait=True))
         while 'elenco_http_listeners{host="inline"} 1' not in (await http.get("/metrics")).text:
@@ -46,6 +50,15 @@ async def test_a_pause_outlives_a_kill_and_sigterm_lets_a_waiting_caller_have_it
         assert (await waiting)["output"] == "refunded"
         assert await http.process.wait() == 128 + signal.SIGTERM
     assert "Traceback" not in http.log()
+
+
+async def test_of_two_gateways_that_start_on_one_port_the_later_says_so(served):
+    async with served(saying("a")) as http:
+        with bound("127.0.0.1", 0) as first, bound(*first.getsockname()) as second:
+            first.listen()
+            with pytest.raises(e.DefinitionError, match="Choose another --host or --port"):
+                async with serving(http.gateway, second):
+                    pass
 
 
 @pytest.mark.parametrize(

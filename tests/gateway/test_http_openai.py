@@ -1,5 +1,7 @@
 """The topology as a model, for the official SDK."""
 
+import asyncio
+
 import openai
 import pytest
 from hypothesis import given
@@ -36,6 +38,41 @@ async def test_the_sdk_lists_the_topology_and_gets_its_answer_with_usage(served,
         usage = (await (await http.runtime.attach(reply.id)).result()).usage
     assert reply.choices[0].message.content == "It has shipped."
     assert reply.usage.total_tokens == usage.input_tokens + usage.output_tokens > 0
+
+
+async def test_a_stopping_gateway_names_the_run_and_the_sdk_starts_no_second(served, gate, tally):
+    @e.actor
+    async def slow(ctx, message):
+        tally.add(ctx.run_id)
+        await gate.wait()
+
+    async with served(slow) as http, sdk(http) as client:
+        chat = asyncio.create_task(client.chat.completions.create(model="slow", messages=HELLO))
+        await tally.reaches(1)
+        plain = asyncio.create_task(http.post("/v1/runs", json={"input": "go", "wait": True}))
+        await tally.reaches(2)
+        http.gateway.dismiss()
+        with pytest.raises(openai.InternalServerError) as caught:
+            await chat
+        for response, run_id in zip([caught.value.response, await plain], tally.entries, strict=True):
+            assert (response.status_code, response.headers["x-run-id"]) == (503, run_id)
+            assert run_id in response.text
+        assert len((await http.runtime.runs()).items) == 2
+
+
+async def test_a_session_that_waits_for_a_person_says_so(served):
+    @e.actor
+    async def asking(ctx, message):
+        await ctx.pause("why")
+
+    async with served(asking) as http:
+        request = {
+            "json": {"model": "asking", "messages": HELLO, "user": ""},
+            "headers": {"X-Session-Id": "%C3%A9"},
+        }
+        refusals = [(await http.post("/v1/chat/completions", **request)).json() for _ in range(2)]
+        assert [each["error"]["type"] for each in refusals] == ["Paused", "SessionBusy"]
+        assert [run.session_id for run in (await http.runtime.runs()).items] == ["é"]
 
 
 class Verdict(BaseModel):

@@ -111,12 +111,10 @@ async def test_another_gateway_answers_a_pause_once(served, tally):
                 await second.post("/v1/runs/job/answers", json={"pause_id": pause["id"], **fields})
             ).status_code
 
-        assert [await answer(approve="false"), await answer(aprove=False), await answer(pause_id="9")] == [
-            422,
-            422,
-            404,
-        ]
-        assert [await answer(), await answer(), await answer(approve=False)] == [200, 200, 409]
+        for unclear in ({"approve": "false"}, {"aprove": False}, {"note": "No, too much."}):
+            assert await answer(**unclear) == 422
+        assert await answer(pause_id="9", approve=True) == 404
+        assert [await answer(approve=each) for each in (True, True, False)] == [200, 200, 409]
         assert (await first.read("/v1/runs/job", wait=True))["output"] == "refunded 5"
     assert tally.entries == ["5"]
 

@@ -24,7 +24,7 @@ async def output(http, *program):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 async def test_a_new_user_asks_approves_after_a_restart_and_finds_the_slow_agent(tmp_path):
-    ask, refund, read, answer, wait, metrics = re.findall(r"^curl .*", PAGE, re.MULTILINE)
+    ask, refund, read, answer, wait, ask_again, metrics = re.findall(r"^curl .*", PAGE, re.MULTILINE)
     [sdk] = re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL)
     async with command(tmp_path, *SERVE) as http:
         assert json.loads(await output(http, "sh", "-c", ask))["output"] == "ord-1 shipped on Monday."
@@ -33,8 +33,9 @@ async def test_a_new_user_asks_approves_after_a_restart_and_finds_the_slow_agent
         [pause] = json.loads(await output(http, "sh", "-c", read))["pauses"]
         await output(http, "sh", "-c", answer.replace("PAUSE", pause["id"]))
         assert json.loads(await output(http, "sh", "-c", wait))["output"] == "ord-1 is refunded."
-        assert await output(http, sys.executable, "-c", sdk) == "ord-1 shipped on Monday.\n"
+        await output(http, "sh", "-c", ask_again)
         families = text_string_to_metric_families(await output(http, "sh", "-c", metrics))
+        assert await output(http, sys.executable, "-c", sdk) == "ord-1 shipped on Monday.\n"
     timed = {
         (each.labels["actor"], each.labels.get("tool")) for family in families for each in family.samples
     }

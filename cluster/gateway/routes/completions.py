@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing
 from typing import Annotated, Any, Literal
-from urllib.parse import quote
+from urllib.parse import unquote
 
 from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
@@ -15,7 +15,7 @@ from elenco.actors.errors import NotFound
 from elenco.actors.models.chat import as_text
 from elenco.cluster.gateway.chat import ChatMessage, Dictation, conversation
 from elenco.cluster.gateway.gateway import gateway_of, runtime_of
-from elenco.cluster.gateway.refusals import Refusal, documented
+from elenco.cluster.gateway.refusals import NO_RETRY, Refusal, documented, naming, starting
 from elenco.cluster.gateway.responses import EVENT_STREAM, EventStream, frame, json
 from elenco.cluster.gateway.routes.common import Id, PathId
 from elenco.cluster.views import plain
@@ -35,7 +35,7 @@ class ChatRequest(BaseModel):
     messages: list[ChatMessage] = Field(min_length=1)
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    user: Id | None = None
+    user: Id | Literal[""] | None = None
     n: Literal[1] | None = None
 
 
@@ -65,19 +65,21 @@ async def complete_chat(
     gateway.require_open()
     _model(request, body.model)
     message, history = conversation(body.messages)
-    options: dict[str, Any] = {
-        "session_id": x_session_id,
-        "run_id": idempotency_key,
-        "user_id": body.user,
-        "history": None if x_session_id else history,
-        "traceparent": request.headers.get("traceparent"),
-    }
-    with ExitStack() as place:
+    with starting(idempotency_key) as run_id, ExitStack() as place:
+        options: dict[str, Any] = {
+            "session_id": x_session_id and unquote(x_session_id),
+            "run_id": run_id,
+            "user_id": body.user or None,
+            "history": None if x_session_id else history,
+            "on_busy": "reject",  # behind a paused run, the caller would wait with no word of why
+            "traceparent": request.headers.get("traceparent"),
+        }
         place.enter_context(gateway.listener())
         if body.stream:
             run = await runtime.start(message, stream=True, **options)
             chunks = _chunks(run, body, Dictation(set(runtime.directory.root.voices(body.model))))
-            return EventStream(gateway, place.pop_all(), chunks, lambda end: frame(end.body), _naming(run.id))
+            headers = naming(run_id) | NO_RETRY
+            return EventStream(gateway, place.pop_all(), chunks, lambda end: frame(end.body), headers)
         result = await gateway.attend(request.receive, runtime.run(message, **options))
     said = {"role": "assistant", "content": _answer(result), "refusal": None}
     choice = {"index": 0, "message": said, "finish_reason": "stop", "logprobs": None}
@@ -87,7 +89,7 @@ async def complete_chat(
         "created": int(result.created),
         "model": body.model,
     }
-    return json(head | {"choices": [choice], "usage": _usage(result)}, 200, _naming(result.run_id))
+    return json(head | {"choices": [choice], "usage": _usage(result)}, 200, naming(run_id))
 
 
 async def _chunks(run: Run, body: ChatRequest, dictation: Dictation) -> AsyncGenerator[bytes, None]:
@@ -119,12 +121,12 @@ def _answer(result: Result) -> str:
     """A pause or a failure is an error, and one that the SDK must not answer with a second run."""
     if result.status == "completed":
         return str(plain(as_text(result.output)))
-    headers = _naming(result.run_id) | {"x-should-retry": "false"}
+    headers = naming(result.run_id) | NO_RETRY
     if result.error:
         fact = f"run {result.run_id!r} ended as {result.status}: {result.error}"
         raise Refusal(502, type(result.error).__name__, fact, headers)
     waits = ", ".join(f"{pause.name!r} ({pause.kind}, pause_id {pause.id})" for pause in result.pauses)
-    route = f"/v1/runs/{headers['x-run-id']}/answers"
+    route = f"{headers['location']}/answers"
     raise Refusal(
         409, "Paused", f"run {result.run_id!r} waits for a person: {waits}. Answer at {route}.", headers
     )
@@ -139,7 +141,3 @@ def _usage(result: Result) -> dict[str, object]:
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }
-
-
-def _naming(run_id: str) -> dict[str, str]:
-    return {"x-run-id": quote(run_id, safe="")}

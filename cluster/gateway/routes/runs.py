@@ -3,7 +3,6 @@
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing
 from typing import Annotated, Any
-from urllib.parse import quote
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import Field
@@ -14,7 +13,7 @@ from elenco.actors.errors import BadValue, RequestError
 from elenco.actors.protocol.records import MAX_DEPTH, UNSETTLED, Limits, Status
 from elenco.actors.protocol.wire import OnBusy
 from elenco.cluster.gateway.gateway import Gateway, gateway_of, runtime_of
-from elenco.cluster.gateway.refusals import Refusal, documented
+from elenco.cluster.gateway.refusals import Refusal, documented, naming, starting
 from elenco.cluster.gateway.responses import EVENT_STREAM, EventStream, frame, json
 from elenco.cluster.gateway.routes.common import After, Body, Id, Limit, PathId
 from elenco.cluster.views import ListedRun, RunView, event_view, listed_run, run_view
@@ -48,7 +47,7 @@ class NewRun(Body):
 
 class Answer(Body):
     pause_id: Id
-    approve: bool = Field(True, description="False rejects a tool, declines a question or skips a step.")
+    approve: bool = Field(description="False rejects a tool, declines a question or skips a step.")
     note: str = ""
     value: Any = None
 
@@ -68,23 +67,23 @@ async def start_run(request: Request, body: NewRun) -> Response:
     """Start a run. A `traceparent` header joins its trace to the caller's."""
     gateway, runtime = gateway_of(request), runtime_of(request)
     gateway.require_open()
-    options: dict[str, Any] = {
-        "session_id": body.session_id,
-        "user_id": body.user_id,
-        "run_id": body.run_id,
-        "limits": body.limits and Limits(**vars(body.limits)),
-        "on_busy": body.on_busy,
-        "traceparent": request.headers.get("traceparent"),
-    }
-    if not (body.stream if body.wait is None else body.wait):
-        result = await (await runtime.start(body.input, stream=body.stream, **options)).peek()
-        return json(run_view(result), 202 if result.status in UNSETTLED else 200, _location(result.run_id))
-    with ExitStack() as place:
-        place.enter_context(gateway.listener())
-        if body.stream:
-            return _events(gateway, place, await runtime.start(body.input, stream=True, **options), -1)
-        result = await gateway.attend(request.receive, runtime.run(body.input, **options))
-    return json(run_view(result), 200, _location(result.run_id))
+    with starting(body.run_id) as run_id, ExitStack() as place:
+        options: dict[str, Any] = {
+            "session_id": body.session_id,
+            "user_id": body.user_id,
+            "run_id": run_id,
+            "limits": body.limits and Limits(**vars(body.limits)),
+            "on_busy": body.on_busy,
+            "traceparent": request.headers.get("traceparent"),
+        }
+        if body.stream if body.wait is None else body.wait:
+            place.enter_context(gateway.listener())
+            if body.stream:
+                return _events(gateway, place, await runtime.start(body.input, stream=True, **options), -1)
+            result = await gateway.attend(request.receive, runtime.run(body.input, **options))
+        else:
+            result = await (await runtime.start(body.input, stream=body.stream, **options)).peek()
+    return json(run_view(result), 202 if result.status in UNSETTLED else 200, naming(run_id))
 
 
 @router.get("", response_model=RunPage)
@@ -164,8 +163,4 @@ def _events(gateway: Gateway, place: ExitStack, run: Run, after: int) -> Respons
     def interrupted(refusal: Refusal) -> bytes:
         return frame(refusal.body, "stream.interrupted")  # no event of a run has a dot in its type
 
-    return EventStream(gateway, place.pop_all(), frames(), interrupted, _location(run.id))
-
-
-def _location(run_id: str) -> dict[str, str]:
-    return {"location": f"/v1/runs/{quote(run_id, safe='')}"}
+    return EventStream(gateway, place.pop_all(), frames(), interrupted, naming(run.id))
