@@ -93,7 +93,8 @@ async function request(path, { body, headers }, newSignal) {
       signal,
     }).catch((error) => unreachable(error, signal.reason?.name === "AbortError"));
     const error = response.ok ? null : await refusal(response);
-    report(error?.outage ? "The gateway is not ready." : null);
+    // Other routes answer without the store, so they cannot tell that an outage is over.
+    if (path.startsWith("runs")) report(error?.outage ? "The gateway is not ready." : null);
     if (!error) return response;
     if (error.status !== 401) throw error;
     await replaceKey(tried);

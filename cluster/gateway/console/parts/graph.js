@@ -5,14 +5,17 @@ import { count, number, rate, short } from "../lib/format.js";
 import { Tree } from "./tree.js";
 
 // In pixels.
-const CARD = { width: 216, height: 56 };
-const COLUMN = CARD.width + 72;
+const CARD = { narrowest: 176, widest: 232, height: 56 };
+const GAP = 52;
 const LINE = CARD.height + 10;
-const BEND = 12;
+const BEND = 10;
+const MARGIN = 20;
 
 export const nodesOf = (actor) => [...new Set(actor.places.map((place) => place.node_id))];
 
 export class Graph extends Tree {
+  parents = []; // the open rows, members first
+
   constructor(onchange) {
     super("div.graph", "Actors", 32, onchange);
   }
@@ -28,29 +31,41 @@ export class Graph extends Tree {
 
   layOut() {
     const ends = this.rows.filter((row) => !row.open);
-    ends.forEach((row, line) => (row.y = line * LINE));
-    for (const row of this.rows.toReversed()) if (row.open) row.y = (row.below[0].y + row.below.at(-1).y) / 2;
-    const depth = this.rows.reduce((most, row) => Math.max(most, row.depth), 0);
-    this.size = { "--width": `${depth * COLUMN + CARD.width}px`, "--height": `${(ends.length - 1) * LINE + CARD.height}px` };
-    const members = this.rows.filter((row) => row.parent);
-    this.edges = members.map(edge).join("");
-    this.busyEdges = members.filter((row) => isBusy(row.node.total)).map(edge).join("");
+    ends.forEach((row, line) => (row.y = row.home = line * LINE));
+    this.parents = this.rows.filter((row) => row.open).reverse();
+    for (const row of this.parents) row.home = (row.below[0].home + row.below.at(-1).home) / 2;
+    this.columns = this.rows.reduce((most, row) => Math.max(most, row.depth), 0) + 1;
+    this.height = (ends.length - 1) * LINE + CARD.height;
+  }
+
+  /** A parent slides along its members to stay in sight, or a long column of them would have no head. */
+  slide(top, bottom) {
+    for (const row of this.parents) {
+      const inSight = clamp(row.home, top, bottom - CARD.height - 2 * MARGIN);
+      row.y = clamp(inSight, row.below[0].y, row.below.at(-1).y);
+    }
   }
 
   picture(rows) {
-    return h("div.canvas", { ...this.size, "--card-width": `${CARD.width}px`, "--card-height": `${CARD.height}px` },
-      h("svg", { "aria-hidden": "true" }, h("path", { d: this.edges }), h("path.busy", { d: this.busyEdges })),
-      rows.map((row) => this.#card(row)));
+    const width = clamp(Math.floor((this.element.clientWidth - MARGIN) / this.columns) - GAP, CARD.narrowest, CARD.widest);
+    const column = width + GAP;
+    const size = { "--width": `${this.columns * column - GAP}px`, "--height": `${this.height}px` };
+    // The lines to a parent's first and last members make the trunk that the others branch from.
+    const joined = new Set(rows.flatMap((row) => [row, row.below[0], row.below.at(-1)]).filter((row) => row?.parent));
+    const edges = (wanted) => ({ d: [...joined].filter(wanted).map((row) => edge(row, column)).join("") });
+    return h("div.canvas", { ...size, "--card-width": `${width}px`, "--card-height": `${CARD.height}px` },
+      h("svg", { "aria-hidden": "true" }, h("path", edges(Boolean)), h("path.busy", edges((row) => isBusy(row.node.total)))),
+      rows.map((row) => this.#card(row, column)));
   }
 
   /** A folded card counts for all that it hides. */
-  #card(row) {
+  #card(row, column) {
     const actor = row.node;
     const counts = row.open ? actor : actor.total;
     const nodes = nodesOf(actor);
     const where = nodes.length > 1 ? count(nodes.length, "node") : nodes[0]?.slice(0, 6);
-    return h("div.actor", { ...this.item(row), class: isBusy(counts) && "busy", "--x": `${row.depth * COLUMN}px` },
-      h("div", h("strong.grow", { title: actor.path }, actor.name), actor.kind !== "state" && h("span.rate", rate(counts.rate))),
+    return h("div.actor", { ...this.item(row), class: isBusy(counts) && "busy", "--x": `${row.depth * column}px` },
+      h("div", h("strong.grow", { title: actor.path }, actor.name), actor.kind !== "state" && counts.rate !== null && h("span.rate", rate(counts.rate))),
       h("div.muted",
         h("span.grow", [actor.kind.split(",")[0], where].filter(Boolean).join(" · ")),
         counts.waiting > 0 && h("span.tag.paused", `${short(counts.waiting)} waiting`),
@@ -59,12 +74,13 @@ export class Graph extends Tree {
   }
 }
 
+const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 const isBusy = (counts) => counts.rate > 0 || counts.working > 0;
 
-function edge(row) {
-  const start = row.parent.depth * COLUMN + CARD.width;
-  const trunk = row.depth * COLUMN - 2 * BEND;
+function edge(row, column) {
+  const start = row.depth * column - GAP;
+  const trunk = row.depth * column - 2 * BEND;
   const [from, to] = [row.parent.y + CARD.height / 2, row.y + CARD.height / 2];
-  const turn = Math.sign(to - from) * BEND;
+  const turn = clamp((to - from) / 2, -BEND, BEND);
   return `M${start} ${from}H${trunk - BEND}q${BEND} 0 ${BEND} ${turn}V${to - turn}q0 ${turn} ${BEND} ${turn}h${BEND}`;
 }

@@ -10,7 +10,7 @@ const BEYOND_SIGHT = 300; // pixels
 /**
  * A node has an `id` and `children`. A row is a node on show, with its `depth`, `parent` and `open`.
  * A subclass gives `matches(node, words)`, `isTroubled(node)`, `layOut()`, which sets each row's `y`,
- * and `picture(rows)`.
+ * and `picture(rows)`. One that moves rows in `slide(top, bottom)` keeps their first place as `home`.
  */
 export class Tree {
   roots = [];
@@ -51,6 +51,8 @@ export class Tree {
     this.#search(this.#found?.folds);
     this.#arrange();
   }
+
+  slide() {}
 
   /** The search box, the filter and the folding buttons. */
   controls(search, troubled) {
@@ -138,6 +140,7 @@ export class Tree {
 
   #paint() {
     const { scrollTop, clientHeight } = this.element;
+    this.slide(scrollTop, scrollTop + clientHeight);
     const [top, bottom] = [scrollTop - BEYOND_SIGHT, scrollTop + clientHeight + BEYOND_SIGHT];
     const active = (this.painted = this.active);
     const inSight = this.rows.filter((row) => row === active || (top < row.y && row.y < bottom));
@@ -157,7 +160,7 @@ export class Tree {
     const fromTop = row.y - this.element.scrollTop;
     this.#active = row.node.id;
     this.#arrange();
-    this.element.scrollTop = this.active.y - fromTop; // it stays under the pointer
+    this.element.scrollTop = (this.active.home ?? this.active.y) - fromTop; // it stays under the pointer
     this.#choose(this.active);
   }
 

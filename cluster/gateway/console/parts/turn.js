@@ -76,18 +76,19 @@ export class Turn {
     }
   }
 
-  draw() {
+  /** The members' work folds away once a later turn needs the room. */
+  draw(latest) {
     const { run, over } = this;
     const answered = run?.status === "completed";
     const parts = [...this.#parts].filter(([, part]) => !(answered && part.text === run.output && part.path === this.#root));
     const earlier = parts.length - SHOWN_PARTS;
     return h("article.turn", { key: this.id },
       this.input !== undefined && h("div.said", value(this.input)),
-      parts.length > 0 && h("details.work", { open: true },
-        h("summary", count(new Set(parts.map(([, part]) => part.path)).size, "actor"), over ? " worked on this" : " at work"),
+      parts.length > 0 && h("details.work", { open: latest || !over },
+        h("summary", count(new Set(parts.map(([, part]) => part.path)).size, "actor"), this.status === "running" ? " at work" : " worked on this"),
         earlier > 0 && h("p.muted", `${count(earlier, "earlier step")} can be seen in the timeline.`),
         parts.slice(-SHOWN_PARTS).map(([key, part]) =>
-          h("div.part", { key, class: !part.done && this.status === "running" && "live" },
+          h("div.part", { key, class: !part.done && this.status === "running" && "live", "--depth": part.path.split("/").length - 1 },
             h("span.who", part.path),
             part.action ? h("code.action", part.action.slice(0, 300)) : part.text !== null && value(part.text),
             failure(part.error)))),

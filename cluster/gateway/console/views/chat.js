@@ -57,14 +57,14 @@ export function chat(element, params, signal) {
     render(element,
       h("div.title",
         h("h1", "Chat"),
-        h("span.muted.grow", "Session ", sessionLink(session)),
+        h("span.muted.grow.clipped", "Session ", sessionLink(session)),
         h("a.button", { href: href("chat", { session: another }) }, "New chat")),
       h("div.log", { role: "region", "aria-label": "Conversation", tabindex: 0 },
         trouble(error),
         !page && !trouble(error) && loading(),
         page?.next && h("p.muted", `These are the session's last ${RECALLED_TURNS} turns.`),
         page && !turns.length && empty("Say something", "Your message starts a run, and each member's work appears as it happens."),
-        turns.map((turn) => turn.draw())),
+        turns.map((turn) => turn.draw(turn === turns.at(-1)))),
       problem(refused),
       h("form.composer", { onsubmit: send },
         h("textarea", {
@@ -79,7 +79,7 @@ export function chat(element, params, signal) {
         }, kept),
         h("div.actions",
           checkbox("JSON", { name: "json" }),
-          h("span.muted.grow", busy?.status === "paused" ? "Answer the pause above, or stop the run." : "Enter sends. Shift+Enter starts a new line."),
+          h("span.muted.grow.hint", busy?.status === "paused" ? "Answer the pause above, or stop the run." : "Enter sends. Shift+Enter starts a new line."),
           busy?.stored && h("button.danger", { type: "button", onclick: () => cancelRun(busy.id).then(() => refuse(null), refuse) }, "Stop"),
           h("button.primary", { "aria-disabled": (busy || !page) && "true" }, "Send"))));
     if (atEnd) log.scrollTop = log.scrollHeight;

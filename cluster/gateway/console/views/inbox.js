@@ -41,6 +41,13 @@ export function inbox(element, _, signal) {
     page = fresh;
   }
 
+  const settled = () => [...entries.values()].filter(({ pauses }) => pauses.size && !pauses.waiting);
+
+  function clear() {
+    for (const { run } of settled()) entries.delete(run.id);
+    draw();
+  }
+
   function group(entry) {
     const { run, pauses } = entry;
     const cancelled = (failed) => {
@@ -61,7 +68,8 @@ export function inbox(element, _, signal) {
     render(element,
       h("div.title",
         h("h1", "Inbox"),
-        page?.items.length > 0 && h("span.muted", `${page.next ? "Over " : ""}${count(page.items.length, "paused run")}`)),
+        h("span.muted.grow", page?.items.length > 0 && `${page.next ? "Over " : ""}${count(page.items.length, "paused run")}`),
+        h("button", { onclick: clear, "aria-disabled": !settled().length && "true" }, "Clear answered")),
       trouble(error),
       !page ? !trouble(error) && loading() : [
         [...entries.values()].filter(({ pauses, error }) => pauses.size || error).map(group),

@@ -2,7 +2,7 @@
 
 import { getRun, isOver } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
-import { duration, moment, number } from "../lib/format.js";
+import { duration, moment, number, text } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { href } from "../lib/route.js";
 import { Pauses } from "../parts/pauses.js";
@@ -28,7 +28,8 @@ export function run(element, { id = "" }, signal) {
 
   function draw() {
     if (error?.status === 404) {
-      return render(element, empty("There is no such run", error.message, " ", h("a", { href: href("runs") }, "See all runs")));
+      return render(element, empty("There is no such run", "Check the id ", h("span.id", id),
+        ". A run may also have been deleted, or belong to another tenant. ", h("a", { href: href("runs") }, "See all runs")));
     }
     render(element,
       h("div.title",
@@ -88,6 +89,7 @@ function details(call, origin) {
     failure(call.error),
     facts({
       Actor: h("span.id", call.path),
+      Model: call.kind === "model" && call.input && text(call.input),
       Started: after(call.started),
       Took: call.seconds !== null && duration(call.seconds),
       Tokens: call.input_tokens + call.output_tokens > 0 && tokens(call.input_tokens, call.output_tokens),
@@ -102,5 +104,5 @@ const section = (title, data) => data !== null && [h("h3", title), value(data)];
 
 const reply = (message) => [
   section("Reply", message.content || null),
-  message.tool_calls.map((call) => section(`Calls ${call.name}`, call.arguments)),
+  message.tool_calls.map((call) => [h("h3", `Calls ${call.name}`), h("div.json", value(call.arguments))]),
 ];

@@ -6,7 +6,7 @@ import { duration, number, rate } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { href } from "../lib/route.js";
 import { Graph, nodesOf } from "../parts/graph.js";
-import { empty, facts, loading, trouble } from "../parts/widgets.js";
+import { empty, facts, loading, problem } from "../parts/widgets.js";
 
 const KEPT_RATES = 40;
 /** Readings further apart than this many seconds say nothing of the present. */
@@ -20,8 +20,8 @@ export function topology(element, _, signal) {
     if (error?.status === 403 && !reading) return render(element, forbidden(error));
     render(element,
       h("h1.unseen", "Topology"),
-      trouble(error),
-      !reading ? loading() : [
+      error?.status > 0 && problem(error),
+      !reading ? !error?.status && loading() : [
         totals(reading),
         h("div.split",
           h("section.panel", h("div.toolbar", graph.controls("Find an actor", "With failures")), graph.element),

@@ -1,0 +1,53 @@
+"""One Chromium for all the console's tests. Each test has its own gateway and its own tab."""
+
+import os
+import shutil
+from functools import partial
+from urllib.parse import urlsplit
+
+import pytest
+import pytest_asyncio
+from playwright.async_api import async_playwright, expect
+from support import gateways
+
+PATIENCE = 6_000  # milliseconds
+
+# The console's waits between polls are cut to a tenth. Its long timeouts stay as they are.
+PREAMBLE = """
+const later = setTimeout;
+window.setTimeout = (work, wait) => later(work, wait < 10000 ? wait / 10 : wait);
+addEventListener("securitypolicyviolation", (event) => reportError(new Error(event.violatedDirective)));
+"""
+
+
+@pytest_asyncio.fixture(scope="package", loop_scope="session")
+async def chromium():
+    if (program := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
+        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        stop("Chromium is not on PATH. Install chromium.")
+    expect.set_options(timeout=PATIENCE)
+    async with (
+        async_playwright() as playwright,
+        await playwright.chromium.launch(executable_path=program) as browser,
+    ):
+        yield browser
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def page(chromium):
+    """Its test fails on an uncaught error, a breach of the page's policy, or a request to another host."""
+    faults, hosts = [], set()
+    async with await chromium.new_context(viewport={"width": 1280, "height": 800}) as context:
+        context.set_default_timeout(PATIENCE)
+        await context.add_init_script(PREAMBLE)
+        page = await context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
+        yield page
+    assert faults == []
+    assert len(hosts) == 1
+
+
+@pytest.fixture
+def served(store):
+    return partial(gateways.in_process, store=store)
