@@ -22,6 +22,7 @@ workers:
   tolerations: [{key: spot, operator: Exists}]
 head:
   tokenSecret: ray
+  dashboard: true
   redis: {address: "redis:6379", passwordSecret: redis}
 volumes: [{name: certificates, secret: {secretName: certificates}}]
 volumeMounts: [{name: certificates, mountPath: /certificates}]

@@ -4,8 +4,9 @@ import kube
 import pytest
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def namespace(new_namespace):
+    """Installing is slow, so the tests share a release, and leave it on the default image."""
     kube.deploy(name := new_namespace(), {})
     return name
 
@@ -33,7 +34,7 @@ def test_a_new_app_leaves_the_secrets_and_the_autoscaled_cluster_alone(namespace
     assert ray_after["spec"]["workerGroupSpecs"][0]["replicas"] == 5
 
 
-def test_a_new_image_makes_a_new_cluster_which_the_gateways_join(namespace):
+def test_a_new_image_makes_a_new_cluster_and_the_secrets_outlast_the_release(namespace):
     secret, old, _ = look(namespace)
     kube.deploy(namespace, {"image": {"tag": "next"}})
     secret_after, new, gateway = look(namespace)
@@ -42,9 +43,6 @@ def test_a_new_image_makes_a_new_cluster_which_the_gateways_join(namespace):
     address = f"{new['metadata']['name']}-head-svc.{namespace}.svc:6379"
     assert {"name": "RAY_ADDRESS", "value": address} in gateway["env"]
 
-
-def test_the_trial_servers_password_lasts_as_long_as_its_volume(namespace):
-    secret, _, _ = look(namespace)
     kube.run("helm", "uninstall", "shop", "--namespace", namespace)
     kube.deploy(namespace, {})
     assert look(namespace)[0] == secret

@@ -45,6 +45,7 @@ head:
   redis:
     address: "" # host:port of a Redis of yours, with which the cluster outlives its head
     passwordSecret: "" # has the key `password`
+  dashboard: false # Ray's own, on port 8265. It slows the head's start
   cpu: 1
   memory: 3Gi
   nodeSelector: {}

@@ -1,7 +1,7 @@
 import argparse
 import asyncio
-import base64
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -24,10 +24,9 @@ async def rehearse(cluster, names, redis):
     await steps.deploy(values)
     await steps.whole(cluster)
     cluster.say("installed")
-    key = base64.b64decode((await cluster.api("GET", "secrets/shop-generated"))["data"]["ELENCO_API_KEYS"])
     async with aiohttp.ClientSession(
         f"http://{(await cluster.api('GET', 'services/shop-gateway'))['spec']['clusterIP']}",
-        headers={"Authorization": f"Bearer {key.decode()}"},
+        headers={"Authorization": f"Bearer {await cluster.generated('ELENCO_API_KEYS')}"},
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
         timeout=aiohttp.ClientTimeout(60),
     ) as http:
@@ -90,4 +89,5 @@ if not Path(elenco.__file__).is_relative_to(sys.prefix):
 network.require_sealed()
 if os.getpid() != 1:
     os.execvp("unshare", ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc", *sys.orig_argv])
+signal.signal(signal.SIGTERM, lambda *_: os._exit(143))  # process 1 would ignore it
 asyncio.run(main(options))

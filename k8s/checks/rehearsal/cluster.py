@@ -61,6 +61,9 @@ class Cluster:
     async def list(self, kind):
         return (await self.api("GET", kind))["items"]
 
+    async def generated(self, key):
+        return base64.b64decode((await self.api("GET", "secrets/shop-generated"))["data"][key]).decode()
+
     async def reconcile(self, tasks):
         known = set()
         while True:

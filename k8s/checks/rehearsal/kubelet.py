@@ -31,7 +31,7 @@ class Pod:
         api, path = self._cluster.api, f"pods/{self.name}"
         binding = {"metadata": {"name": self.name}, "target": {"name": "rehearsal"}}
         await api("POST", f"{path}/binding", binding)
-        async with self._cluster.network.plug() as (self._address, enter), asyncio.TaskGroup() as tasks:
+        async with self._cluster.network.plug() as (self.address, enter), asyncio.TaskGroup() as tasks:
             await self._prepare(enter)
             chores = [tasks.create_task(self._report()), tasks.create_task(self._run())]
             await self.deleted.wait()
@@ -123,10 +123,10 @@ class Pod:
             async with asyncio.timeout(probe["timeoutSeconds"]):
                 if "path" in action:
                     async with aiohttp.request(
-                        "GET", f"http://{self._address}:{port}{action['path']}"
+                        "GET", f"http://{self.address}:{port}{action['path']}"
                     ) as answer:
                         return answer.ok
-                (await asyncio.open_connection(self._address, port))[1].close()
+                (await asyncio.open_connection(self.address, port))[1].close()
                 return True
         return False
 
@@ -150,8 +150,8 @@ class Pod:
             codes = [each.exit_code for each in containers]
             over = self._spec["restartPolicy"] == "Never" and None not in codes
             status = {
-                "podIP": self._address,
-                "podIPs": [{"ip": self._address}],
+                "podIP": self.address,
+                "podIPs": [{"ip": self.address}],
                 "phase": ("Failed" if any(codes) else "Succeeded") if over else "Running",
                 "conditions": [{"type": "Ready", "status": str(all(each.ready for each in containers))}],
                 "containerStatuses": list(map(_status, containers)),

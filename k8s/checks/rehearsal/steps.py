@@ -3,6 +3,7 @@
 import asyncio
 import signal
 
+import aiohttp
 import kube
 
 from rehearsal.cluster import NAMESPACE
@@ -10,7 +11,7 @@ from rehearsal.cluster import NAMESPACE
 OWN_APP = {"target": "app.py:desk", "tag": "second", "mockModel": True}
 
 
-async def until(condition, seconds=150):
+async def until(condition, seconds=300):
     async with asyncio.timeout(seconds):
         while not condition():
             await asyncio.sleep(0.2)
@@ -73,4 +74,17 @@ async def loadtest(cluster, values):
     await asyncio.to_thread(kube.run, "helm", "test", "shop", "--namespace", NAMESPACE)
 
 
-STEPS = {step.__name__: step for step in (worker, gateway, head, app, image, loadtest)}
+async def metrics(cluster, values):
+    """Scrape what the chart's monitors name."""
+    address = (await cluster.api("GET", "services/shop-gateway"))["spec"]["clusterIP"]
+    token = {"Authorization": f"Bearer {await cluster.generated('auth_token')}"}
+    targets = [(f"{address}:9090", {}, "elenco_")]
+    targets += [
+        (f"{pod.address}:8080", token, "ray_") for pod in cluster.ready("head") + cluster.ready("worker")
+    ]
+    for target, headers, prefix in targets:
+        async with aiohttp.request("GET", f"http://{target}/metrics", headers=headers) as answer:
+            assert f"\n{prefix}" in await answer.text(), f"{target} answers {answer.status}, without metrics"
+
+
+STEPS = {step.__name__: step for step in (worker, gateway, head, app, image, loadtest, metrics)}

@@ -19,11 +19,15 @@ autoscalerOptions:
   idleTimeoutSeconds: 60
   imagePullPolicy: {{ .Values.image.pullPolicy }}
   {{- include "elenco.container" (dict "cpu" "100m" "memory" "512Mi") | nindent 2 }}
-  env: {{- include "elenco.nodeEnv" . | nindent 4 }}
+  env:
+    {{- include "elenco.nodeEnv" . | nindent 4 }}
+    # It would give a slow head 40 s, and then exit. Nothing restarts it.
+    - {name: RAY_NUM_REDIS_GET_RETRIES, value: "300"}
   volumeMounts: {{- include "elenco.nodeMounts" . | nindent 4 }}
 headGroupSpec:
   rayStartParams:
     num-cpus: "0" # hosts go only where there are CPUs
+    include-dashboard: {{ quote .Values.head.dashboard }}
     object-store-memory: "268435456"
   template:
     metadata:

@@ -27,7 +27,7 @@ spec:
             - -ec
             - |
               trap exit TERM
-              until timeout 10 ray health-check --address="$RAY_ADDRESS" --skip-version-check &>/dev/null; do
+              until timeout 5 bash -c ': </dev/tcp/${RAY_ADDRESS/://}' 2>/dev/null; do
                 echo "waiting for Ray's head at $RAY_ADDRESS" >&2
                 sleep 2
               done
