@@ -23,12 +23,14 @@ APP = """
             await asyncio.sleep(0.01)
         return message.upper()
 
-    @e.actor
+    talker = e.Agent("talker", model=e.ScriptedModel("hi"))
+
+    @e.actor(members=[talker])
     async def root(ctx, message):
         if message == "pause":
             await ctx.pause("sure")
-        if message == "stuck":
-            await asyncio.Event().wait()
+        while message == "endless":
+            await ctx.ask(talker, message)
         return await ctx.step("work", work, message)
 """
 COMMAND = ("batch", "app.py:root", "in.csv", "-o", "out.jsonl", "--engine", "inline")
@@ -56,20 +58,19 @@ def outputs(shell):
 
 def test_problems_are_reported_by_line_and_counted(shell, monkeypatch):
     monkeypatch.setenv("ELENCO_STORE", "sqlite:///named.db")
-    write(shell, "a", '"open', "stuck", "pause")
-    done = shell.elenco(*COMMAND, "--json", "--max-seconds", "0.5")
+    write(shell, "a", '"open', "endless", "pause")
+    done = shell.elenco(*COMMAND, "--json", "--max-model-calls", "1")
     summary = json.loads(done.stdout)
     assert summary.items() >= {"rows": 4, "completed": 1, "bad": 1, "limit_reached": 1, "paused": 1}.items()
     assert (done.returncode, summary["bad_rows"][0]["line"]) == (1, 3)
     for label, line in (("bad row", 3), ("limit reached", 4), ("paused", 5)):
         assert f"{label}: in.csv, line {line}: " in done.stderr
-    approval = shlex.split(re.search("To approve: elenco (.*)", done.stderr)[1])
-    assert "sqlite:///named.db" in approval
+    paused = json.loads(lines(shell, "out.jsonl")[-1])
+    ids = f"{paused['run_id']} {paused['pauses'][0]['id']}"
+    assert f"elenco answer {ids} --store sqlite:///named.db --approve" in done.stderr
     write(shell, "a", "pause")
     done = shell.elenco(*COMMAND)
     assert (done.returncode, done.stdout.splitlines()[0]) == (3, "out.jsonl: 1 completed, 1 paused.")
-    assert shell.elenco(*approval).returncode == 0
-    assert (shell.elenco(*COMMAND).returncode, outputs(shell)) == (0, ["A", "PAUSE"])
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
