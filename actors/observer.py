@@ -31,6 +31,9 @@ class Observer:
     def run_settled(self, run: Settled) -> None:
         """A run's end or pause was committed."""
 
+    def stranded(self, messages: int) -> None:
+        """That many messages wait for actors that have no host."""
+
     def host_restarted(self, name: str) -> None:
         """A new process took the place of a host."""
 

@@ -26,6 +26,16 @@ tests:
       - {series: 'up{job="elenco"}', values: 1x30 stale}
     promql_expr_test: [*quiet, *later]
 
+  - name: an actor with no host, and not one whose host is being replaced
+    interval: 1m
+    input_series:
+      - {series: 'up{job="elenco"}', values: 1x60}
+      - {series: 'elenco_messages_stranded{job="elenco", host="(state)"}', values: 0x22 5x8 0x9 1+9x20}
+    promql_expr_test:
+      - *quiet
+      - <<: *later
+        exp_samples: [{labels: '{alertname="ElencoNoHost", job="elenco"}', value: 1}]
+
   - name: failed runs, and not cancelled ones
     interval: 1m
     input_series:

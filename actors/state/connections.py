@@ -82,6 +82,11 @@ class Dispatcher:
     def has(self, call: Call) -> bool:
         return call in self._holders or call in self._backlog[_mailbox(call)] or self._quarantine.holds(call)
 
+    def stranded(self) -> int:
+        return sum(
+            len(calls) for mailbox, calls in self._backlog.items() if calls and not self._hosts[mailbox]
+        )
+
     def dispatch(self, call: Call) -> None:
         if not self._quarantine.takes(call):
             self._queue(call)

@@ -114,6 +114,7 @@ class Scheduler:
             for ledger in self.runs.readable(self._store.ownerless_runs(self._settings.root)):
                 self.runs.activate(ledger)
         self.runs.dispatcher.admit_suspects()
+        self._observer.stranded(self.runs.dispatcher.stranded())
         self._control.collect_post()
         self._control.expire_pauses()
         self._housekeeping.tick()

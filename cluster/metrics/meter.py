@@ -100,6 +100,9 @@ class Meter(Observer):
     def listeners_changed(self, count: int) -> None:
         self._numbers["http_listeners"][()] = count
 
+    def stranded(self, messages: int) -> None:
+        self._numbers["messages_stranded"][()] = messages
+
     def host_restarted(self, name: str) -> None:
         self._numbers["restarts"][name,] += 1
 

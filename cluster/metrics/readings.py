@@ -26,6 +26,7 @@ FAMILIES = {
     "mailbox_wait_seconds": Family("histogram", "From sending a message to the start of work.", ("actor",)),
     "message_seconds": Family("histogram", "From the start of work on a message to its answer.", ("actor",)),
     "messages_failed": Family("counter", "Messages that an actor answered with an error.", ("actor",)),
+    "messages_stranded": Family("gauge", "Messages that wait for an actor that has no host."),
     "runtime_seconds": Family("counter", "Messages' time outside their steps and children.", ("actor",)),
     "model_seconds": Family("histogram", "Model calls, with their retries.", ("actor", "status")),
     "tool_seconds": Family("histogram", "Tool calls.", ("actor", "tool", "status")),

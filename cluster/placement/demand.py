@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from elenco.actors.errors import DefinitionError, require_count, require_seconds
 from elenco.cluster.metrics.readings import Reading
@@ -72,17 +73,24 @@ class Governor:
         self.count = min(self._bounds[1], max(self._bounds[0], self.count))
 
 
+class _Sample(NamedTuple):
+    hosts: int
+    cores: float  # that would carry their load at the target
+    working: float
+    waiting: bool
+
+
 class Demand:
     """A governor for the packed hosts, and one for each actor that has hosts of its own."""
 
     def __init__(
-        self, policy: Autoscale, apart: Hostings, shared: Iterable[str], hosts: Sequence[HostPlan]
+        self, policy: Autoscale, apart: Hostings, shared: Iterable[str], hosts: Sequence[HostPlan], cpus: int
     ) -> None:
         self.interval = min(5.0, policy.up_after / 3)
         self._policy = policy
         self._apart = apart
         self._shared = {(path,) for path in shared}
-        self._pool = Governor(policy, policy.min_cpus, policy.max_cpus, sum(host.packed for host in hosts))
+        self._pool = Governor(policy, policy.min_cpus, policy.max_cpus, cpus)
         self._own = {
             path: Governor(policy, each.replicas, each.max_replicas or each.replicas, len(_of(path, hosts)))
             for path, each in apart.items()
@@ -100,18 +108,24 @@ class Demand:
     def observe(self, now: float, hosts: Sequence[HostPlan], readings: Sequence[Reading]) -> None:
         (then, earlier), self._last = self._last, (now, {(each.host, each.pid): each for each in readings})
         pairs = {each.host: (old, each) for each in readings if (old := earlier.get((each.host, each.pid)))}
-        groups = [(self._pool, [host for host in hosts if host.packed], self._shared, math.inf)] + [
-            (governor, _of(path, hosts), {(path,)}, self._apart[path].concurrency)
-            for path, governor in self._own.items()
-        ]
-        for governor, members, mailboxes, concurrency in groups:
-            # A host that is new or silent is taken to be like the rest.
-            if heard := [pairs[host.name] for host in members if host.name in pairs]:
-                cpu = sum(new.cpu_seconds - old.cpu_seconds for old, new in heard) / (now - then)
-                working = sum(_total(new, "mailbox_working", mailboxes) for _, new in heard)
-                need = max(cpu / self._policy.host_load, working / concurrency / OCCUPANCY)
-                waiting = _wait(heard, mailboxes) > self._policy.mailbox_wait
-                governor.observe(now, len(members), need * len(members) / len(heard), waiting)
+
+        def sample(members: list[HostPlan], mailboxes: set[tuple[str]]) -> _Sample | None:
+            if not (heard := [pairs[host.name] for host in members if host.name in pairs]):
+                return None
+            scale = len(members) / len(heard)  # a host that is new or silent is taken to be like the rest
+            cpu = sum(new.cpu_seconds - old.cpu_seconds for old, new in heard) / (now - then)
+            working = sum(_total(new, "mailbox_working", mailboxes) for _, new in heard)
+            waiting = _wait(heard, mailboxes) > self._policy.mailbox_wait
+            return _Sample(len(members), scale * cpu / self._policy.host_load, scale * working, waiting)
+
+        borrowed = 0.0  # by hosts that reserve nothing, and so run on the pool's cores
+        for path, governor in self._own.items():
+            if own := sample(_of(path, hosts), {(path,)}):
+                places = own.working / self._apart[path].concurrency / OCCUPANCY
+                governor.observe(now, own.hosts, max(own.cores, places), own.waiting)
+                borrowed += 0 if self._apart[path].resources else own.cores
+        if pool := sample([host for host in hosts if host.packed], self._shared):
+            self._pool.observe(now, pool.hosts, pool.cores + borrowed, pool.waiting)
 
 
 def _of(path: str, hosts: Sequence[HostPlan]) -> list[HostPlan]:

@@ -51,9 +51,9 @@ class Packing:
     def new_name(self, prefix: str) -> str:
         return f"{prefix}#{next(self._numbers)}"
 
-    def labelled(self) -> list[Hosting]:
+    def labelled(self) -> Hostings:
         """One packed actor for each set of labels."""
-        return [hosting for _, hosting in self._by_labels.values()]
+        return dict(self._by_labels.values())
 
     def unlimited(self) -> list[str]:
         """The mailboxes that more hosts would relieve."""

@@ -1,6 +1,7 @@
 """Decides a runtime's hosts: at its start, and again whenever its nodes or its load change."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from elenco.actors.errors import ClusterError
@@ -9,7 +10,7 @@ from elenco.cluster.engines.engine import Blueprint
 from elenco.cluster.placement import dedicated, elastic
 from elenco.cluster.placement.demand import Demand
 from elenco.cluster.placement.packing import Packing, is_crowded
-from elenco.cluster.placement.plans import HostPlan, Node
+from elenco.cluster.placement.plans import HostPlan, Needs, Node
 
 #: How long a node gets no new host after one failed to start there.
 SHUN_SECONDS = 30.0
@@ -26,11 +27,14 @@ class Planner:
         self._packing: Packing | None = None
         self._shunned_until: dict[str, float] = {}
         self._planned_for: object = None
+        self._cores = 0  # of the nodes that are there to stay
 
     def first(self, look: Callable[[], list[Node]]) -> list[HostPlan]:
         """The hosts to open with. An autoscaled runtime has none yet, since its nodes may be to come."""
         hostings, placement, nodes = self._blueprint.hostings, self._blueprint.placement, look()
         if self._blueprint.autoscale:
+            # It opens on the CPUs that are there, since an older version may be handing its load over.
+            self._cores = sum(node.cores for node in nodes)
             self.resume([])
             return []
         if placement == "packed" or (placement == "auto" and is_crowded(hostings, nodes)):
@@ -57,7 +61,8 @@ class Planner:
                 self._blueprint.hostings, [host.name for host in hosts], elastic=bool(policy)
             )
         if policy and self._packing:
-            self.demand = Demand(policy, self._packing.apart, self._packing.unlimited(), hosts)
+            cpus = sum(host.packed for host in hosts) or self._cores
+            self.demand = Demand(policy, self._packing.apart, self._packing.unlimited(), hosts, cpus)
 
     def staying(self, hosts: Mapping[str, HostPlan]) -> list[HostPlan]:
         return [plan for name, plan in hosts.items() if name not in self.leaving]
@@ -78,9 +83,10 @@ class Planner:
         """The hosts to start and to drain. `doomed` are those whose nodes are about to go."""
         drained = [plan for plan in self.staying(hosts) if plan.name in doomed]
         running = [plan for plan in self.staying(hosts) if plan.name not in doomed]
-        nodes = [node for node in nodes if node.id not in self._shunned_until]
+        self._cores = sum(node.cores for node in nodes)
+        shunned = set(self._shunned_until)
         wanted = self.demand and (self.demand.cpus, self.demand.replicas, nodes, bool(self.starting))
-        situation = [node.id for node in nodes], [plan.name for plan in running], wanted
+        situation = [node.id for node in nodes], shunned, [plan.name for plan in running], wanted
         started: list[HostPlan] = []
         # What a host reserves shows only once it has started, so until then it could be promised twice.
         unsure = any(plan.resources and plan.name in self.starting for plan in running)
@@ -88,20 +94,32 @@ class Planner:
             self._planned_for = situation
             if self.demand:
                 started, surplus = elastic.changes(
-                    self._packing, running, nodes, self.demand.cpus, self.demand.replicas
+                    self._packing, running, nodes, self.demand.cpus, self.demand.replicas, shunned
                 )
             else:
+                nodes = [node for node in nodes if node.id not in shunned]
                 surplus = self._packing.misplaced(running, nodes)
                 started = self._packing.missing([plan for plan in running if plan not in surplus], nodes)
             drained += surplus
         self.leaving |= {plan.name for plan in drained}
         return started, drained
 
-    def bundles(self) -> list[tuple[Mapping[str, float], Mapping[str, str]]]:
-        """What to ask an autoscaler for, beside CPUs: resources that must fit on one node, and its labels."""
+    def request(self, hosts: Mapping[str, HostPlan]) -> tuple[int, list[Needs]]:
+        """What to ask an autoscaler for: CPUs, and what must fit on one node.
+
+        It is asked only while something is lacking. It would spare whichever nodes first meet a
+        standing request, and those need not be the ones with hosts.
+        """
         assert self.demand and self._packing
-        special = [each for each in self._packing.labelled() if each.labels]
+        held = Counter(path for plan in self.staying(hosts) for path in plan.mailboxes)
+        special = {path: (each, 1) for path, each in self._packing.labelled().items() if each.labels}
         for path, count in self.demand.replicas.items():
-            hosting = self._packing.apart[path]
-            special += [hosting] * (count if hosting.resources else bool(hosting.labels))
-        return [(dict(each.resources) or {"CPU": 1}, dict(each.labels)) for each in special]
+            if (each := self._packing.apart[path]).resources or each.labels:
+                special[path] = each, count if each.resources else 1
+        needs: list[Needs] = [
+            (dict(each.resources) or {"CPU": 1}, dict(each.labels))
+            for each, count in special.values()
+            for _ in range(count)
+        ]
+        lacking = any(held[path] < count for path, (_, count) in special.items())
+        return self.demand.cpus if self._cores < self.demand.cpus else 0, needs if lacking else []

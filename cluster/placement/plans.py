@@ -8,6 +8,8 @@ from elenco.actors.kernel.actor import Hosting
 
 #: What each actor of a topology asks for, by its path.
 Hostings = Mapping[str, Hosting]
+#: Resources that must fit on one node, and that node's labels.
+Needs = tuple[Mapping[str, float], Mapping[str, str]]
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,9 @@ from elenco.cluster.engines.engine import ActorInfo
 from elenco.cluster.metrics.readings import Reading
 from elenco.cluster.ray import nodes
 from elenco.cluster.ray.bundle import Bundle
+from elenco.cluster.ray.farewell import UNHURRIED
 from elenco.cluster.ray.fleet import Fleet, remote
-from elenco.cluster.ray.keeper import UNHURRIED, Keeper
+from elenco.cluster.ray.keeper import Keeper
 from elenco.cluster.ray.processes import NAMESPACE, OPTIONS, RayTransport, find, outcome, was_restarted
 
 #: How often a program says that it is there, and for how long that counts.

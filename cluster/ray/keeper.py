@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -15,18 +15,14 @@ from elenco.actors.protocol.wire import SPAWNED
 from elenco.cluster.engines.engine import ActorInfo, Blueprint
 from elenco.cluster.metrics.readings import Reading
 from elenco.cluster.placement.planner import Planner
-from elenco.cluster.placement.plans import HostPlan
 from elenco.cluster.ray import nodes
+from elenco.cluster.ray.farewell import Farewell
 from elenco.cluster.ray.fleet import Fleet
 
 #: How often the cluster's nodes are looked at.
 WATCH_INTERVAL = 1.0
 #: How long an autoscaled runtime waits for its first node.
 FIRST_NODE_SECONDS = 600.0
-#: How long a host has to drain when its node is in no hurry.
-UNHURRIED = 600.0
-#: What is left of a node's last seconds for a drained host to close in.
-MARGIN = 3.0
 
 T = TypeVar("T")
 _reading = msgspec.msgpack.Decoder(Reading).decode
@@ -41,6 +37,7 @@ class Keeper:
         self._shards = list(blueprint.shards)
         self._planner = Planner(blueprint)
         self._threads: set[asyncio.Future[Any]] = set()
+        self._farewells: dict[str, Farewell] = {}
         self._watcher: asyncio.Task[None] | None = None
         self._sampled = -math.inf
         self._ready = False
@@ -72,11 +69,10 @@ class Keeper:
         await self._on_thread(self._fleet.adopt, self._shards)
         hosts = self._fleet.hosts
         self._planner.resume(list(hosts.values()))
-        self._planner.leaving = {
-            name for name, left in (await self._fleet.call("leaving", hosts, 10)).items() if left
-        }
+        leaving = await self._fleet.call("leaving", hosts, 10)
+        self._planner.leaving = {name for name, left in leaving.items() if left}
         self._ready = True
-        self._watcher = asyncio.create_task(self._watch(self._planner.leaving.copy()))
+        self._watcher = asyncio.create_task(self._watch())
 
     async def settle(self, seconds: float) -> None:
         await self._stop_changing()  # a new host would start steps
@@ -145,16 +141,18 @@ class Keeper:
                 f"Ray did not start its process within {seconds} s. See `ray status`.", place=late[0]
             )
 
-    async def _watch(self, leaving: Iterable[str] = ()) -> None:
+    async def _watch(self) -> None:
         async with asyncio.TaskGroup() as chores:
-            for name in leaving:
-                chores.create_task(_logged(self._see_off(self._fleet.hosts[name], UNHURRIED)))
             while True:
                 await asyncio.sleep(WATCH_INTERVAL)
                 await _logged(self._follow_load())
                 before = self._fleet.hosts.keys()
-                for plan, seconds in await _logged(self._follow_nodes()) or ():
-                    chores.create_task(_logged(self._see_off(plan, seconds)))
+                doomed = await _logged(self._follow_nodes()) or {}
+                for name in self._planner.leaving - self._farewells.keys():
+                    self._farewells[name] = Farewell(self._fleet, name)
+                    chores.create_task(_logged(self._see_off(name)))
+                for name in doomed.keys() & self._farewells.keys():
+                    self._farewells[name].hurry(doomed[name])
                 for name in self._fleet.hosts.keys() - before:
                     chores.create_task(self._welcome(name))
 
@@ -166,25 +164,27 @@ class Keeper:
                 demand.observe(now, self._planner.staying(self._fleet.hosts), await self.readings())
             if before != (demand.cpus, demand.replicas):
                 log.info("the load calls for %d CPUs, and these replicas: %s", demand.cpus, demand.replicas)
-            await self._on_thread(nodes.request, self._fleet.name, demand.cpus, self._planner.bundles())
+            await self._on_thread(nodes.request, self._fleet.name, *self._planner.request(self._fleet.hosts))
 
-    async def _follow_nodes(self) -> list[tuple[HostPlan, float]]:
-        """Remove and start hosts, and return those to drain, each with the seconds that it has."""
+    async def _follow_nodes(self) -> dict[str, float]:
+        """Remove, start and dismiss hosts. Returns the seconds left to those whose nodes are going."""
         alive, draining = await self._on_thread(lambda: (nodes.alive(), nodes.draining()))
         if lost := self._planner.lost(self._fleet.hosts, alive):
             for name in lost:
                 await self._on_thread(self._fleet.remove_host, name)
             await self._fleet.call("lose", self._shards, 5, lost, True)
-        # Ray may have restarted a host away from the node of its plan.
-        found = await self._fleet.call("ready", self._fleet.hosts, 1) if draining else {}
-        doomed = {name: draining[node] - MARGIN for name, (_, node) in found.items() if node in draining}
+        where = {name: plan.node for name, plan in self._fleet.hosts.items() if plan.pinned}
+        if draining:  # Ray may have restarted the others away from the nodes of their plans
+            found = await self._fleet.call("ready", self._fleet.hosts.keys() - where.keys(), 1)
+            where |= {name: node for name, (_, node) in found.items()}
+        doomed = {name: draining[node] for name, node in where.items() if node in draining}
         usable = [node for node in alive if node.id not in draining]
         started, drained = self._planner.changes(self._fleet.hosts, usable, doomed)
         for plan in started:
             await self._on_thread(self._fleet.start_host, plan, self._shards)
         if lost or started or drained:
             log.info("on %d nodes, %d hosts start and %d drain", len(usable), len(started), len(drained))
-        return [(plan, max(1, min(UNHURRIED, doomed.get(plan.name, math.inf)))) for plan in drained]
+        return doomed
 
     async def _welcome(self, name: str) -> None:
         self._planner.starting.add(name)
@@ -196,17 +196,16 @@ class Keeper:
         finally:
             self._planner.starting.discard(name)
 
-    async def _see_off(self, plan: HostPlan, seconds: float) -> None:
-        """Its messages get half the time to end, and its steps the rest. What is left is handed over."""
+    async def _see_off(self, name: str) -> None:
+        """What the host has not finished is handed over."""
         try:
-            # A host that Ray will move has no stand-in meanwhile, so it does not wait for its messages.
-            await self._fleet.call("leave", [plan.name], seconds / 2 if plan.pinned else 0.5)
-            await self._fleet.call("settle", [plan.name], seconds / 2)
-            closed = await self._fleet.call("close", [plan.name], MARGIN, None)
-            await self._fleet.call("lose", self._shards, 5, [plan.name], not closed)
-            await self._on_thread(self._fleet.remove_host if plan.pinned else self._fleet.restart, plan.name)
+            if plan := self._fleet.hosts.get(name):
+                closed = await self._farewells[name].drain()
+                await self._fleet.call("lose", self._shards, 5, [name], not closed)
+                await self._on_thread(self._fleet.remove_host if plan.pinned else self._fleet.restart, name)
         finally:
-            self._planner.leaving.discard(plan.name)
+            self._planner.leaving.discard(name)
+            del self._farewells[name]
 
 
 async def _logged(chore: Awaitable[T]) -> T | None:

@@ -3,14 +3,14 @@
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import ray
 from ray._private.state import available_resources_per_node, state
 from ray.autoscaler.sdk import request_resources
 from ray.experimental import internal_kv
 
-from elenco.cluster.placement.plans import Node
+from elenco.cluster.placement.plans import Needs, Node
 
 #: How long a runtime's request counts. It is renewed much sooner, unless the runtime was killed.
 REQUEST_SECONDS = 60.0
@@ -18,8 +18,6 @@ REQUEST_SECONDS = 60.0
 HEAD = "node:__internal_head__"
 
 _REQUESTS = "elenco-requests/"
-#: Resources that must fit on one node, and that node's labels.
-Bundle = tuple[Mapping[str, float], Mapping[str, str]]
 
 
 def alive() -> list[Node]:
@@ -42,7 +40,7 @@ def draining() -> dict[str, float]:
     return {node: at / 1000 - time.time() if at else math.inf for node, at in deadlines.items()}
 
 
-def request(runtime: str, cpus: int, bundles: Sequence[Bundle]) -> None:
+def request(runtime: str, cpus: int, bundles: Sequence[Needs]) -> None:
     """Ray keeps only the cluster's latest request, so each runtime makes one for them all.
 
     Packed hosts share their cores, so the largest number of CPUs covers the others.

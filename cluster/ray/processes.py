@@ -17,6 +17,7 @@ from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
 from elenco.actors.kernel import stand_ins
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.host import Host
+from elenco.actors.protocol.link import log
 from elenco.actors.protocol.records import Fault
 from elenco.actors.state.service import StateActor
 from elenco.actors.state.settings import Settings
@@ -33,6 +34,7 @@ from elenco.cluster.telemetry.settings import Telemetry
 from elenco.cluster.tuning import collect_garbage_rarely
 
 NAMESPACE = "elenco"
+RELOAD_SECONDS = 3
 # Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
 OPTIONS: dict[str, Any] = {
     "namespace": NAMESPACE,
@@ -77,6 +79,13 @@ async def outcome(call: Any, who: str) -> Any:
         if isinstance(error, RayTaskError) and isinstance(error.cause, ElencoError):
             raise Fault.of(error.cause).error() from None
         raise ClusterError(f"it is out of reach: {last_line(str(error))}", place=who) from None
+
+
+def _try_again(started: asyncio.Task[None]) -> None:
+    """No one awaits a restart. A fresh process may load what this one could not."""
+    if not started.cancelled() and (error := started.exception()):
+        log.warning("%s It tries again in %d s.", error, RELOAD_SECONDS)
+        started.get_loop().call_later(RELOAD_SECONDS, os._exit, 1)
 
 
 class _Process:
@@ -151,6 +160,8 @@ class HostProcess(_Process):
         self._host: Host | None = None
         self._holding = False
         super().__init__(Meter(name))
+        if self._restarted:
+            self._started.add_done_callback(_try_again)
 
     async def _start(self) -> None:
         courier = Pickling()

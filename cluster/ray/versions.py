@@ -9,7 +9,7 @@ from importlib import metadata
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.models.model import Model
 from elenco.cluster.engines.engine import Blueprint
-from elenco.cluster.ray.shipping import user_modules
+from elenco.cluster.ray.shipping import sources
 
 _PLAIN = (str, bytes, int, float, bool, type(None), list, tuple, dict)
 
@@ -35,6 +35,6 @@ def fingerprint(root: Actor, blueprint: Blueprint, label: str | None) -> str:
     digest = hashlib.sha256(repr(options).encode())
     if label is None:
         _Outliner(outline := io.BytesIO()).dump(root)
-        for part in (outline.getvalue(), *sorted(file.read_bytes() for file in user_modules())):
+        for part in (outline.getvalue(), *sorted(file.read_bytes() for file in sources())):
             digest.update(part)
     return "-".join(filter(None, (label, digest.hexdigest()[:10])))

@@ -15,6 +15,7 @@ from elenco.cluster.metrics.readings import Reading
 from elenco.cluster.placement import elastic
 from elenco.cluster.placement.demand import Demand, Governor
 from elenco.cluster.placement.packing import Packing
+from elenco.cluster.placement.planner import Planner
 from elenco.cluster.placement.plans import HostPlan, Node
 
 POLICY = e.Autoscale(min_cpus=2, max_cpus=40, up_after=15, down_after=100)
@@ -66,7 +67,7 @@ def test_readings_become_cpus_for_the_pool_and_replicas_for_an_actor_whose_mailb
     hosts = [HostPlan(f"p{n}", ["team"], "n", packed=True) for n in (1, 2)] + [
         HostPlan("own", ["team/db"], "n")
     ]
-    demand = Demand(POLICY, {"team/db": Hosting(concurrency=4, max_replicas=3)}, ["team"], hosts)
+    demand = Demand(POLICY, {"team/db": Hosting(concurrency=4, max_replicas=3)}, ["team"], hosts, 2)
 
     def reading(host, pid, cpu, working=0, depth=0):
         gauges = {"mailbox_working": {("team/db",): working}, "mailbox_depth": {("team/db",): depth}}
@@ -126,6 +127,64 @@ def test_however_demand_and_nodes_change_hosts_meet_it_and_then_stay_put(history
         assert held["team/big"] == min(bigs, sum(n > 3 for n in alive))
         assert bool(held["team/far"]) == any(n % 2 for n in alive)
         assert {host.node for host in running if not host.resources} <= pool
+
+
+def test_replicas_that_reserve_nothing_call_for_cores_and_spread_over_them():
+    hosts = [HostPlan("p", ["team"], "a", packed=True)] + [
+        HostPlan(f"o{n}", ["team/db"], "a") for n in (1, 2)
+    ]
+    hostings = {"team": Hosting(), "team/db": Hosting(max_replicas=2)}
+    packing = Packing(hostings, elastic=True)
+    demand = Demand(e.Autoscale(max_cpus=8), packing.apart, ["team"], hosts, 1)
+    for second in range(0, 30, 5):
+        used = [
+            Reading(host.name, 1, {"cpu_seconds": {(): 0.5 * second * (not host.packed)}}, {})
+            for host in hosts
+        ]
+        demand.observe(second, hosts, used)
+    assert demand.cpus == 2
+    nodes = [Node(name, {}, {}, 1) for name in "ab"]
+    started, drained = elastic.changes(packing, hosts, nodes, demand.cpus, demand.replicas)
+    assert ([host.node for host in started if not host.packed], drained) == (["b"], hosts[2:])
+
+
+class Rehearsed:
+    """A planner whose hosts start and drain at once."""
+
+    def __init__(self, root, policy, nodes):
+        self.planner, self.hosts = Planner(e.Runtime(root, autoscale=policy)._blueprint), {}
+        self.planner.first(lambda: nodes)
+
+    def follow(self, nodes):
+        for name in self.planner.lost(self.hosts, nodes):
+            del self.hosts[name]
+        started, drained = self.planner.changes(self.hosts, nodes, ())
+        self.hosts = {plan.name: plan for plan in [*self.hosts.values(), *started] if plan not in drained}
+        return len(started), len(drained)
+
+
+def test_the_autoscaler_is_asked_only_while_something_is_lacking():
+    root = e.Workflow("flow", steps=[saying("big", resources={"GPU": 1})])
+    plain, fitted = Node("plain", {}, {}, 1), Node("fitted", {"GPU": 1}, {}, 1)
+    rehearsed, asked = Rehearsed(root, e.Autoscale(min_cpus=2, max_cpus=4), []), []
+    for nodes in ([], [plain], [plain, fitted], [fitted]):
+        rehearsed.follow(nodes)
+        asked.append(rehearsed.planner.request(rehearsed.hosts))
+    assert asked == [(2, [({"GPU": 1}, {})]), (2, [({"GPU": 1}, {})]), (0, []), (2, [])]
+
+
+@pytest.mark.parametrize(("there", "taken"), [(1, 1), (5, 5), (9, 6)])
+def test_a_new_version_opens_on_the_cpus_that_are_there(there, taken):
+    nodes = [Node(f"n{n}", {}, {}, 1) for n in range(there)]
+    assert Rehearsed(saying("a"), e.Autoscale(max_cpus=6), nodes).follow(nodes) == (taken, 0)
+
+
+def test_a_host_that_fails_to_start_takes_none_of_its_neighbours_with_it():
+    nodes = [Node("only", {}, {}, 4)]
+    rehearsed = Rehearsed(saying("a"), e.Autoscale(max_cpus=4), nodes)
+    rehearsed.follow(nodes)
+    rehearsed.planner.failed.add(min(rehearsed.hosts))
+    assert (rehearsed.follow(nodes), len(rehearsed.hosts)) == ((0, 0), 3)
 
 
 def test_hosts_leave_a_head_without_cpus_once_a_worker_has_joined():

@@ -137,3 +137,29 @@ async def test_a_tool_that_always_kills_its_host_ends_as_host_lost(on_ray, tally
     assert (lost.status, tally.entries) == ("failed", ["poison"] * 3 + ["next"])
     with pytest.raises(e.HostLost, match=r"^desk/orders: its host died 3 times"):
         _ = lost.output
+
+
+async def test_a_restarted_host_that_cannot_load_tries_again_and_its_messages_show_as_stranded(
+    on_ray, tally, tmp_path
+):
+    outage = tmp_path / "outage"
+
+    class Needy(e.Actor):
+        def warm_up(self):
+            if outage.exists():
+                tally.add("failed to load")
+                raise ConnectionError("its index is down")
+
+        async def receive(self, ctx, message):
+            return message
+
+    async with on_ray(Needy("needy"), host_timeout=2) as rt:
+        [host] = [each for each in await rt.actors() if each.path == "needy"]
+        outage.touch()
+        os.kill(host.pid, signal.SIGKILL)
+        await tally.reaches(1)
+        run = await rt.start("go")
+        while 'elenco_messages_stranded{host="(state)"} 1' not in await rt.metrics():
+            await asyncio.sleep(0.1)
+        outage.unlink()
+        assert (await run.result()).output == "go"

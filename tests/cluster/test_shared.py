@@ -12,7 +12,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import gateways
-from support.gates import until
+from support.gates import Gate, until
 from support.scripts import saying
 
 import elenco as e
@@ -30,6 +30,9 @@ APP = """
         await ctx.step("note", Tally(HERE / "tally").add, f"{{message}} began on {version}")
         if message == "slow":
             await ctx.step("wait", Gate(HERE / "gate").wait)
+        if message == "slower":
+            await ctx.step("wait", Gate(HERE / "second gate").wait)
+            await ctx.step("note", Tally(HERE / "tally").add, "slower ended on {version}")
         if message == "ask":
             await ctx.pause("go_on")
         return "{version}"
@@ -107,12 +110,14 @@ async def test_gateways_share_actors_and_metrics_which_outlive_them_and_their_ke
 
 
 @pytest.mark.parametrize("store", ["postgres"], indirect=True)
-async def test_a_new_version_takes_new_and_paused_runs_while_the_old_one_drains(serve, tally, gate):
+async def test_a_new_version_takes_new_and_paused_runs_while_the_old_one_drains(serve, tally, gate, tmp_path):
+    from elenco.cluster.ray import deployments
+
     async with serve("v1") as old, serve("v2") as new:
         olds = await pids(old)
         [pause] = (await old.run("ask", run_id="paused"))["pauses"]
         waiting = asyncio.create_task(old.run("slow"))
-        await old.post("/v1/runs", json={"input": "slow", "run_id": "first", "session_id": "s"})
+        await old.post("/v1/runs", json={"input": "slower", "run_id": "first", "session_id": "s"})
         await old.post("/v1/runs", json={"input": "next", "run_id": "queued", "session_id": "s"})
         await tally.reaches(3)
         old.process.terminate()
@@ -120,9 +125,13 @@ async def test_a_new_version_takes_new_and_paused_runs_while_the_old_one_drains(
         await new.post("/v1/runs/paused/answers", json={"pause_id": pause["id"], "approve": True})
         assert (await new.read("/v1/runs/paused", wait=True))["output"] == "v2"
         gate.open()
-        assert (await waiting)["output"] == (await new.read("/v1/runs/first", wait=True))["output"] == "v1"
-        assert (await new.read("/v1/runs/queued", wait=True))["status"] == "completed"
+        assert (await waiting)["output"] == "v1"
         assert await old.process.wait() == 128 + signal.SIGTERM
+        await until(lambda: len(deployments._keepers("elenco-versions/shop/")) == 1)  # the old one retires
+        await asyncio.sleep(1)  # that it waits for its run leaves nothing to wait for
+        Gate(tmp_path / "second gate").open()
+        outputs = [(await new.read(f"/v1/runs/{run}", wait=True))["output"] for run in ("first", "queued")]
+        assert outputs == ["v1", "v2"]
         await until(partial(ended, olds))
         assert (await new.run("last"))["output"] == "v2"
     assert tally.entries.count("ask began on v1") == 1 and "ask began on v2" not in tally.entries
@@ -168,15 +177,21 @@ def test_a_version_follows_source_keys_and_options_but_not_the_process(tmp_path)
             print(fingerprint(each, e.Runtime(each, max_runs=most)._blueprint, label))
     """
 
-    def versions(key, extra=""):
+    def versions(key, extra="", folder=""):
         (tmp_path / "app.py").write_text(textwrap.dedent(script) + extra)
         return subprocess.check_output(
-            [sys.executable, "app.py"], cwd=tmp_path, env=os.environ | {"KEY": key}
+            [sys.executable, "app.py"],
+            cwd=tmp_path,
+            env=os.environ | {"KEY": key, "ELENCO_APP_FOLDER": folder},
         ).split()
 
     first, again, rekeyed, edited = versions("a"), versions("a"), versions("b"), versions("a", "# more")
     assert first == again
-    assert len({first[0], first[1], rekeyed[0], edited[0]}) == 4
+    (tmp_path / "prompt.txt").write_text("Be brief.")
+    assert versions("a") == first
+    whole = versions("a", folder=".")
+    (tmp_path / "imported_later.py").write_text("RATE = 2")
+    assert len({first[0], first[1], rekeyed[0], edited[0], whole[0], versions("a")[0]}) == 6
     assert first[2] == first[3] == rekeyed[2] == edited[2]
 
 

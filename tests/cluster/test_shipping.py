@@ -5,8 +5,10 @@ import sys
 import zipfile
 from pathlib import Path
 
+import pytest
 from callers import joining
 
+import elenco as e
 from elenco.cluster.ray import shipping
 
 
@@ -80,3 +82,24 @@ def test_only_small_source_and_text_files_travel(tmp_path, monkeypatch):
     names = zipfile.ZipFile(io.BytesIO(shipping.Code.collect(copy=True).archive)).namelist()
     assert sorted(name[2:] for name in names if name.startswith("0/")) == sorted(sent)
     assert not [name for name in names if name.split("/")[1] in ("elenco", "ray", "asyncio")]
+
+
+def test_the_apps_folder_travels_whole_and_keeps_its_shape(tmp_path, monkeypatch):
+    app, sent = tmp_path / "shop", ["prompts/deep/a.md", "logo.png", "src/later.py", "large.bin"]
+    for name in (*sent, ".env", "src/__pycache__/later.pyc"):
+        (app / name).parent.mkdir(parents=True, exist_ok=True)
+        (app / name).write_bytes(bytes(2 * shipping.MAX_FILE_BYTES * (name == "large.bin")))
+    monkeypatch.setattr(sys, "path", [str(app / "src"), *sys.path])
+    monkeypatch.setenv("ELENCO_APP_FOLDER", str(app))
+
+    shipping.Code.collect(copy=True).install(local=False, scratch=tmp_path)
+    copy = Path(sys.path[0]).parent
+    assert copy != app
+    assert sorted(str(file.relative_to(copy)) for file in copy.rglob("*.*")) == sorted(sent)
+
+    monkeypatch.setattr(shipping, "MAX_BYTES", shipping.MAX_FILE_BYTES)
+    with pytest.raises(e.DefinitionError, match=r"over 1 MiB with large\.bin"):
+        shipping.Code.collect(copy=True)
+    monkeypatch.setenv("ELENCO_APP_FOLDER", str(app / "nope"))
+    with pytest.raises(e.DefinitionError, match="is not a folder"):
+        shipping.Code.collect(copy=True)

@@ -14,6 +14,16 @@ groups:
             means the scrape's key, and 503 that the gateway cannot reach its Ray cluster. Otherwise,
             see whether the gateways are ready, and read their logs. Accepted runs are kept in the store.
 
+      - alert: ElencoNoHost
+        expr: sum by (job) (elenco_messages_stranded{job="elenco"}) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} messages of {{ $labels.job }} wait for an actor that has no host."
+          description: >-
+            Runs are accepted and kept, but cannot go on. See whether workers are Pending, whether a node has
+            the actor's resources= and labels=, and whether the workers' logs say that a host cannot load.
+
       - alert: ElencoRunsFailing
         expr: |
           sum by (job) (rate(elenco_runs_total{job="elenco", status="failed"}[5m]))

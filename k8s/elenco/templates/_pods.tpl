@@ -39,7 +39,8 @@ volumes:
   - {name: tmp, emptyDir: {}}
   - {name: home, emptyDir: {}}
   - {name: shared-mem, emptyDir: {medium: Memory}}
-  - {name: ray-config, configMap: {name: {{ (first .).Release.Name }}-ray}}
+  # Optional, since KubeRay's job that cleans Redis copies the head's pod after the release has gone.
+  - {name: ray-config, configMap: {name: {{ (first .).Release.Name }}-ray, optional: true}}
   {{- range (first .).Values.volumes }}
   - {{ toJson . }}
   {{- end }}

@@ -74,6 +74,7 @@ spec:
           env:
             {{- include "elenco.nodeEnv" . | nindent 12 }}
             - {name: RAY_ADDRESS, value: "{{ include "elenco.cluster" . }}-head-svc.{{ .Release.Namespace }}.svc:6379"}
+            - {name: ELENCO_APP_FOLDER, value: /app}
             - {name: RAY_AUTH_MODE, value: token}
             - name: RAY_AUTH_TOKEN
               valueFrom:
