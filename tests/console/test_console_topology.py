@@ -22,7 +22,7 @@ def hierarchy(name, levels):
 async def test_the_graph_follows_an_actors_mailbox_rate_and_failures(page, served):
     released = asyncio.Event()
 
-    @e.actor(max_concurrency=1)
+    @e.actor(concurrency=1)
     async def clerk(ctx, message):
         await released.wait()
         return 1 / message
