@@ -72,6 +72,7 @@ class RunView(TypedDict):
     error: ErrorView | None
     usage: UsageView
     pauses: list[PauseView]
+    input: NotRequired[Any]
     tree: NotRequired[NodeView | None]
 
 
@@ -128,6 +129,7 @@ def run_view(result: Result, *, tree: bool = False) -> RunView:
         ],
     }
     if tree:
+        view["input"] = plain(result.input)
         view["tree"] = _node_view(result.tree) if result.tree else None
     return view
 

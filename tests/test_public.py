@@ -16,10 +16,29 @@ from elenco.cluster.cli.main import app
 from elenco.cluster.metrics.readings import FAMILIES
 
 ROOT = Path(__file__).parents[1]
-MANUAL = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+PAGES = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+# Only what is written as code counts, since a word such as "name" is on every page.
+MANUAL = " ".join(match[0] for match in re.finditer(r"```(?s:.*?)```|`[^`]+`|^    .*", PAGES, re.MULTILINE))
 RELEASED = set((ROOT / "tests/fixtures/public.txt").read_text().splitlines())
-MADE_BY_ELENCO = {"Attempt", "Context", "Event", "Node", "Pause", "Result", "Run", "StepInput", "Usage"}
-FOR_OUR_AGENTS = {"Context.permit", "Context.spend", "Context.text_stream"}
+MADE_BY_ELENCO = {"Attempt", "Context", "Event", "Node", "Pause", "Result", "Run", "Usage"}
+USED = [
+    e.Runtime,
+    e.Run,
+    e.Context,
+    State,
+    e.Attempt,
+    e.Event,
+    e.Node,
+    e.Pause,
+    e.Result,
+    e.StepInput,
+    e.Usage,
+]
+INHERITED = {e.Actor: ["receive", "to_tree", "to_mermaid"], e.Model: ["reply"]}
+INTERNAL = {
+    *("Context.permit", "Context.spend", "Context.text_stream", "StepInput.after", "Usage.of"),
+    *("Message(summary=)", "Planner(max_turns=)", "Prompt(path=)", "Turn(finished=)"),
+}
 
 
 def arguments(function):
@@ -35,11 +54,12 @@ def names():
         yield name, name
         if name not in MADE_BY_ELENCO:
             yield from ((f"{name}({each}=)", each) for each in arguments(getattr(e, name)))
-    for owner in (e.Runtime, e.Run, e.Context, State):
-        for name, method in inspect.getmembers(owner, inspect.isfunction):
-            if not name.startswith("_") and (full := f"{owner.__name__}.{name}") not in FOR_OUR_AGENTS:
+    for owner in [*USED, *INHERITED]:
+        for name in INHERITED.get(owner) or {*dir(owner), *getattr(owner, "__dataclass_fields__", ())}:
+            if not name.startswith("_") and (full := f"{owner.__name__}.{name}") not in INTERNAL:
                 yield full, name
-                yield from ((f"{full}({each}=)", each) for each in arguments(method))
+                if inspect.isfunction(method := getattr(owner, name, None)):
+                    yield from ((f"{full}({each}=)", each) for each in arguments(method))
 
 
 def flags():
@@ -61,7 +81,8 @@ async def surface(store):
     async with in_process(saying("a"), store) as http:
         paths = (await http.read("/openapi.json"))["paths"]
     routes = {f"{method.upper()} {path}": path for path in paths for method in paths[path]}
-    return dict([*names(), *flags(), *metrics()]) | routes
+    found = dict([*names(), *flags(), *metrics()]) | routes
+    return {thing: word for thing, word in found.items() if thing not in INTERNAL}
 
 
 def test_nothing_released_is_gone(surface):
@@ -74,6 +95,8 @@ def test_nothing_is_public_by_accident(surface):
 
 def test_everything_public_can_be_looked_up(surface):
     missing = [
-        thing for thing, word in surface.items() if not re.search(rf"{re.escape(word)}(?![\w-])", MANUAL)
+        thing
+        for thing, word in surface.items()
+        if not re.search(rf"(?<![\w-]){re.escape(word)}(?![\w-])", MANUAL)
     ]
     assert missing == []

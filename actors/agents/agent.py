@@ -11,6 +11,7 @@ from elenco.actors.agents.routing import Router
 from elenco.actors.errors import DefinitionError, LimitReached, require_choice, require_count
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_name, require_unique
+from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.stand_ins import stand_in
 from elenco.actors.models.chat import TOOL_CHOICES, as_text
@@ -47,7 +48,7 @@ class Agent(Actor):
     Args:
         instructions: Text, or a function from the session's current state to text.
         tools: Functions, `MCPTools`, and actors, which become tools of their name with one argument, `task`.
-        router: A function of each reply and the context, which may choose other actions than the model's.
+        router: A function of each reply, which may choose other actions than the model's.
         max_turns: The most model calls for one message.
         tool_choice: For its first reply: "auto", "required", "none" or a tool's name.
         history_tokens: The most of the conversation that the model is shown. `summarize` sums up the rest.
@@ -82,8 +83,6 @@ class Agent(Actor):
             raise DefinitionError("instructions must be text, or a function of the state.", place=name)
         if not isinstance(tools, Iterable):
             raise DefinitionError("tools must be a list. Put the tool in brackets.", place=name)
-        if router is not None and not callable(router):
-            raise DefinitionError("router must be a function of (reply, ctx).", place=name)
         require_count(name, "max_turns", max_turns)
         require_count(name, "tool_call_limit", tool_call_limit or 0, least=0)
         if history_tokens is not None:
@@ -92,7 +91,7 @@ class Agent(Actor):
             raise DefinitionError("summarize=True needs history_tokens=, which says when.", place=name)
         self._model = as_model(name, model)
         self.instructions = instructions
-        self.router = router
+        self.router = None if router is None else Callback(name, router, "the model's reply")
         self.max_turns = max_turns
         self.tool_call_limit = tool_call_limit
         self.tool_choice = require_name(tool_choice)

@@ -4,21 +4,21 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 from elenco.actors.errors import DefinitionError
-from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor
+from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.models.chat import Message, ToolCall, call_tool
 from elenco.actors.tools.tool import Tool
 
 Action = ToolCall | Actor | tuple[Actor, str] | Tool | Callable[..., Any]
-Router = Callable[[Message, Context], Sequence[Action] | Awaitable[Sequence[Action] | None] | None]
+Router = Callable[..., Sequence[Action] | Awaitable[Sequence[Action] | None] | None]
 
 
 async def route(
-    router: Router, reply: Message, ctx: Context, task: str, known: Mapping[str, Tool]
+    router: Callback, reply: Message, ctx: Context, task: str, known: Mapping[str, Tool]
 ) -> list[ToolCall] | None:
     """The router's actions as tool calls, or None to keep the model's. A bare actor is given `task`."""
-    actions = await threads.call(router, reply, ctx)
+    actions = await router(ctx, reply)
     if actions is None:
         return None
     if not isinstance(actions, list | tuple):

@@ -10,6 +10,9 @@ from elenco.actors.errors import ElencoError, RequestError
 from elenco.actors.protocol import values
 from elenco.actors.protocol.records import NANO, ROOT, UNSETTLED, Act, Record, Status
 
+#: The records that begin and end a node of the tree.
+BEGINNINGS, ENDS = (Act.CALLED, Act.BEGAN, Act.PAUSED), (Act.RETURNED, Act.ENDED, Act.ANSWERED)
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -51,10 +54,10 @@ class StepOutput:
 
 @dataclass(eq=False)
 class Node:
-    """One message to an actor, or one step: a model call, a tool call or a `ctx.step`."""
+    """One message to an actor, one pause, or one step: a model call, a tool call or a `ctx.step`."""
 
     position: str  # in the call tree, as in events
-    kind: str  # "actor", "model", "tool", "step", or a pattern's own such as "attempt"
+    kind: str  # "actor", "model", "tool", "step", "pause", or a pattern's own such as "attempt"
     name: str
     path: str
     input: Any
@@ -95,6 +98,12 @@ class Result:
         self.error = self._last.fault.error() if self._last.fault else None
 
     @property
+    def input(self) -> Any:
+        """The message that started the run."""
+        first = (each for each in self._records if each.act == Act.CALLED or each.name == "queued")
+        return next(first, self._records[0]).outcome()
+
+    @property
     def output(self) -> Any:
         """The answer. Unless the run completed there is none, and this raises the reason."""
         if self.error:
@@ -130,9 +139,9 @@ class Result:
         """The root's message and all that it led to, or None for a run that has not left its queue."""
         nodes: dict[str, Node] = {}
         for record in self._records:
-            if record.act in (Act.CALLED, Act.BEGAN) and record.position not in nodes:
+            if record.act in BEGINNINGS and record.position not in nodes:
                 nodes[record.position] = self._opened(record, nodes)
-            elif record.act in (Act.RETURNED, Act.ENDED):
+            elif record.act in ENDS:
                 _close(nodes[record.position], record)
             elif record.act == Act.RESUMED and record.name != "answer":
                 nodes[record.position].recoveries.append(record.at)
@@ -150,9 +159,10 @@ class Result:
     def _opened(self, record: Record, nodes: dict[str, Node]) -> Node:
         path = record.name if record.act == Act.CALLED else nodes[record.call].path
         name = record.name.rpartition("/")[2]
-        node = Node(record.position, record.kind or "actor", name, path, record.outcome(), record.at)
+        kind = "pause" if record.act == Act.PAUSED else record.kind or "actor"
+        node = Node(record.position, kind, name, path, record.outcome(), record.at)
         if self.status in ("running", "paused"):
-            node.status = self.status
+            node.status = "paused" if kind == "pause" else self.status
         return node
 
     def __repr__(self) -> str:

@@ -2,17 +2,19 @@
 
 import asyncio
 import hashlib
+import re
 import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from elenco.actors.errors import (
     BadValue,
     Declined,
     DefinitionError,
     TimedOut,
+    require_choice,
     require_count,
     require_seconds,
 )
@@ -34,9 +36,14 @@ if TYPE_CHECKING:
 
 MAX_PARALLEL = 1_000
 _NO_DEADLINE = nullcontext()
+#: Listeners act on these, so only the runtime may send them.
+_OWN_EVENTS = re.compile(
+    r"run_.*|(actor|model|tool)_(started|finished|resumed)|text_(delta|reset)|pause|answer"
+)
 
 T = TypeVar("T")
 OnCrash = Literal["retry", "pause"]
+_ON_CRASH = get_args(OnCrash)
 
 
 class Context:
@@ -142,6 +149,9 @@ class Context:
         """
         activation, strand = self._activation, self._activation.strand()
         require_seconds(self.path, "timeout", timeout)
+        require_choice(self.path, "on_crash", on_crash, _ON_CRASH)
+        if kind in ("actor", "pause"):
+            raise DefinitionError(f"kind={kind!r} is the runtime's own. Choose another.", place=self.path)
         position = strand.next()
         earlier = activation.replay.expect(Act.BEGAN, position, require_name(kind), require_name(name))
         if ended := activation.replay.find(Act.ENDED, position):
@@ -218,8 +228,12 @@ class Context:
     @from_any_thread
     async def emit(self, type: str, data: Any = None) -> None:
         """Add an event of your own to the run."""
+        if _OWN_EVENTS.fullmatch(require_name(type)):
+            raise DefinitionError(
+                f"{type!r} events are the runtime's own. Choose another type.", place=self.path
+            )
         activation, position = self._activation, self._activation.strand().next()
-        if not activation.replay.expect(Act.EMITTED, position, "", require_name(type)):
+        if not activation.replay.expect(Act.EMITTED, position, "", type):
             value = values.encode(data, f"the {type!r} event")
             activation.write(activation.record(Act.EMITTED, position, name=type, value=value))
 

@@ -29,7 +29,7 @@ UNFINISHED = (*UNSETTLED, "paused")
 
 
 class Act(IntEnum):
-    STATUS = 0  # the status of the run of root `kind` became `name`; at a pause, `value` lists the pauses
+    STATUS = 0  # the run of root `kind` became `name`; `value` lists its pauses, or if queued is its input
     CALLED = 1  # `call` asked the actor at path `name`; `value` is the message
     RETURNED = 2  # the call at `position` ended with `value` or `fault`
     BEGAN = 3  # a step started; `value` holds its details

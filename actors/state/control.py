@@ -63,7 +63,7 @@ class Control:
         if ledger.number == 1:
             for key, value in start.initial_state.items():
                 self._store.set_value(stored_scope("session", order.session), key, value)
-        self._runs.announce(ledger, status)
+        self._runs.announce(ledger, status, value=order.message if ahead else values.NOTHING)
         if not ahead:
             self._runs.drive(ledger)
         return wire.Found(order.session)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -26,6 +26,11 @@ class RunId(NamedTuple):
     def __str__(self) -> str:
         return f"batch-{self.job}-{self.digest}-{self.copy}-{self.attempt}"
 
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        parts = re.fullmatch(r"batch-(\w{12})-(\w{24})-(\d{1,12})-(\d{1,12})", text, re.ASCII)
+        return cls(parts[1], parts[2], int(parts[3]), int(parts[4])) if parts else None
+
 
 class Line(msgspec.Struct):
     """As much of a line as resuming needs."""
@@ -38,7 +43,7 @@ class Line(msgspec.Struct):
 
 def encode(row: Row, result: Result, actor: str) -> bytes:
     view: dict[str, Any] = dict(run_view(result))
-    given = {"line": row.line, "id": row.id, "input": plain(row.input)}
+    given = {"line": row.line, "id": plain(row.id), "input": plain(row.input)}
     return _dump({**given, "actor": actor, "run_id": view.pop("id"), **view})
 
 
@@ -48,8 +53,7 @@ def decode(data: bytes) -> tuple[RunId, Line] | None:
         line = msgspec.json.decode(data, type=Line)
     except (ValueError, RecursionError):
         return None
-    parts = re.fullmatch(r"batch-(\w{12})-(\w{24})-(\d{1,12})-(\d{1,12})", line.run_id, re.ASCII)
-    return (RunId(parts[1], parts[2], int(parts[3]), int(parts[4])), line) if parts else None
+    return (run, line) if (run := RunId.parse(line.run_id)) else None
 
 
 def renumbered(data: bytes, line: int) -> bytes:

@@ -14,7 +14,7 @@ from elenco.cluster.batch.reading.rows import BadRow, Row
 
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
-    CREATE TABLE rows (line INTEGER PRIMARY KEY, digest, copy, session, body, UNIQUE (digest, copy));
+    CREATE TABLE rows (line INTEGER PRIMARY KEY, digest, copy, session, user, body, UNIQUE (digest, copy));
     CREATE TABLE bad (line INTEGER PRIMARY KEY, problem);
     CREATE TABLE results (digest, copy, attempt, status, line, offset, number, PRIMARY KEY (digest, copy));
     CREATE TABLE todo (line INTEGER PRIMARY KEY, session, attempt);
@@ -43,12 +43,13 @@ class Worksheet:
             self._execute("INSERT OR REPLACE INTO bad VALUES (?, ?)", (row.line, json.dumps(row.problem)))
             return
         self._execute(
-            "INSERT INTO rows SELECT :line, :digest, coalesce(max(copy), 0) + 1, :session, :body "
+            "INSERT INTO rows SELECT :line, :digest, coalesce(max(copy), 0) + 1, :session, :user, :body "
             "FROM rows WHERE digest = :digest",
             {
                 "line": row.line,
                 "digest": row.digest,
                 "session": row.session_id,
+                "user": row.user_id,
                 "body": json.dumps(vars(row)),
             },
         )
@@ -81,6 +82,11 @@ class Worksheet:
     def rows(self) -> int:
         return int(self._one("SELECT count(*) FROM rows"))
 
+    def has_row(self, run: RunId) -> bool:
+        return bool(
+            self._one("SELECT count(*) FROM rows WHERE digest = ? AND copy = ?", run.digest, run.copy)
+        )
+
     def bad_rows(self) -> Iterator[BadRow]:
         found = self._execute("SELECT line, problem FROM bad ORDER BY line")
         return (BadRow(line, json.loads(problem)) for line, problem in found)
@@ -93,6 +99,22 @@ class Worksheet:
             "FROM (SELECT min(line) AS line, session FROM rows WHERE session IS NOT NULL GROUP BY session)) "
             "WHERE session != other ORDER BY line"
         )
+
+    def overtaken(self) -> Iterator[tuple[int, str]]:
+        """The line and session of each row that is yet to run, though a later one of its session has."""
+        return self._execute(
+            "SELECT line, session FROM todo JOIN (SELECT session, max(rows.line) AS last FROM rows "
+            "JOIN results USING (digest, copy) WHERE status = 'completed' GROUP BY session) USING (session) "
+            "WHERE line < last ORDER BY line"
+        )
+
+    def wordy_label(self) -> tuple[int, str] | None:
+        """The line and text of the first session or user that has a space in it."""
+        found: tuple[int, str] | None = self._execute(
+            "SELECT line, session FROM rows WHERE session LIKE '% %' "
+            "UNION SELECT line, user FROM rows WHERE user LIKE '% %' ORDER BY line LIMIT 1"
+        ).fetchone()
+        return found
 
     def statuses(self) -> Counter[str]:
         """How many rows stand at each status, or are "bad", or "waiting" for a run."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from elenco.actors.client.result import Node, Result
+from elenco.actors.client.result import ENDS, Node, Result
 from elenco.actors.models.chat import Message, as_text
 from elenco.actors.observer import Settled
 from elenco.actors.protocol import tenants
@@ -33,9 +33,7 @@ def spans_of(run: Settled, *, content: bool) -> Iterator[Span]:
     pauses = [
         n for n, record in enumerate(records[:-1]) if (record.act, record.name) == (Act.STATUS, "paused")
     ]
-    given = {
-        each.position for each in records[: max(pauses, default=0)] if each.act in (Act.RETURNED, Act.ENDED)
-    }
+    given = {each.position for each in records[: max(pauses, default=0)] if each.act in ENDS}
     result = Result(tenants.bare(order.run), tenants.bare(order.session), records)
     common: Attributes = {"gen_ai.conversation.id": result.session_id, "elenco.run.id": result.run_id}
     if tenant := tenants.tenant_of(order.run):

@@ -92,6 +92,35 @@ async def test_the_same_command_finishes_after_a_signal(shell, number):
     assert lines(shell, "started") == ["a", "held", *cut_short, "b"]
 
 
+@pytest.mark.parametrize("new_job", [False, True])
+async def test_a_run_left_unfinished_is_cancelled_with_its_row_or_else_reported(shell, new_job):
+    write(shell, "a", "held")
+    with shell.start(*COMMAND, "--concurrency", "1") as process:
+        try:
+            await until(lambda: "held" in lines(shell, "started"))
+            process.send_signal(signal.SIGINT)
+            process.communicate(timeout=60)
+        finally:
+            process.kill()
+    if new_job:
+        (shell.folder / "out.jsonl").unlink()
+    write(shell, "a", "b")
+    done = shell.elenco(*COMMAND)
+    assert (done.returncode, outputs(shell)) == (0, ["A", "B"])
+    if new_job:
+        assert "other jobs left 1 run unfinished" in done.stderr
+    else:
+        assert "cancelled: 1 unfinished run" in done.stderr and lines(shell, "started") == ["a", "held", "b"]
+
+
+def test_a_session_that_looks_like_text_and_a_row_out_of_turn_get_warnings(shell):
+    table = shell.folder / "in.csv"
+    table.write_text("input,session_id\n,ana\nb,ana\nHello, how are you")
+    assert "line 4: 'how are you' is read as a session" in shell.elenco(*COMMAND).stderr
+    table.write_text(table.read_text().replace("\n,ana", "\na,ana"))
+    assert "line 2: this row runs after later rows of session 'ana'" in shell.elenco(*COMMAND).stderr
+
+
 def test_a_write_that_fails_loses_no_run(shell):
     """A limit on the size of files stands in for a full disk."""
     limit = 2**20

@@ -80,6 +80,13 @@ def test_the_input_is_a_field_a_string_or_the_whole_row(read):
     assert read("id;City\n1;Porto", field=None) == [Row(2, {"id": "1", "City": "Porto"}, "1")]
 
 
+def test_an_id_may_be_any_value(read):
+    ids = [1.5, True, ["a", 1], {"order": 7}, "x" * 1_000]
+    rows = read("\n".join(json.dumps({"input": "hi", "id": id}) for id in ids), "in.jsonl")
+    assert [row.id for row in rows] == ids
+    assert len({row.digest for row in rows}) == len(ids)
+
+
 def test_one_column_has_no_separator(read):
     assert [row.input for row in read('input\nHi, you; there\n"a, b"')] == ["Hi, you; there", "a, b"]
 

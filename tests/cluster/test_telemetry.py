@@ -81,6 +81,7 @@ async def test_a_run_is_one_trace_under_its_caller_across_hosts_a_crash_and_a_pa
         ("execute_tool delegate_task_to_member", "invoke_agent orders"): 1,
         ("invoke_agent orders", model): 2,
         ("invoke_agent orders", "execute_tool lookup"): 1,
+        ("execute_tool lookup", "pause go_on"): 1,
     }
     assert {span.trace_id.hex() for span in collector.spans} == {TRACE}
     assert tally.entries == [f"00-{TRACE}-{collector.named('execute_tool lookup').span_id.hex()}-01"] * 3

@@ -105,3 +105,16 @@ async def test_a_run_is_cancelled_only_once_that_is_confirmed(page, served):
         await expect(page.locator("h1 + [role=status]")).to_have_text("cancelled")
         await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
         assert (await http.read("/v1/runs/job"))["status"] == "cancelled"
+
+
+async def test_a_queued_run_shows_its_input_and_a_timeline_shows_what_was_declined(page, served):
+    async with served(cashier([])) as http:
+        await http.run("first", run_id="one", session_id="ana")
+        await http.run("second", run_id="two", session_id="ana", wait=False)
+        await page.goto(f"{http.url}/#run?id=two")
+        await expect(page.locator(".said")).to_have_text("second")
+        await page.get_by_role("link", name="Open in chat").click()
+        await expect(page.locator(".said")).to_have_text(["first", "second"])
+        await page.goto(f"{http.url}/#run?id=one")
+        await button(page, "Reject").click()
+        await expect(page.locator("[data-kind=pause]")).to_contain_text("Declined")

@@ -132,3 +132,24 @@ async def test_a_resource_is_opened_once_and_may_open_another(inline, tally):
     async with inline(root) as rt:
         await asyncio.gather(rt.run("a"), rt.run("b"))
     assert tally.entries == ["open client", "open pool", "close client", "close pool"]
+
+
+@pytest.mark.parametrize(
+    ("act", "message"),
+    [
+        (lambda ctx: ctx.step("pay", print, on_crash="Pause"), "on_crash='Pause' is not one of retry, pause"),
+        (lambda ctx: ctx.step("pay", print, kind="actor"), "the runtime's own"),
+        (lambda ctx: ctx.emit("run_completed"), "the runtime's own"),
+        (lambda ctx: ctx.emit("text_delta", "x"), "the runtime's own"),
+        (lambda ctx: ctx.emit("pause"), "the runtime's own"),
+    ],
+)
+async def test_an_act_cannot_pass_for_another(inline, act, message):
+    @e.actor
+    async def root(ctx, _):
+        await ctx.emit("text_extracted")
+        await act(ctx)
+
+    async with inline(root) as rt:
+        error = (await rt.run("go")).error
+    assert isinstance(error, e.DefinitionError) and message in error.message

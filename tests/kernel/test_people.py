@@ -9,6 +9,7 @@ from support.gates import until
 from support.scripts import calling, delegating_to, relay
 
 import elenco as e
+from elenco.actors.protocol.records import Decision
 
 
 async def settled(run):
@@ -282,3 +283,22 @@ async def test_the_wait_for_a_runtime_after_an_answer_is_not_time_at_work(inline
     with mock.patch("time.time", lambda now=time.time: now() + 3600):
         async with inline(asking) as rt:
             assert (await (await rt.attach("job")).result()).output == "done"
+
+
+async def test_the_tree_holds_each_pause_with_its_answer_and_a_queued_run_has_its_input(inline):
+    @e.tool(approval=True)
+    def pay(cents: int) -> str:
+        return "paid"
+
+    def pauses(result):
+        return [(n.name, n.input, n.status, n.output) for n in result.tree.walk() if n.kind == "pause"]
+
+    async with inline(clerk(pay, cents=5)) as rt:
+        run = await rt.start("first", session_id="ana")
+        paused = await run.result()
+        queued = await (await rt.start("second", session_id="ana")).peek()
+        await run.answer(paused.pauses[0].id, approve=False, note="too much")
+        ended = await run.result()
+    assert (paused.input, queued.status, queued.input) == ("first", "queued", "second")
+    assert pauses(paused) == [("pay", {"cents": 5}, "paused", None)]
+    assert pauses(ended) == [("pay", {"cents": 5}, "completed", Decision(False, "too much"))]

@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from support.scripts import broken, calling, relay, saying
 
 import elenco as e
@@ -47,3 +48,14 @@ async def test_a_router_can_end_the_work_and_cannot_loop_for_ever_or_choose_a_st
     assert (await run(agent([]))).output == "text"
     assert (await run(agent([e.call_tool("b", task="x")]))).status == "limit_reached"
     assert "chose 'z', which it lacks" in str((await run(agent([saying("z")]))).error)
+
+
+async def test_a_router_takes_the_context_first_last_or_not_at_all(run):
+    def ask(reply):
+        return [e.call_tool("b", task=reply.content)] if reply.content == "draft" else None
+
+    for router in (ask, lambda ctx, reply: ask(reply), lambda reply, ctx: ask(reply)):
+        agent = e.Agent("a", model=e.ScriptedModel("draft", relay), members=[saying("b")], router=router)
+        assert (await run(agent)).output == "b(draft)"
+    with pytest.raises(e.DefinitionError, match="must take the model's reply"):
+        saying("a", router=lambda: None)

@@ -34,6 +34,10 @@ def read(file: Path, field: str | None) -> Iterator[Row | BadRow]:
         raise DefinitionError(error.message, place=place) from None
 
 
+def is_table(file: Path) -> bool:
+    return _READERS.get(file.suffix.lower()) is table.read
+
+
 def _lines(text: TextIO) -> Iterator[str]:
     """Of a line past the limit, only enough is kept to show that."""
     while line := text.readline(MAX_CHARACTERS + 1):

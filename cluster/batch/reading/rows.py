@@ -20,14 +20,15 @@ _LABELS = ("id", "session_id", "user_id")
 class Row:
     line: int
     input: Any
-    id: str | int | None = None
+    id: Any = None
     session_id: str | None = None
     user_id: str | None = None
 
     @property
     def digest(self) -> str:
         """The same wherever the row stands, and however its file was saved."""
-        content = [self.input, str(self.id) if self.id is not None else None, self.session_id, self.user_id]
+        id = str(self.id) if type(self.id) is int else self.id
+        content = [self.input, id, self.session_id, self.user_id]
         return sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]
 
 
@@ -44,8 +45,9 @@ def row_of(line: int, record: Mapping[str, Any] | str, field: str | None) -> Row
             return Row(line, _usable(record))
         names = find(record, field)
         message = record if field is None else record[names[field]]
-        id, session, user = (_label(each, record[names[each]]) if each in names else None for each in _LABELS)
-        return Row(line, _usable(message), id, _text(session), _text(user))
+        id, session, user = (_label(record[names[each]]) if each in names else None for each in _LABELS)
+        values.encode(id, "its id")
+        return Row(line, _usable(message), id, _name("session_id", session), _name("user_id", user))
     except BadValue as error:
         return BadRow(line, error.message)
 
@@ -86,19 +88,16 @@ def _usable(message: Any) -> Any:
     return message
 
 
-def _label(name: str, value: Any) -> str | int | None:
+def _label(value: Any) -> Any:
     if _is_blank(value):
         return None
     if isinstance(value, float) and value.is_integer():  # as pandas writes a column with gaps
-        value = int(value)
-    if type(value) is int:
-        require_id(name, str(value))
-        return value
-    return require_id(name, value.strip() if isinstance(value, str) else value)
+        return int(value)
+    return value.strip() if isinstance(value, str) else value
 
 
-def _text(label: str | int | None) -> str | None:
-    return None if label is None else str(label)
+def _name(what: str, label: Any) -> str | None:
+    return None if label is None else require_id(what, str(label) if type(label) is int else label)
 
 
 def _is_blank(value: Any) -> bool:

@@ -13,6 +13,7 @@ import typer
 from elenco.actors.errors import DefinitionError
 from elenco.actors.protocol.records import Limits
 from elenco.cluster.batch.job import Job, open_job
+from elenco.cluster.batch.leftovers import clear_leftovers
 from elenco.cluster.batch.runner import Runner
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
@@ -21,6 +22,7 @@ from elenco.cluster.cli.options import flag, option, refuse_beside, spelled
 from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.terminal.batch import BatchView
 from elenco.cluster.cli.terminal.streams import reserved_stdout
+from elenco.cluster.engines.visitor import visiting
 from elenco.cluster.runtime import Runtime
 from elenco.cluster.termination import LAST_WORDS
 from elenco.cluster.tuning import allow_many_connections
@@ -66,7 +68,7 @@ def batch(
             view = BatchView(job, str(inputs), store_option(store))
             view.introduce()
             work = partial(_run_rows, runtime, Runner(job, runtime, view, limits), view, concurrency)
-            finish(_complete(job, work, view, stdout, as_json))
+            finish(_complete(job, store, work, view, stdout, as_json))
 
 
 def _limits(**given: Any) -> Limits:
@@ -79,9 +81,11 @@ def _limits(**given: Any) -> Limits:
 
 
 async def _complete(
-    job: Job, work: Callable[[], Awaitable[None]], view: BatchView, stdout: TextIO, as_json: bool
+    job: Job, store: str, work: Callable[[], Awaitable[None]], view: BatchView, stdout: TextIO, as_json: bool
 ) -> Exit:
     try:
+        async with visiting(store) as catalog:
+            view.found(await clear_leftovers(job, catalog))
         if job.pending:
             await work()
         job.tidy()

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import islice
+from pathlib import Path
 from typing import TextIO
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -14,7 +15,10 @@ from rich.text import Text
 
 from elenco.actors.client.result import Result, Usage
 from elenco.cluster.batch.job import Job
+from elenco.cluster.batch.leftovers import Leftovers
+from elenco.cluster.batch.reading import files
 from elenco.cluster.batch.reading.rows import BadRow, Row
+from elenco.cluster.cli.terminal.figures import counted
 from elenco.cluster.cli.terminal.pauses import pause_text
 from elenco.cluster.cli.terminal.text import console, one_line
 from elenco.cluster.views import run_view
@@ -49,8 +53,25 @@ class BatchView:
         for line, session, other in self._job.sheet.lookalikes():
             fact = f"{session!a} and {other!a} are two sessions. If they should be one, spell them alike."
             self._say_some("warning", line, fact)
+        if files.is_table(Path(self._inputs)) and (found := self._job.sheet.wordy_label()):
+            fact = f"{found[1]!r} is read as a session or a user. If it belongs to the input, quote that."
+            self._say("warning", found[0], fact)
+        for line, session in self._job.sheet.overtaken():
+            self._say_some("warning", line, f"this row runs after later rows of session {session!r}.")
         if self._done:
             self._console.print(f"{self._done:,} of {self._total:,} rows are in the output already.")
+
+    def found(self, left: Leftovers) -> None:
+        if left.cancelled:
+            self._print(
+                "cancelled", f"{counted(left.cancelled, 'unfinished run')} of edited or removed rows."
+            )
+        if left.foreign:
+            self._print(
+                "warning",
+                f"other jobs left {counted(left.foreign, 'run')} unfinished in this store. Those go on too. "
+                f"To list them: elenco runs {self._options} --status running",
+            )
 
     @contextmanager
     def progress(self) -> Iterator[None]:

@@ -81,6 +81,8 @@ def _name(node: NodeView) -> Text:
             return Text(f"model {_decision(node['output'])}".rstrip(), "dim")
         case "tool":
             return Text(call_text(node["name"], node["input"], _ARGUMENTS), "green")
+        case "pause":
+            return Text(f"pause for {one_line(node['name'])}{_verdict(node['output'])}", "yellow")
         case kind:
             return Text(one_line(kind if kind == node["name"] else f"{kind} {node['name']}"), "green")
 
@@ -92,6 +94,15 @@ def _own_error(node: NodeView) -> str | None:
         return None
     below = {child["error"]["message"] for child in node["children"] if child["error"]}
     return None if error["message"] in below else error["message"]
+
+
+def _verdict(answer: Any) -> str:
+    match answer:
+        case {"expired": True}:
+            return ": expired"
+        case {"approve": approve}:
+            return ": approved" if approve else ": declined"
+    return ""
 
 
 def _decision(reply: Any) -> str:

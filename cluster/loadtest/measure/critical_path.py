@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from elenco.actors.client.result import Node
 from elenco.cluster.loadtest.report.figures import CriticalPath
 
-_PARTS = {"model": "model", "tool": "tools", "actor": "runtime"}
+_PARTS = {"model": "model", "tool": "tools", "actor": "runtime", "pause": "runtime"}
 #: The clocks of nodes differ, so parts in sequence can seem to overlap by this share.
 _OVERLAP = 0.1
 

@@ -6,6 +6,8 @@ import { Tree } from "./tree.js";
 
 const LINE = 32; // pixels
 
+const isDeclined = (call) => call.kind === "pause" && call.output?.approve === false;
+
 export class Timeline extends Tree {
   /** The bars span the chosen call, and not the whole run. */
   zoomed = false;
@@ -35,7 +37,7 @@ export class Timeline extends Tree {
   }
 
   isTroubled(call) {
-    return Boolean(call.error || call.retries || call.recoveries.length);
+    return Boolean(call.error || call.retries || call.recoveries.length || isDeclined(call));
   }
 
   layOut() {
@@ -64,6 +66,7 @@ export class Timeline extends Tree {
         h("span.kind", call.kind),
         h("span.name", { title: call.name }, call.name),
         call.status !== "completed" && h("span.tag", { class: call.status }, statusName(call.status)),
+        isDeclined(call) && h("span.tag.failed", call.output.expired ? "Expired" : "Declined"),
         call.retries > 0 && h("span.tag.paused", count(call.retries, "retry", "retries")),
         call.recoveries.length > 0 && h("span.tag.paused", count(call.recoveries.length, "recovery", "recoveries"))),
       h("span.figure", tokens > 0 && short(tokens)),

@@ -57,7 +57,7 @@ export class Turn {
       parts.delete(position);
     } else if (type === "actor_resumed") {
       for (const [key, each] of parts) if (each.call === call && !each.done && !each.action) parts.delete(key);
-    } else if (type === "actor_started" && parent === null) {
+    } else if (type === "run_queued" || (type === "actor_started" && parent === null)) {
       this.input = data;
     } else if (type === "actor_finished" && parent !== null) {
       if (error || (data !== null && !this.#spoke.has(call))) parts.set(position, { path, text: data, error, done: true });

@@ -1,6 +1,6 @@
 // A conversation with the topology, in one session.
 
-import { cancelRun, get } from "../lib/api.js";
+import { cancelRun, get, getRun } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
 import { poll } from "../lib/poll.js";
 import { href, remember } from "../lib/route.js";
@@ -87,8 +87,11 @@ export function chat(element, params, signal) {
 
   /** The journal has every event, so earlier turns are heard again. One at a time: a browser has few connections. */
   async function recall() {
-    page = await get("runs", { session_id: session, limit: RECALLED_TURNS });
-    turns.push(...page.items.toReversed().map((run) => new Turn(run.id, draw)));
+    const listed = await get("runs", { session_id: session, limit: RECALLED_TURNS });
+    const recalled = listed.items.toReversed().map(async ({ id, status }) =>
+      Object.assign(new Turn(id, draw), status === "queued" && { input: (await getRun(id)).input }));
+    turns.push(...await Promise.all(recalled));
+    page = listed;
     draw();
     for (const turn of [...turns]) await turn.follow(session, signal);
     return false;

@@ -11,6 +11,8 @@ import {
   cancelButton, checkbox, empty, facts, failure, loading, problem, sessionLink, status, trouble, value,
 } from "../parts/widgets.js";
 
+const HEADINGS = { actor: ["Message", "Answer"], tool: ["Arguments", "Result"], pause: ["Details", "Answer"] };
+
 export function run(element, { id = "" }, signal) {
   const timeline = new Timeline(draw);
   const pauses = new Pauses(draw);
@@ -44,9 +46,12 @@ export function run(element, { id = "" }, signal) {
 
   function calls() {
     if (!shown.tree) {
-      return isOver(shown)
-        ? empty("No calls", "This run ended before it left the queue.")
-        : empty("No calls yet", "This run waits for its turn. An earlier run of its session may be paused.");
+      return [
+        h("div.said", value(shown.input)),
+        isOver(shown)
+          ? empty("No calls", "This run ended before it left the queue.")
+          : empty("No calls yet", "This run waits for its turn. An earlier run of its session may be paused."),
+      ];
     }
     return h("div.split",
       h("section.panel",
@@ -82,7 +87,7 @@ function summary(run) {
 const tokens = (input, output) => `${number(input)} in, ${number(output)} out`;
 
 function details(call, origin) {
-  const [given, gave] = { actor: ["Message", "Answer"], tool: ["Arguments", "Result"] }[call.kind] ?? ["Input", "Output"];
+  const [given, gave] = HEADINGS[call.kind] ?? ["Input", "Output"];
   const after = (time) => `+${duration(time - origin)}`;
   return h("div", { key: call.id },
     h("div.title", h("h2.grow", call.name), status(call.status)),
