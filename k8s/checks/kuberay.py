@@ -26,14 +26,13 @@ def head_pod(cluster):
     ray["volumeMounts"].append(SHARED)
     namespace = cluster["metadata"]["namespace"]
     own = {"RAY_HEAD_POD_NAME": _field("metadata.name"), "KUBERAY_CRD_VER": "v1"}
+    own |= {"RAY_CLUSTER_NAME": name, "RAY_CLUSTER_NAMESPACE": namespace}
     autoscaler = {
         "name": "autoscaler",
         "image": ray["image"],
-        "command": BASH,
-        "args": [f"ray kuberay-autoscaler --cluster-name {name} --cluster-namespace {namespace}"],
         "env": _env(own | _token(cluster)) + chosen["env"],
         "volumeMounts": [*chosen["volumeMounts"], SHARED],
-    } | {key: chosen[key] for key in ("securityContext", "resources", "command", "args") if key in chosen}
+    } | {key: chosen[key] for key in ("securityContext", "resources", "command", "args")}
     pod["spec"]["containers"].append(autoscaler)
     return pod
 

@@ -30,7 +30,7 @@ async def rehearse(cluster, names, redis):
         connector=aiohttp.TCPConnector(limit=0, force_close=True),
         timeout=aiohttp.ClientTimeout(60),
     ) as http:
-        customers, took = Customers(http), []
+        customers, took = Customers(http, (cluster.folder / "customers.log").open("w")), []
         customers.begin("calm")
         load = asyncio.create_task(customers.come())
         for name in ["calm", *names]:
@@ -53,12 +53,12 @@ async def judge(cluster, customers, took):
         outcomes = await customers.outcomes(tally)
         print(
             f"{tally.name:9}{seconds:8.0f}{len(tally.accepted):10}{outcomes['completed']:11}"
-            f"{tally.turned_away:13}{tally.failures:14}{max(tally.seconds.values()):11.1f} s"
+            f"{tally.turned_away:13}{tally.failures:14}{tally.slowest:11.1f} s"
         )
         if set(outcomes) != {"completed"}:
             faults.append(f"{tally.name}: its runs ended as {dict(outcomes)}")
-        if tally.turned_away and tally.name not in ("head", "image"):
-            faults.append(f"{tally.name}: customers were turned away")
+        if (tally.turned_away or tally.failures) and tally.name not in ("head", "image"):
+            faults.append(f"{tally.name}: customers were turned away, or their waits failed")
     if network.strays():
         faults.append(f"{network.strays()} packets were meant for somewhere outside the cluster")
     if any(pod.containers["autoscaler"].exit_code is not None for pod in cluster.ready("head")):

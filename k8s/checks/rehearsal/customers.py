@@ -5,6 +5,7 @@ import itertools
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import aiohttp
 
@@ -15,20 +16,21 @@ RATE = 4
 
 @dataclass
 class Tally:
-    """What became of the customers who came during one step."""
+    """The customers who came during one step, and the trouble that any had during it."""
 
     name: str
     began: float = field(default_factory=time.monotonic)
     accepted: dict = field(default_factory=dict)  # each run's id, and when
-    seconds: dict = field(default_factory=dict)  # of those that have ended
-    failures: int = 0  # requests that got no answer, or an error
+    ended: set = field(default_factory=set)
+    slowest: float = 0  # of the runs that ended during it
+    failures: int = 0  # waits that got no answer, or an error
     turned_away: int = 0
 
 
 class Customers:
-    def __init__(self, http):
+    def __init__(self, http, log):
         self.tallies = []
-        self._http = http
+        self._http, self._log = http, log
 
     def begin(self, name):
         self.tallies.append(Tally(name))
@@ -37,11 +39,11 @@ class Customers:
         """Every accepted run has ended, but for those of the last 5 s, and so has one of this step's."""
         now = time.monotonic()
         late = (
-            run not in each.seconds and now - at > 5
+            run not in each.ended and now - at > 5
             for each in self.tallies
             for run, at in each.accepted.items()
         )
-        return bool(self.tallies[-1].seconds) and not any(late)
+        return bool(self.tallies[-1].ended) and not any(late)
 
     async def come(self):
         async with asyncio.TaskGroup() as visits:
@@ -61,13 +63,19 @@ class Customers:
             return
         tally.accepted[run] = came
         while not await self._ask("GET", f"/v1/runs/{run}?wait=true&tree=false"):
-            tally.failures += 1
+            self.tallies[-1].failures += 1
             await asyncio.sleep(1)
-        tally.seconds[run] = time.monotonic() - came
+        tally.ended.add(run)
+        self.tallies[-1].slowest = max(self.tallies[-1].slowest, time.monotonic() - came)
 
     async def _ask(self, method, path, **options):
         try:
             async with self._http.request(method, path, raise_for_status=True, **options) as answer:
                 return await answer.json()
-        except (aiohttp.ClientError, TimeoutError):
+        except (aiohttp.ClientError, TimeoutError) as error:
+            print(
+                f"{datetime.now():%T} {method} {path}: {type(error).__name__} {error}",
+                file=self._log,
+                flush=True,
+            )
             return None

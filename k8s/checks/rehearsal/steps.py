@@ -49,7 +49,11 @@ async def head(cluster, values):
     (pod,) = cluster.ready("head")
     pod.containers["ray"].send(signal.SIGKILL)
     lost = [] if "head" in values else cluster.ready("worker")  # with Redis, workers stay
+    gateways = [each.containers["gateway"] for each in cluster.ready("gateway")]
+    starts = [each.starts for each in gateways]
     await whole(cluster, without=[pod, *lost])
+    assert not pod.outstayed
+    assert lost or starts == [each.starts for each in gateways]
 
 
 async def app(cluster, values):

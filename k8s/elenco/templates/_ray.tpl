@@ -17,6 +17,13 @@ enableInTreeAutoscaling: true
 autoscalerOptions:
   version: v2 # it leaves alone the nodes that KubeRay did not start, which the gateways are
   idleTimeoutSeconds: 60
+  # As process 1 it would ignore SIGTERM, and a dead head's pod would wait out its grace period.
+  command: [bash, -c]
+  args:
+    - |
+      trap exit TERM
+      ray kuberay-autoscaler --cluster-name "$RAY_CLUSTER_NAME" --cluster-namespace "$RAY_CLUSTER_NAMESPACE" &
+      wait $!
   imagePullPolicy: {{ .Values.image.pullPolicy }}
   {{- include "elenco.container" (dict "cpu" "100m" "memory" "512Mi") | nindent 2 }}
   env:
