@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
@@ -70,19 +71,21 @@ class _Sigterm:
         if self._endings and not self._received:
             self._received = True
             endings = {begin(): seconds for begin, seconds in list(self._endings.items())}
-            threading.Thread(target=_signal_again, args=[endings], daemon=True).start()
+            threading.Thread(target=self._signal_again, args=[endings], daemon=True).start()
             return
         signal.signal(number, self._previous)
         signal.raise_signal(number)
         os._exit(128 + number)  # a container's first process cannot be ended by a signal
 
-
-def _signal_again(endings: dict[concurrent.futures.Future[None], float]) -> None:
-    concurrent.futures.wait(endings, max(endings.values()))
-    with suppress(OSError, ValueError):
-        sys.stdout.flush()
-        sys.stderr.flush()
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    def _signal_again(self, endings: dict[concurrent.futures.Future[None], float]) -> None:
+        concurrent.futures.wait(endings, max(endings.values()))
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        # A signal that comes just before the main thread sleeps does not wake it, and nothing else would.
+        while signal.getsignal(signal.SIGTERM) == self._handle:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            time.sleep(0.1)
 
 
 sigterm = _Sigterm()

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 
 import pytest
 from support.gates import until
@@ -89,6 +90,30 @@ async def test_sigterm_drains_and_then_ends_the_program(caller, style, seconds, 
     onlooker = e.Agent("onlooker", model=e.ScriptedModel("hi"))
     async with e.Runtime(onlooker, store=f"sqlite:///{caller.work}/runs.db", engine="inline") as rt:
         assert [run.status for run in (await rt.runs()).items] == [status]
+
+
+ON_ONE_CORE = """
+    from elenco.cluster import termination
+
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    termination.LAST_WORDS = 0
+
+    async def main():
+        async with e.Runtime(e.Agent("a", model=e.ScriptedModel("hi")), engine="inline"):
+            signal.raise_signal(signal.SIGTERM)
+            await asyncio.Event().wait()
+
+    for _ in range(20):
+        if not os.fork():
+            signal.alarm(5)
+            asyncio.run(main())
+        print(signal.Signals(os.wait()[1]).name, flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can hold a process to one core")
+async def test_sigterm_ends_a_program_whose_threads_share_one_core(caller):
+    assert await caller.run(ON_ONE_CORE) == ["SIGTERM"] * 20
 
 
 async def test_a_programs_own_handler_is_left_alone(inline):
