@@ -1,5 +1,6 @@
 """Keeps stdout for a command's answer."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -17,5 +18,8 @@ def reserved_stdout() -> Iterator[TextIO]:
     descriptor = os.dup(sys.stdout.fileno())
     with os.fdopen(descriptor, "w", encoding=sys.stdout.encoding, errors="backslashreplace") as stdout:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        if isinstance(sys.stderr, io.TextIOWrapper):
+            # Under PYTHONUNBUFFERED, our lines would land between a tool's text and its line's end.
+            sys.stderr.reconfigure(line_buffering=True, write_through=False)
         sys.stdout = sys.stderr
         yield stdout
