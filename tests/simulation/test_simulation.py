@@ -16,8 +16,11 @@ from simulation.scenario import simulate
 
 SEEDS = range(200)
 
-# A crashed process drops its coroutines where they stand.
-pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited:RuntimeWarning")
+pytestmark = [
+    # A crashed process drops its coroutines where they stand.
+    pytest.mark.filterwarnings("ignore:coroutine .* was never awaited:RuntimeWarning"),
+    pytest.mark.xdist_group("simulation"),  # or each worker simulates every seed
+]
 
 
 @pytest.fixture(scope="module")
