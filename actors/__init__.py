@@ -16,7 +16,14 @@ from elenco.actors.errors import (
     require_count,
     require_seconds,
 )
-from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_name, require_unique
+from elenco.actors.kernel.actor import (
+    Actor,
+    ActorOptions,
+    Signal,
+    require_actors,
+    require_name,
+    require_unique,
+)
 from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.directory import Directory
@@ -28,7 +35,7 @@ from elenco.actors.models.chat import Message, as_text
 from elenco.actors.models.media import media_of, with_media
 from elenco.actors.models.model import Model
 from elenco.actors.protocol.values import stored_as
-from elenco.actors.tools.tool import Occasion, Signal, Tool, ToolResult, delegation
+from elenco.actors.tools.tool import Occasion, Tool, ToolResult, delegation
 
 __all__ = [
     "Actor",

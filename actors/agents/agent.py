@@ -10,7 +10,14 @@ from elenco.actors.agents.output import Output
 from elenco.actors.agents.routing import Router
 from elenco.actors.errors import DefinitionError, LimitReached, require_choice, require_count
 from elenco.actors.kernel import threads
-from elenco.actors.kernel.actor import Actor, ActorOptions, require_actors, require_name, require_unique
+from elenco.actors.kernel.actor import (
+    Actor,
+    ActorOptions,
+    Signal,
+    require_actors,
+    require_name,
+    require_unique,
+)
 from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.stand_ins import stand_in
@@ -20,7 +27,7 @@ from elenco.actors.models.providers.openai import as_model
 from elenco.actors.tools import knowledge as knowledge_tools
 from elenco.actors.tools import memory as memory_tools
 from elenco.actors.tools.mcp import MCPTools
-from elenco.actors.tools.tool import Signal, Tool, delegation
+from elenco.actors.tools.tool import Tool, delegation
 
 Instructions = str | Callable[[dict[str, Any]], str | Awaitable[str]]
 Toollike = Tool | Actor | MCPTools | Callable[..., Any]

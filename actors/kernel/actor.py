@@ -50,6 +50,10 @@ class Hosting:
     spawns: bool = False
 
 
+class Signal:
+    """A returned value that tells a pattern what to do next. It is no answer, so nothing validates it."""
+
+
 class Actor(ABC):
     """Subclass this, or use `@actor`. One definition serves every session, so keep no data on it."""
 

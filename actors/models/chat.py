@@ -51,6 +51,14 @@ class Message:
     #: What a provider needs back, such as reasoning, under a key that only that provider reads.
     extra: dict[str, Any] = field(default_factory=dict, repr=False)
     summary: Summary | None = field(default=None, repr=False)
+    #: What the model thought before it replied. It is never part of the answer.
+    reasoning: str = field(default="", repr=False)
+    #: Of a tool message: the call did not run, or it failed.
+    failed: bool = field(default=False, repr=False)
+    #: It comes from a turn that did not finish, so a provider may never have accepted it.
+    unfinished: bool = field(default=False, repr=False)
+    #: Of a reply: the provider gave it only once the unfinished turns just before it were redacted.
+    redacts: bool = field(default=False, repr=False)
 
     def tokens(self) -> int:
         text = self.content + "".join(call.name + call.arguments for call in self.tool_calls)

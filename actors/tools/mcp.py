@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
+from elenco.actors.kernel.approval import Approval
 from elenco.actors.kernel.context import Context, OnCrash
 from elenco.actors.models.chat import ToolSpec
 from elenco.actors.models.secrets import require_headers
@@ -122,7 +123,8 @@ class RemoteTool(Tool):
         self._source = source
         self._remote_name = name
         self.name = _usable(source.prefix + name)
-        self.approval = source.approval if isinstance(source.approval, bool) else name in source.approval
+        guarded = source.approval if isinstance(source.approval, bool) else name in source.approval
+        self.approval = Approval(self.name, guarded, "the arguments")
         self.on_crash = source.on_crash or ("pause" if self.approval else "retry")
         self.timeout = source.timeout
 

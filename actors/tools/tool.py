@@ -10,6 +10,7 @@ from typing import Any, TypedDict, Unpack, overload
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor, require_name
+from elenco.actors.kernel.approval import Approval, ApprovalOption
 from elenco.actors.kernel.context import Context, OnCrash
 from elenco.actors.models.chat import Message, ToolCall, ToolSpec
 from elenco.actors.protocol.values import stored_as
@@ -22,7 +23,7 @@ _TOO_MANY = f"its result has over {MAX_ITEMS:,} items. Return a page of them."
 class ToolOptions(TypedDict, total=False):
     name: str
     description: str
-    approval: bool
+    approval: ApprovalOption
     on_crash: OnCrash
     timeout: float | None
     final: bool
@@ -47,15 +48,11 @@ class ToolResult:
     work: list[Message] = field(default_factory=list)
 
 
-class Signal:
-    """A returned value that tells a pattern what to do next. It is no answer, so nothing validates it."""
-
-
 class Tool:
     """What `@tool` makes. `effect`, `raises` and `choices` are for those who write patterns.
 
     Args:
-        approval: Pause for a person before each call.
+        approval: True to pause for a person before each call, or a function that decides from the arguments.
         on_crash: What to do about a call that a crash cut short. With approval, "pause" is the default.
         effect: False if the function acts only through `ctx`, so that it need not wait for the store.
         final: The result ends the agent's work as its answer. Of several such calls in a reply, one runs.
@@ -71,7 +68,7 @@ class Tool:
         *,
         name: str | None = None,
         description: str | None = None,
-        approval: bool = False,
+        approval: ApprovalOption = False,
         on_crash: OnCrash | None = None,
         timeout: float | None = None,
         effect: bool = True,
@@ -81,7 +78,7 @@ class Tool:
     ) -> None:
         self.name = name or _name_of(function)
         self.function = function
-        self.approval = approval
+        self.approval = Approval(self.name, approval, "the arguments")
         self.on_crash: OnCrash = on_crash or ("pause" if approval else "retry")
         self.timeout = timeout
         self.effect = effect

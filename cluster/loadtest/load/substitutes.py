@@ -82,7 +82,11 @@ class _SimulatedServer:
         remote = [RemoteTool(real, name) for name in names]
         self._tools = [
             Tool(
-                _remote, name=each.name, approval=each.approval, on_crash=each.on_crash, timeout=each.timeout
+                _remote,
+                name=each.name,
+                approval=bool(each.approval),
+                on_crash=each.on_crash,
+                timeout=each.timeout,
             )
             for each in remote
         ]
