@@ -28,6 +28,7 @@ from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.history import Turn
+from elenco.actors.kernel.origin import new_identity
 from elenco.actors.kernel.sketch import Arrow, Sketch
 from elenco.actors.kernel.stand_ins import stand_in
 from elenco.actors.kernel.threads import call
@@ -68,6 +69,7 @@ __all__ = [
     "is_question",
     "media_of",
     "messages_of",
+    "new_identity",
     "opening",
     "require_actors",
     "require_choice",

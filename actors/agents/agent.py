@@ -20,6 +20,7 @@ from elenco.actors.kernel.actor import (
 )
 from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.origin import new_identity
 from elenco.actors.kernel.stand_ins import stand_in
 from elenco.actors.models.chat import TOOL_CHOICES, as_text
 from elenco.actors.models.model import Model
@@ -136,7 +137,9 @@ class Agent(Actor):
 
     def copy(self) -> Self:
         """A twin for a pattern to equip, since a parent never changes its members."""
-        return copy.copy(self)
+        twin = copy.copy(self)
+        twin.identity = new_identity(self.name)
+        return twin
 
     async def receive(self, ctx: Context, message: Any) -> Any:
         message = await self.hooks.fire(ctx, "before_run", message)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from elenco.actors.errors import DefinitionError, require_count
+from elenco.actors.kernel.origin import defining_file, new_identity
 from elenco.actors.kernel.sketch import Sketch
-from elenco.actors.kernel.strand import current_strand
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.context import Context
@@ -62,7 +62,8 @@ class Actor(ABC):
     ) -> None:
         self.name = require_name(name)
         self.members = require_actors(name, members)
-        self.made_in_a_run = current_strand.get(None) is not None
+        self.identity = new_identity(self.name)
+        self._defining_file = defining_file()
         if unknown := sorted(options.keys() - ActorOptions.__annotations__.keys()):
             raise DefinitionError(f"{type(self).__name__} has no option {unknown[0]!r}.", place=name)
         given: dict[str, Any] = dict(options)

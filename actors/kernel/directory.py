@@ -43,22 +43,23 @@ class Directory:
         """The path that `asker` means by `target`, and its definition if that is not in the topology."""
         if isinstance(target, Worker):
             return target.path, target.definition
-        # Members go by name, because a module imported on a host holds copies of the actors sent to it.
         name = target.name if isinstance(target, Actor) else target
-        by_name = not (isinstance(target, Actor) and target.made_in_a_run)
-        if by_name and self.actors.get(path) is asker and (member := f"{path}/{name}") in self.actors:
-            return member, None
+        in_topology = self.actors.get(path) is asker
+        if in_topology:
+            member = self.actors.get(f"{path}/{name}")
+        else:
+            member = next((each for each in asker.members if each.name == name), None)
+        if member and (isinstance(target, str) or target.identity == member.identity):
+            return f"{path}/{name}", None if in_topology else member
         if isinstance(target, Actor):
             sibling = f"{path.rpartition('/')[0]}/{name}"
             found = sibling if self.actors.get(sibling) is target else self._paths.get(id(target))
             return (found, None) if found else (f"{path}/{name}", target)
-        members = {member.name: member for member in asker.members}
-        if isinstance(name, str) and name in members:
-            return f"{path}/{name}", members[name]
         scope = path
         while scope:
             scope = scope.rpartition("/")[0]
             if (found := f"{scope}/{name}".removeprefix("/")) in self.actors:
                 return found, None
-        known = f"Its members are {', '.join(members)}." if members else "It has no members."
+        names = ", ".join(each.name for each in asker.members)
+        known = f"Its members are {names}." if names else "It has no members."
         raise DefinitionError(f"cannot ask {target!r:.80}: no such actor. {known}", place=path)

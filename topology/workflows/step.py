@@ -4,7 +4,7 @@ import asyncio
 import copy
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from elenco.actors import (
     Tool,
     Turn,
     media_of,
+    new_identity,
     require_choice,
     require_count,
     require_name,
@@ -51,6 +52,7 @@ class Part(ABC):
     """A step, or a container of steps. All of them run in their workflow's actor."""
 
     name: str
+    identity: Hashable
 
     async def run(self, flow: Flow, given: StepInput) -> StepOutput:
         async def named() -> StepOutput:
@@ -93,6 +95,7 @@ class Step(Part):
         timeout: float | None = None,
     ) -> None:
         self.name = require_name(name)
+        self.identity = new_identity(name)
         if isinstance(target, Tool):
             raise DefinitionError(
                 "a step ignores @tool's options. Use the plain function, and Step's own.", place=name
