@@ -2,8 +2,10 @@
 
 from elenco.actors.agents.agent import Agent, AgentOptions
 from elenco.actors.agents.dialogue import Dialogue
-from elenco.actors.agents.transcript import messages_of, opening
-from elenco.actors.agents.window import is_question, storable
+from elenco.actors.agents.history import as_earlier_turn, history_for
+from elenco.actors.agents.transcript import messages_of, with_answer
+from elenco.actors.agents.unfinished import failure_report
+from elenco.actors.agents.window import storable
 from elenco.actors.client.result import StepOutput
 from elenco.actors.errors import (
     ActorError,
@@ -24,17 +26,18 @@ from elenco.actors.kernel.actor import (
     require_name,
     require_unique,
 )
+from elenco.actors.kernel.approval import Approval, ApprovalOption
 from elenco.actors.kernel.callbacks import Callback
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.directory import Directory
-from elenco.actors.kernel.history import Turn
 from elenco.actors.kernel.origin import new_identity
 from elenco.actors.kernel.sketch import Arrow, Sketch
 from elenco.actors.kernel.stand_ins import stand_in
 from elenco.actors.kernel.threads import call
-from elenco.actors.models.chat import Message, as_text
+from elenco.actors.models.chat import Message, as_text, message_from
 from elenco.actors.models.media import media_of, with_media
 from elenco.actors.models.model import Model
+from elenco.actors.protocol.turns import Turn
 from elenco.actors.protocol.values import stored_as
 from elenco.actors.tools.tool import Occasion, Tool, ToolResult, delegation
 
@@ -44,6 +47,8 @@ __all__ = [
     "ActorOptions",
     "Agent",
     "AgentOptions",
+    "Approval",
+    "ApprovalOption",
     "Arrow",
     "BadValue",
     "Callback",
@@ -63,14 +68,16 @@ __all__ = [
     "Tool",
     "ToolResult",
     "Turn",
+    "as_earlier_turn",
     "as_text",
     "call",
     "delegation",
-    "is_question",
+    "failure_report",
+    "history_for",
     "media_of",
+    "message_from",
     "messages_of",
     "new_identity",
-    "opening",
     "require_actors",
     "require_choice",
     "require_count",
@@ -80,5 +87,6 @@ __all__ = [
     "stand_in",
     "storable",
     "stored_as",
+    "with_answer",
     "with_media",
 ]

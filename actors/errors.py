@@ -1,15 +1,24 @@
 """Every error that Elenco raises. Each gives the place, the fact and the remedy."""
 
-from typing import ClassVar, cast
+from collections.abc import Sequence
+from typing import Any, ClassVar, cast
 
 
 class ElencoError(Exception):
-    """The base of every error. `place` is the path of the actor where it arose, if any."""
+    """The base of every error."""
 
     #: A fatal error ends the run: no model is asked to work around it, and no step retries it.
     fatal: ClassVar[bool] = False
 
-    message = place = ""
+    message = ""
+    #: The path of the actor where it arose, if any.
+    place = ""
+    #: The file and line of the user's code that raised, if any.
+    location = ""
+    #: From `ctx.ask` or `ctx.step`: each `Action` that the failed work had taken.
+    actions: Sequence[Any] = ()
+    #: The run that has started, or may have, although the call that waited for it failed.
+    run_id: str | None = None
 
     def __init__(self, message: str, *, place: str = "") -> None:
         super().__init__(message)
@@ -90,7 +99,7 @@ class Cancelled(ElencoError):
 
 
 class ReplayError(ElencoError):
-    """The code no longer does what the journal of an unfinished run says it did."""
+    """The code no longer does what a run's journal says it did, and a person gave the run up."""
 
     fatal = True
 

@@ -25,6 +25,7 @@ class Entrance(Catalog):
     def __init__(self, clients: Callable[[], Sequence[Client]], directory: Directory) -> None:
         super().__init__(clients)
         self._root = directory.root.name
+        self._screens_input = directory.screens_input()
         self._initial_state = {
             require_id("a key of initial_state", key): values.encode(value, f"initial_state[{key!r}]")
             for key, value in directory.initial_state().items()
@@ -72,9 +73,11 @@ class Entrance(Catalog):
         )
         client = self._client(start.order.session)
         started = client.send(start)
-        with client.follow(start.order.run, live=False) as following:  # goes in the same batch
+        with client.follow(
+            start.order.run, start.order.incarnation, live=False
+        ) as following:  # goes in the same batch
             run = self._run(start.order.run, found := accepted(await started))
-            if found == wire.Found(start.order.session):
+            if found == wire.Found(start.order.session, start.order.incarnation):
                 return await run._result_from(following)
         return await run.result()  # it existed, perhaps in another shard
 
@@ -105,6 +108,8 @@ class Entrance(Catalog):
             history=given_turn(history).encode() if history else None,
             user=None if user_id is None else self._id("user_id", user_id),
             traceparent=trace.usable(traceparent),
+            incarnation=uuid.uuid4().hex[-15:],
+            screens_input=self._screens_input,
         )
         return wire.Start(order, self._initial_state, on_busy)
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
-from contextlib import AsyncExitStack, suppress
+import sys
+from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import replace
 from typing import Literal, Self, get_args
 
 from elenco.actors.client.client import Client
@@ -12,6 +14,8 @@ from elenco.actors.kernel.directory import Directory
 from elenco.actors.protocol import wire
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
+from elenco.actors.stores.store import Store
+from elenco.cluster import default_store
 from elenco.cluster.engines.engine import ActorInfo, Blueprint, Engine, Placement, state_name
 from elenco.cluster.engines.inline import InlineEngine
 from elenco.cluster.entrance import Entrance
@@ -25,7 +29,8 @@ class Runtime(Entrance):
     """Runs one topology. Open it with `async with`, which also resumes the store's unfinished runs.
 
     Args:
-        store: A `sqlite:///` or `postgresql://` URL. The default is a file under `.elenco/`.
+        store: A `sqlite:///` or `postgresql://` URL. The default is a file under `.elenco/`, which
+            belongs to the source file that defines the root.
         engine: "ray", or "inline" to run everything in this process.
         address: A Ray cluster to join. Without it, the Ray already initialised is used, or an embedded one.
         placement: "dedicated" for a process to each actor, "packed" for one to each core, or "auto".
@@ -88,7 +93,7 @@ class Runtime(Entrance):
         super().__init__(lambda: self._opened()[1], self._directory)
         self._settings = Settings(
             root=root.name,
-            store=urls.resolve(f"sqlite:///.elenco/{root.name}.db" if store is None else store),
+            store="" if store is None else urls.resolve(store),
             max_runs=max_runs,
             max_restarts=max_restarts,
             history_turns=history_turns,
@@ -103,6 +108,7 @@ class Runtime(Entrance):
             autoscale,
             Telemetry.here(bool(traces), bool(trace_content)),
         )
+        self._default_folder = default_store.FOLDER.absolute()
         self._drain_timeout = drain_timeout
         self._inline = engine == "inline"
         self._address = address
@@ -117,7 +123,7 @@ class Runtime(Entrance):
             raise RequestError("this runtime is already open. Share it, or make another.")
         self._directory.check()
         self._barred.clear()
-        await asyncio.to_thread(urls.check, self._settings.store)  # before Ray is started
+        await asyncio.to_thread(self._open_store)  # so that a bad one is refused before Ray is started
         async with AsyncExitStack() as stack:
             if self._metrics_address:
                 await stack.enter_async_context(endpoint.serving(self.metrics, *self._metrics_address))
@@ -165,6 +171,19 @@ class Runtime(Entrance):
         return await asyncio.to_thread(
             endpoint.render, readings, labels
         )  # a large topology's page takes seconds
+
+    def _open_store(self) -> None:
+        if not self._settings.store:
+            url = f"sqlite:///{default_store.claim(self._directory.root, self._default_folder)}"
+            self._settings = replace(self._settings, store=url)
+            shards = {name: replace(each, store=url) for name, each in self._blueprint.shards.items()}
+            self._blueprint = replace(self._blueprint, shards=shards)
+        with closing(Store(urls.connect(self._settings.store), owner="")) as store, store.transaction():
+            orphans = store.count_orphans(self._settings.root)
+        if orphans:
+            runs = "1 unfinished run" if orphans == 1 else f"{orphans:,} unfinished runs"
+            where = urls.describe(self._settings.store)
+            print(f"elenco: resuming {runs} of {self._settings.root!r} from {where}.", file=sys.stderr)
 
     def _opened(self) -> tuple[Engine, list[Client]]:
         if self._open is None:

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Iterable, Mapping, Sequence
 from typing import Any
 
-from elenco.actors import Actor, DefinitionError, ElencoError, as_text
+from elenco.actors import Actor, DefinitionError, ElencoError, as_text, failure_report
 
 
 def require_members(place: str, members: Sequence[object]) -> None:
@@ -43,7 +43,7 @@ async def or_error(work: Awaitable[Any]) -> Any:
 def labelled(name: str, outcome: Any) -> str:
     """One member's answer or failure, for its leader."""
     return (
-        f"{name} failed: {outcome.message}"
+        f"{name} failed: {failure_report(outcome)}"
         if isinstance(outcome, ElencoError)
         else f"{name}: {as_text(outcome)}"
     )

@@ -1,5 +1,6 @@
 """A planner: the model writes a plan, members carry it out, and the model plans again or answers."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
@@ -57,7 +58,8 @@ class Planner(Agent):
 
     Args:
         max_rounds: The most plans for one message, invalid ones included.
-        prompt: Replaces the planning prompt. `{members}` in it stands for the roster.
+        prompt: Replaces the planning prompt. `{members}` in it stands for the roster, and `{state}` for
+            the session's state.
         parser: Reads a plan from the text of a reply, in place of the `run_plan` tool. It returns None for
             a reply that is the answer, and raises for one that the model should correct.
     """
@@ -93,11 +95,15 @@ class Planner(Agent):
     def voices(self, path: str) -> list[str]:
         return []  # its text may be a plan
 
-    def briefing(self) -> str:
-        return self.prompt.replace("{members}", roster(self.roster))
+    async def briefing(self, ctx: Context) -> str:
+        filled = {"{members}": roster(self.roster)}
+        if "{state}" in self.prompt:
+            filled["{state}"] = as_text(await ctx.state.peek())
+        return re.sub(r"\{(members|state)\}", lambda found: filled[found[0]], self.prompt)
 
-    def out_of_turns(self) -> LimitReached:
-        return LimitReached(f"no answer after {self.max_rounds} plans. Raise max_rounds= if it needs more.")
+    def out_of_turns(self, dialogue: Dialogue) -> LimitReached:
+        fact = f"no answer after {self.max_rounds} plans{dialogue.repeated_calls()}."
+        return LimitReached(f"{fact} Raise max_rounds= if it needs more.")
 
     async def work(self, dialogue: Dialogue) -> Any:
         ctx = dialogue.ctx
@@ -113,7 +119,7 @@ class Planner(Agent):
             if isinstance(plan, DefinitionError):
                 raise plan
             if not dialogue.turns_left:
-                raise self.out_of_turns()
+                raise self.out_of_turns(dialogue)
             if isinstance(plan, ElencoError):
                 dialogue.tell(f"That plan is invalid. {plan.message}")
             else:

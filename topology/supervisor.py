@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, Unpack
 
 from elenco.actors import (
@@ -21,13 +22,14 @@ from elenco.actors import (
     Tool,
     ToolResult,
     Turn,
+    as_earlier_turn,
     as_text,
+    history_for,
     media_of,
     messages_of,
     require_actors,
     require_choice,
     require_count,
-    require_seconds,
     storable,
     with_media,
 )
@@ -42,7 +44,6 @@ class Supervisor(Agent):
         add_tree_structure: Show the model the hierarchy below it.
         name_addition: Attribute messages to their authors.
         add_handoff_back_messages: Note in each result that control has come back.
-        timeout: Seconds for one message, with all its transfers.
         spawn: Definitions of which the model may start workers, `max_spawns` for one message.
     """
 
@@ -56,7 +57,6 @@ class Supervisor(Agent):
         add_tree_structure: bool = False,
         name_addition: bool = True,
         add_handoff_back_messages: bool = True,
-        timeout: float | None = None,
         spawn: Iterable[Actor] = (),
         max_spawns: int = 100,
         **options: Unpack[AgentOptions],
@@ -66,13 +66,11 @@ class Supervisor(Agent):
         super().__init__(name, model=model, members=members, **options)
         require_members(name, [*self.members, *self.spawnable.values(), *self.tools.values()])
         require_choice(name, "output_mode", output_mode, ("full_history", "last_message"))
-        require_seconds(name, "timeout", timeout)
         require_count(name, "max_spawns", max_spawns)
         self.output_mode = output_mode
         self.add_tree_structure = add_tree_structure
         self.name_addition = name_addition
         self.add_handoff_back_messages = add_handoff_back_messages
-        self.timeout = timeout
         self.max_spawns = max_spawns
         # Models copy the marks that they have been reading, and the user should not see them.
         names = "|".join({actor.name for actor in Directory(self).actors.values()})
@@ -81,7 +79,7 @@ class Supervisor(Agent):
         if self.spawnable:
             self.equip(Tool(self.spawn_worker, effect=False, choices={"worker": list(self.spawnable)}))
 
-    def briefing(self) -> str:
+    async def briefing(self, ctx: Context) -> str:
         parts = ["You are a supervisor. Get the work done through your tools, then answer."]
         if self.spawnable:
             parts.append(f"You can spawn up to {self.max_spawns} workers:\n{roster(self.spawnable.values())}")
@@ -89,15 +87,21 @@ class Supervisor(Agent):
             parts.append(f"The hierarchy that you lead:\n{self.to_tree()}")
         return "\n\n".join(parts)
 
+    @cached_property
+    def needs_whole_history(self) -> bool:
+        return self.summarize or any(member.needs_whole_history for member in self.roster)
+
     async def work(self, dialogue: Dialogue) -> Any:
         async def supervise() -> tuple[Any, list[Message]]:
             return await dialogue.run(), storable(dialogue.messages)
 
-        if self.timeout is None:
-            output, _ = await supervise()
+        # In records of format 1, a supervisor with a timeout has its work inside a step.
+        if dialogue.ctx.should_run("timed", self.name, False):
+            output, dialogue.messages = await dialogue.ctx.step(
+                self.name, supervise, kind="timed", effect=False
+            )
         else:
-            timed = dialogue.ctx.step(self.name, supervise, timeout=self.timeout, kind="timed", effect=False)
-            output, dialogue.messages = await timed
+            output = await dialogue.run()
         return self._marks.sub("", output) if isinstance(output, str) else output
 
     async def spawn_worker(self, ctx: Context, occasion: Occasion, worker: str, task: str) -> Any:
@@ -114,7 +118,7 @@ class Supervisor(Agent):
 
     def _transfer_tool(self, member: Actor) -> Tool:
         async def transfer(ctx: Context, occasion: Occasion, task: str) -> ToolResult:
-            history = [replace(turn, finished=True) for turn in ctx.history]  # the member has a new task
+            history = list(map(as_earlier_turn, await history_for(ctx, member, f"{ctx.path}/{member.name}")))
             if so_far := [self._attributed(each) for each in occasion.messages[:-1]]:
                 history.append(Turn(notes=storable(so_far)))
             turn = await ctx.converse(member, task, history)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import dropwhile
 from typing import Any, Unpack
 
@@ -19,13 +20,14 @@ from elenco.actors import (
     Tool,
     ToolResult,
     Turn,
-    is_question,
+    history_for,
+    message_from,
     messages_of,
-    opening,
     require_actors,
     require_count,
     storable,
     stored_as,
+    with_answer,
 )
 from elenco.topology.common import listed, require_members, roster
 
@@ -65,6 +67,7 @@ class Swarm(Actor):
         self._reach = _reach(name, list(given), can_handoff_to or {})
         equipped = [_equipped(each, [given[to] for to in self._reach[each.name]]) for each in given.values()]
         super().__init__(name, members=equipped, **options)
+        self._by_name = {member.name: member for member in self.members}
         self.root = _name_of(root or equipped[0])
         if self.root not in given:
             raise DefinitionError(f"its root {self.root!r} is not one of {listed(given)}.", place=name)
@@ -72,28 +75,46 @@ class Swarm(Actor):
         self.restart_at_root = restart_at_root
 
     async def receive(self, ctx: Context, message: Any) -> Any:
-        active, said = self._last_active(ctx), opening(ctx.history, message)
+        active, route = self._last_active(ctx), []
+        # As a member of another swarm it carries that one's turn on, and keeps only what it adds.
+        begun = messages_of(ctx.history[-1])[1:] if _carries_on(ctx) else []
+        said: list[Message] = []
         for handoffs in range(self.max_handoffs + 1):
-            so_far = [Turn(message, notes=said, finished=False)] if said else []
-            turn = await ctx.converse(active, message, [*ctx.history, *so_far])
-            said = storable([*_reworded(said, turn), *_contribution(turn, f"{ctx.path}/{active}")])
+            history = await history_for(ctx, self._by_name[active], f"{ctx.path}/{active}")
+            notes = storable([message_from("user", message), *begun, *said])
+            earlier = history[:-1] if _carries_on(ctx) else history
+            turn = await ctx.converse(
+                active, message, [*earlier, Turn(message, notes=notes, status="running")]
+            )
+            message = turn.input  # what one member's hook has masked, the next must not see
+            said += _contribution(turn, f"{ctx.path}/{active}")
             if not isinstance(handoff := turn.output, Handoff):
-                ctx.remember(said)
+                ctx.remember(storable(said if _carries_on(ctx) else [message_from("user", message), *said]))
                 return turn.output
             if handoff.to_agent not in self._reach[active]:
                 raise DefinitionError(_unreachable(active, handoff.to_agent, self._reach[active]))
             if handoffs < self.max_handoffs:
                 await ctx.emit("handoff", {"from": active, "to": handoff.to_agent, "reason": handoff.reason})
+            route.append(active)
             active = handoff.to_agent
+        last = " -> ".join([*route[-4:], active])
         raise LimitReached(
-            f"no answer after {self.max_handoffs} handoffs. Raise max_handoffs= if it needs more."
+            f"no answer after {self.max_handoffs} handoffs. The last went {last}. "
+            "Raise max_handoffs= if it needs more."
         )
+
+    def revise_notes(self, notes: Any, output: Any) -> Any:
+        return with_answer(notes, output)
+
+    @cached_property
+    def needs_whole_history(self) -> bool:
+        return any(member.needs_whole_history for member in self.members)
 
     def _last_active(self, ctx: Context) -> str:
         for turn in () if self.restart_at_root else reversed(ctx.history):
-            for message in reversed(messages_of(turn)):
+            for message in () if turn.status == "running" else reversed(messages_of(turn)):
                 member = message.author.removeprefix(f"{ctx.path}/").partition("/")[0]
-                if turn.finished and message.author.startswith(f"{ctx.path}/") and member in self._reach:
+                if message.author.startswith(f"{ctx.path}/") and member in self._reach:
                     return member
         return self.root
 
@@ -105,11 +126,8 @@ class Swarm(Actor):
         return Sketch(self.name, f"Swarm from {self.root}", super().sketch().parts, arrows)
 
 
-def _reworded(said: list[Message], turn: Turn) -> list[Message]:
-    """A member whose hook changed the question begins its notes with the new one."""
-    notes = messages_of(turn)
-    reworded = notes is turn.notes and said and is_question(notes[0]) and is_question(said[0])
-    return [notes[0], *said[1:]] if reworded else said
+def _carries_on(ctx: Context) -> bool:
+    return bool(ctx.history) and ctx.history[-1].status == "running"
 
 
 def _contribution(turn: Turn, author: str) -> list[Message]:

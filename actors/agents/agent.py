@@ -1,13 +1,14 @@
 """An agent: a model, instructions and tools."""
 
 import copy
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self, Unpack
 
 from elenco.actors.agents.dialogue import Dialogue
-from elenco.actors.agents.hooks import HookChain, Hooks
+from elenco.actors.agents.history import history_for
 from elenco.actors.agents.output import Output
 from elenco.actors.agents.routing import Router
+from elenco.actors.agents.transcript import with_answer
 from elenco.actors.errors import DefinitionError, LimitReached, require_choice, require_count
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import (
@@ -45,7 +46,6 @@ class AgentOptions(ActorOptions, total=False):
     max_repairs: int
     history_tokens: int | None
     summarize: bool
-    hooks: Hooks | Sequence[Hooks]
     memory: bool
     knowledge: Callable[..., Any] | None
 
@@ -65,6 +65,8 @@ class Agent(Actor):
         members: Actors that its tools or its router ask, so that they get hosts of their own.
     """
 
+    has_model = True
+
     def __init__(
         self,
         name: str,
@@ -80,7 +82,6 @@ class Agent(Actor):
         max_repairs: int = 2,
         history_tokens: int | None = None,
         summarize: bool = False,
-        hooks: Hooks | Sequence[Hooks] = (),
         memory: bool = False,
         knowledge: Callable[..., Any] | None = None,
         members: Iterable[Actor] = (),
@@ -106,7 +107,6 @@ class Agent(Actor):
         self.output = None if output_schema is None else Output(name, output_schema, max_repairs)
         self.history_tokens = history_tokens
         self.summarize = summarize
-        self.hooks = HookChain(name, hooks)
         self.memory = memory
         self.knowledge = knowledge
         #: The members that it leads. Actors among its tools are members too, but only as tools.
@@ -142,15 +142,20 @@ class Agent(Actor):
         return twin
 
     async def receive(self, ctx: Context, message: Any) -> Any:
-        message = await self.hooks.fire(ctx, "before_run", message)
-        dialogue = Dialogue(self, ctx, message, await self._all_tools(ctx))
+        history = await history_for(ctx, self, ctx.path) if self.summarize else ctx.history
+        dialogue = Dialogue(self, ctx, message, history, await self._all_tools(ctx))
         output = await self.work(dialogue)
-        if not isinstance(output, Signal):
-            answer = await self.output.enforce(dialogue, output) if self.output else output
-            if (output := await self.hooks.fire(ctx, "after_run", answer)) is not answer:
-                dialogue.amend(output)
+        if self.output and not isinstance(output, Signal):
+            output = await self.output.enforce(dialogue, output)
         dialogue.remember()
         return output
+
+    def revise_notes(self, notes: Any, output: Any) -> Any:
+        return with_answer(notes, output)
+
+    @property
+    def needs_whole_history(self) -> bool:
+        return self.summarize
 
     async def work(self, dialogue: Dialogue) -> Any:
         return await dialogue.run()
@@ -160,20 +165,19 @@ class Agent(Actor):
         text = own if isinstance(own, str) else as_text(await threads.call(own, await ctx.state.peek()))
         searching = knowledge_tools.BRIEF if self.knowledge else ""
         facts = await memory_tools.recall(ctx) if self.memory else ""
-        parts = text, self.briefing(), searching, self.output.brief if self.output else "", facts
+        parts = text, await self.briefing(ctx), searching, self.output.brief if self.output else "", facts
         return "\n\n".join(filter(None, parts))
 
     def voices(self, path: str) -> list[str]:
         return [] if self.output else [path]
 
-    def briefing(self) -> str:
+    async def briefing(self, ctx: Context) -> str:
         """What a pattern adds to the instructions."""
         return ""
 
-    def out_of_turns(self) -> LimitReached:
-        return LimitReached(
-            f"no answer after {self.max_turns} model calls. Raise max_turns= if it needs more."
-        )
+    def out_of_turns(self, dialogue: Dialogue) -> LimitReached:
+        fact = f"no answer after {self.max_turns} model calls{dialogue.repeated_calls()}."
+        return LimitReached(f"{fact} Raise max_turns= if it needs more.")
 
     def check(self) -> None:
         for part in self._outside_parts():

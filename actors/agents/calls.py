@@ -3,12 +3,14 @@
 import json
 import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
+from elenco.actors.agents.unfinished import failure_report
 from elenco.actors.errors import BadValue, Declined, ElencoError
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.stand_ins import stand_in
@@ -28,13 +30,25 @@ class Outcome:
     final: bool = False
     acted: bool = False
     work: list[Message] = field(default_factory=list)
+    failed: bool = False  # or it did not run
+    preface: str = ""  # what the model is told before the result
+    screened_arguments: str | None = None  # what later turns see of a call that a hook rewrote or refused
+
+
+class Arguments(NamedTuple):
+    json: dict[str, Any]  # as hooks, people and the journal see them
+    parsed: dict[str, Any]  # as the tool gets them
+
+
+class _NotRun(Exception):
+    def __init__(self, reason: str, screened_arguments: str | None = None) -> None:
+        self.outcome = Outcome(f"Not run: {reason}", failed=True, screened_arguments=screened_arguments)
 
 
 class Calls:
     def __init__(self, dialogue: "Dialogue") -> None:
         self._dialogue = weakref.proxy(dialogue)  # a cycle would keep each conversation for the collector
         self._ctx = dialogue.ctx
-        self._hooks = dialogue.agent.hooks
         self._limit = dialogue.agent.tool_call_limit
         self._made = self._finals = 0
 
@@ -49,7 +63,7 @@ class Calls:
         over = False
         for call in (call for call in calls if is_final(call, tools)):
             if over:
-                outcomes[call.id] = Outcome("Not run: an earlier call took over.")
+                outcomes[call.id] = Outcome("Not run: an earlier call took over.", failed=True)
             else:  # these are counted apart, from 0, so that an agent at its limit can still finish
                 outcomes[call.id] = await self._call(call, tools, self._finals)
                 over, self._finals = outcomes[call.id].acted, self._finals + 1
@@ -71,60 +85,135 @@ class Calls:
         except ElencoError as error:
             return self._failed(tool, error)
 
-    async def _guarded(self, tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> Outcome:
-        shown = json.loads(call.arguments)
-        if self._hooks.has("before_tool"):  # before approval, so that a person sees what would really run
-            try:
-                shown = await self._vetted(tool, shown, to_jsonable_python(arguments, fallback=str))
-            except Declined as refusal:
-                return Outcome(f"Not run: {refusal.message}")
-            arguments = tool.parse(as_text(shown))
-        if tool.approval:
-            decision = await self._ctx.pause(tool.name, shown, kind="approval")
+    async def _guarded(self, tool: Tool, call: ToolCall, parsed: dict[str, Any]) -> Outcome:
+        """Hooks go before the approval, so that a person sees what would really run."""
+        written = json.loads(call.arguments)
+        try:
+            arguments = await self._vetted(tool, Arguments(written, parsed))
+            screened = {name: value for name, value in arguments.json.items() if name in written}
+            approved, edits = await self._approved(tool, arguments)
+        except _NotRun as refusal:
+            return refusal.outcome
+        outcome = await self._invoke(tool, call, approved)
+        if edits:
+            changed = as_text({name: value for name, value in approved.json.items() if name in edits})
+            outcome = replace(outcome, preface=f"A person changed the call before it ran, to have {changed}.")
+        return outcome if screened == written else replace(outcome, screened_arguments=as_text(screened))
+
+    async def _vetted(self, tool: Tool, arguments: Arguments) -> Arguments:
+        """A hook sees the arguments as the tool would get them. Those that it keeps stay as written."""
+        ctx = self._ctx
+        if not ctx.should_run("hook", "before_tool", ctx.hooks.has("before_tool")):
+            return arguments
+        written, given = arguments.json, to_jsonable_python(arguments.parsed, fallback=str)
+
+        def read(left: object) -> Arguments:
+            if not isinstance(left, dict):
+                raise BadValue(f"It did not run: before_tool gave {left!r:.80}, and not a dict or None.")
+            kept = {
+                name for name in left if name in given and as_text([left[name]]) == as_text([given[name]])
+            }
+            new = {
+                k: written[k] if k in kept else v for k, v in left.items() if k in written or k not in kept
+            }
+            return Arguments(new, tool.parse(as_text(new)))
+
+        try:
+            return read(await ctx.hooks.fire(ctx, "before_tool", tool.name, given, check=read))
+        except Declined as refusal:
+            raise _NotRun(refusal.message, screened_arguments="{}") from None
+
+    async def _approved(self, tool: Tool, arguments: Arguments) -> tuple[Arguments, set[str]]:
+        """The arguments that may run, and the names of those that a person changed."""
+        ctx, edits = self._ctx, set[str]()
+        needed = await tool.approval.needed(ctx, tool.name, arguments.parsed)
+        while needed:
+            decision = await ctx.pause(
+                tool.name, arguments.json, kind="approval", takes="arguments", schema=await self._schema(tool)
+            )
             if not decision.approve:
-                return Outcome(f"Not run: a person declined this call. {decision.note}".strip())
+                raise _NotRun(f"a person declined this call. {decision.note}".strip())
+            if not decision.arguments:
+                break
+            edited = arguments.json | decision.arguments
+            edits.update(decision.arguments)
+            try:
+                arguments = Arguments(edited, tool.parse(as_text(edited)))
+            except Exception as error:  # a validator of the user's can raise anything
+                reason = error.message if isinstance(error, ElencoError) else repr(error)
+                fact = f"a person asked for {as_text(decision.arguments)}, which the tool refuses. {reason}"
+                await ctx.emit(
+                    "tool_refused", {"name": tool.name, "arguments": as_text(edited), "reason": fact}
+                )
+                raise _NotRun(fact) from None
+            # An edit passes the hooks too. If they change it, the person has yet to see what would run.
+            arguments = await self._vetted(tool, arguments)
+            needed = arguments.json != edited
+        return arguments, edits
+
+    async def _schema(self, tool: Tool) -> dict[str, Any] | None:
+        """It only lets an approver's mistake be refused early, so a server that is down must not matter."""
+        if not self._ctx.should_run("approval", tool.name, False):  # a recorded pause has its schema
+            with suppress(ElencoError):
+                spec = await tool.offer(self._ctx)
+                return spec.parameters if spec else None
+        return None
+
+    async def _invoke(self, tool: Tool, call: ToolCall, arguments: Arguments) -> Outcome:
         provided = {
             Context: self._ctx,
             Occasion: Occasion(self._dialogue.input, self._dialogue.messages, call),
         }
-        value = await self._ctx.step(
-            tool.name,
-            partial(stand_in(tool).invoke, provided, arguments),
-            kind="tool",
-            details=shown,
-            effect=tool.effect,
-            timeout=tool.timeout,
-            on_crash=tool.on_crash,
-        )
-        result = value.text if isinstance(value, ToolResult) else value
         try:
-            changed = await self._hooks.fire(self._ctx, "after_tool", tool.name, shown, result)
+            value = await self._ctx.step(
+                tool.name,
+                partial(stand_in(tool).invoke, provided, arguments.parsed),
+                kind="tool",
+                details=arguments.json,
+                effect=tool.effect,
+                timeout=tool.timeout,
+                on_crash=tool.on_crash,
+            )
         except ElencoError as error:
-            return replace(self._failed(tool, error), acted=True)
-        if isinstance(value, ToolResult):  # the work would show what a hook has hidden
-            return Outcome(changed, value, tool.final, True, value.work if changed is result else [])
-        return Outcome(changed, changed, tool.final, True)
+            failure = self._failed(tool, error)
+            # A report of what the failed work had done holds results, which the hook is there to screen.
+            return await self._screened(tool, arguments, failure) if error.actions else failure
+        if isinstance(value, ToolResult):
+            return await self._screened(
+                tool, arguments, Outcome(value.text, value, tool.final, True, value.work)
+            )
+        return await self._screened(tool, arguments, Outcome(value, value, tool.final, True))
 
-    async def _vetted(self, tool: Tool, written: dict[str, Any], parsed: dict[str, Any]) -> dict[str, Any]:
-        """A hook sees the arguments as the tool would get them. Those that it keeps stay as written."""
-        left = await self._hooks.fire(self._ctx, "before_tool", tool.name, parsed)
-        if not isinstance(left, dict):
-            raise BadValue(f"It did not run: before_tool gave {left!r:.80}, and not a dict or None.")
-        kept = {name for name in left if name in parsed and as_text([left[name]]) == as_text([parsed[name]])}
-        return {k: written[k] if k in kept else v for k, v in left.items() if k in written or k not in kept}
+    async def _screened(self, tool: Tool, arguments: Arguments, outcome: Outcome) -> Outcome:
+        try:
+            shown = await self._ctx.hooks.fire(
+                self._ctx, "after_tool", tool.name, arguments.json, outcome.shown
+            )
+        except ElencoError as error:
+            if error.fatal or tool.raises:
+                raise
+            # A model that was told of a plain failure would call the tool again.
+            fact = f"Error: {tool.name} ran, but its result is withheld. {error.message}"
+            return Outcome(fact, acted=outcome.acted, failed=True)
+        if shown is outcome.shown:
+            return outcome
+        value = outcome.value if isinstance(outcome.value, ToolResult) else shown
+        return replace(outcome, shown=shown, value=value, work=[])  # the work would show what the hook hid
 
     def _failed(self, tool: Tool, error: ElencoError) -> Outcome:
         if error.fatal or tool.raises:
             raise error
         own = error.place in ("", self._ctx.path)
-        return Outcome(f"Error: {tool.name if own else error.place} failed. {error.message}")
+        return Outcome(
+            f"Error: {tool.name if own else error.place} failed. {failure_report(error)}", failed=True
+        )
 
     async def _refuse(self, call: ToolCall, error: Exception) -> Outcome:
         reason = error.message if isinstance(error, ElencoError) else f"{call.name} did not run. {error!r}"
         await self._ctx.emit(
             "tool_refused", {"name": call.name, "arguments": call.arguments, "reason": reason}
         )
-        return Outcome(f"Error: {reason}")
+        return Outcome(f"Error: {reason}", failed=True)
 
 
 def is_final(call: ToolCall, tools: Mapping[str, Tool]) -> bool:

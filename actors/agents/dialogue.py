@@ -1,6 +1,8 @@
 """An agent's work on one message: ask the model, run its tool calls, and repeat until it answers."""
 
-from collections.abc import Mapping
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +10,8 @@ from elenco.actors.agents import routing, transcript, window
 from elenco.actors.agents.calls import Calls, Outcome, is_final
 from elenco.actors.agents.thinking import Thinking
 from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.history import Turn
 from elenco.actors.models.chat import Message, as_text, call_tool, message_from
+from elenco.actors.protocol.turns import Turn
 from elenco.actors.tools.tool import Tool, ToolResult
 
 if TYPE_CHECKING:
@@ -17,21 +19,21 @@ if TYPE_CHECKING:
 
 
 class Dialogue:
-    def __init__(self, agent: "Agent", ctx: Context, message: Any, tools: Mapping[str, Tool]) -> None:
+    def __init__(
+        self, agent: "Agent", ctx: Context, message: Any, history: Sequence[Turn], tools: Mapping[str, Tool]
+    ) -> None:
         self.agent = agent
         self.ctx = ctx
         self.input = message
         self.tools = tools
-        #: This turn's messages. Those of earlier turns come from `ctx.history`.
-        self.messages = transcript.opening(ctx.history, message)
+        #: This turn's messages. Those of earlier turns come from `history`.
+        self.messages = transcript.opening(history, message)
         self.turns_left = agent.max_turns
         #: A final tool has ended the work, so the output is not the model's text.
         self.concluded = False
-        #: Where another actor began this turn: its question, as our hooks left it.
-        self._asked = (
-            [] if self.messages or not agent.hooks.has("before_run") else _reword(ctx.history, message)
-        )
-        self._earlier = [each for turn in ctx.history for each in transcript.messages_of(turn)]
+        self._earlier = [each for turn in history for each in transcript.messages_of(turn)]
+        #: By call id, the arguments that later turns are shown, where a hook rewrote or refused the call.
+        self._screened_arguments: dict[str, str] = {}
         self._thinking = Thinking(agent, ctx)
         self._calls = Calls(self)
 
@@ -51,7 +53,7 @@ class Dialogue:
             self._add(reply, outcomes)
             if final := next((outcome for outcome in outcomes if outcome.final), None):
                 return self._conclude(final.value)
-        raise self.agent.out_of_turns()
+        raise self.agent.out_of_turns(self)
 
     def tell(self, text: str) -> None:
         self.messages.append(Message("user", text, author=self.ctx.path))
@@ -63,23 +65,38 @@ class Dialogue:
         self.messages.append(replace(reply, content=reply.content or "(no answer)", tool_calls=[]))
         return reply.content
 
-    def amend(self, output: Any) -> None:
-        """Make the history show the answer that was really given."""
-        old, new = self.messages[-1].content, as_text(output)
-        self.messages[-1] = replace(self.messages[-1], content=new, extra={})
-        for index in reversed(range(len(self.messages) - 1)):  # a final tool's result says the same
-            if self.messages[index].role != "tool":
-                break
-            if self.messages[index].content == old:
-                self.messages[index] = replace(self.messages[index], content=new)
-
     async def perform(self, tool: Tool, **arguments: Any) -> str:
         """Run a call that a pattern read from the model's text, under the same hooks and limit as any."""
         [outcome] = await self._calls.run([call_tool(tool.name, **arguments)], {tool.name: tool})
         return as_text(outcome.shown)
 
+    def repeated_calls(self) -> str:
+        """For an error at a limit: the end of a sentence that says what the agent kept calling, and whom."""
+        members, counts = {member.name for member in self.agent.members}, Counter[str]()
+        for call in (c for each in self.messages if each.author == self.ctx.path for c in each.tool_calls):
+            asked = sorted(members.intersection(re.findall(r'"([\w-]+)"', call.arguments)))
+            counts[f"{call.name} for {' and '.join(asked[:3])}" if asked else call.name] += 1
+        repeated = [f"{name} {count} times" for name, count in counts.most_common(3) if count > 1]
+        return f", in which it called {', '.join(repeated)}" if repeated else ""
+
     def remember(self) -> None:
-        self.ctx.remember(window.storable(self._asked + self.messages))
+        """Later turns see this one without what a hook masked or refused, a member's hook included."""
+        messages = self.messages
+        if self._screened_arguments:
+            messages = list(map(self._with_screened_arguments, messages))
+        if changes := {as_text(sent): as_text(screened) for sent, screened in self.ctx.screened_messages()}:
+            messages = [transcript.rewritten(message, changes) for message in messages]
+        self.ctx.remember(window.storable(messages))
+
+    def _with_screened_arguments(self, message: Message) -> Message:
+        screened = self._screened_arguments if message.author == self.ctx.path else {}
+        calls = [
+            replace(each, arguments=screened.get(each.id, each.arguments)) for each in message.tool_calls
+        ]
+        return replace(message, tool_calls=calls)
+
+    def _call_ids(self) -> set[str]:
+        return {call.id for message in self.messages for call in message.tool_calls}
 
     def _history(self) -> list[Message]:
         return self._earlier + self.messages
@@ -93,7 +110,7 @@ class Dialogue:
         calls = await self.ctx.step("route", routing.route, *arguments, kind="router", effect=False)
         if calls is None:
             return reply, self.tools
-        return replace(reply, tool_calls=transcript.with_usable_ids(calls, set())), known
+        return replace(reply, tool_calls=transcript.with_usable_ids(calls, self._call_ids())), known
 
     def _add(self, reply: Message, outcomes: list[Outcome]) -> None:
         # Nothing may stand between a call and its result, and servers want the result last.
@@ -103,7 +120,13 @@ class Dialogue:
             reply = replace(reply, summary=replace(reply.summary, keeps=reply.summary.keeps + len(work)))
         self.messages[-1:] = [*work, reply]
         for call, outcome in zip(reply.tool_calls, outcomes, strict=True):
-            self.messages.append(message_from("tool", outcome.shown, call_id=call.id, author=self.ctx.path))
+            fields = {"call_id": call.id, "author": self.ctx.path, "failed": outcome.failed}
+            result = message_from("tool", outcome.shown, **fields)
+            if outcome.preface:
+                result = replace(result, content=f"{outcome.preface}\n{result.content}")
+            self.messages.append(result)
+            if outcome.screened_arguments is not None:
+                self._screened_arguments[call.id] = outcome.screened_arguments
 
     def _conclude(self, value: Any) -> Any:
         self.concluded = True
@@ -111,15 +134,3 @@ class Dialogue:
             return value.value
         self.messages.append(Message("assistant", as_text(value), author=self.ctx.path))
         return value
-
-
-def _reword(history: list[Turn], message: Any) -> list[Message]:
-    """Put the message in place of the last question, so that members who are shown the history see it too."""
-    asked = message_from("user", message)
-    for number, turn in reversed(list(enumerate(history))):
-        notes = list(transcript.messages_of(turn))
-        if (index := window.last_question(notes)) >= 0:
-            notes[index] = asked
-            history[number] = replace(turn, input=message, notes=notes)
-            break
-    return [asked]

@@ -2,22 +2,29 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from elenco.actors.agents import transcript
+from elenco.actors.agents.unfinished import redacted, with_earlier_redactions
 from elenco.actors.agents.window import SHORTEST_RESULT, Window, clipped
-from elenco.actors.errors import ContextOverflow, DefinitionError
+from elenco.actors.errors import (
+    ContextOverflow,
+    DefinitionError,
+    ModelError,
+    ModelTruncated,
+    ModelUnavailable,
+)
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.models import policy
-from elenco.actors.models.chat import Message, Prompt, Summary, tokens_in
+from elenco.actors.models.chat import BYTES_PER_TOKEN, Message, Prompt, Summary
 from elenco.actors.tools.tool import Tool
 
 if TYPE_CHECKING:
     from elenco.actors.agents.agent import Agent
 
 ONE_CALL = {"model_calls": 1}
-MAX_SUMMARIES = 20  # in a row, for a long history that has never had one
 
 _SUMMARIZE = (
     "Summarize the conversation below in at most {words} words, for an assistant who must carry on without "
@@ -44,14 +51,17 @@ class Thinking:
         schema = agent.output.schema if agent.output and (restating or not agent.roster) else None
         frame = Prompt([], (), ctx.path, choice, schema)
         reply = await self._model_step("reply", self._think, history, tools, frame)
-        changed: object = await agent.hooks.fire(ctx, "after_model", reply)
+        changed: object = await ctx.hooks.fire(ctx, "after_model", reply)
         if changed is reply:
             return reply
         if isinstance(changed, str):
-            return replace(reply, content=changed, tool_calls=[])
+            changed = Message("assistant", changed)
         if not isinstance(changed, Message):
             raise DefinitionError(f"after_model gave {changed!r:.80}. Return a Message, text or None.")
-        calls = transcript.with_usable_ids(changed.tool_calls, set())
+        if changed.content != reply.content:  # the model's reasoning would bring back what the hook masked
+            reply = replace(reply, extra={}, reasoning="")
+        taken = {call.id for message in history for call in message.tool_calls}
+        calls = transcript.with_usable_ids(changed.tool_calls, taken)
         return replace(reply, content=changed.content, tool_calls=calls)
 
     async def _model_step(self, name: str, work: Callable[..., Awaitable[Message]], *args: object) -> Message:
@@ -63,7 +73,7 @@ class Thinking:
     async def _think(self, history: Sequence[Message], tools: Sequence[Tool], frame: Prompt) -> Message:
         agent, ctx = self._agent, self._ctx
         instructions = await agent.system_prompt(ctx)
-        messages, ids = transcript.joined(history)
+        messages, ids = transcript.joined(with_earlier_redactions(history))
         window, summary = Window(messages), None
         if agent.summarize:
             window, summary = await self._summarized(Window.since_summary(messages, ctx.path))
@@ -75,9 +85,11 @@ class Thinking:
         system = [Message("system", instructions)] if instructions else []
         frame = replace(frame, messages=system, tools=specs)
         # Text that a hook may yet refuse must not reach listeners.
-        stream = None if agent.hooks.has("after_model") or agent.hooks.has("after_run") else ctx.text_stream()
+        stream = None if ctx.hooks.has("after_model") or ctx.hooks.has("after_run") else ctx.text_stream()
         try:
-            reply = await self._ask(frame, window, stream)
+            reply = await _redacting_if_refused(
+                window.messages, lambda shown: self._ask(frame, replace(window, messages=shown), stream)
+            )
         finally:
             if stream:
                 stream.close()
@@ -98,7 +110,7 @@ class Thinking:
                 self._budget, shown = budget, shorter
 
     async def _hooked(self, prompt: Prompt) -> Prompt:
-        changed: object = await self._agent.hooks.fire_within_a_step(self._ctx, "before_model", prompt)
+        changed: object = await self._ctx.hooks.fire_within_a_step(self._ctx, "before_model", prompt)
         if changed is prompt:
             return prompt
         if not (isinstance(changed, Prompt) and changed.messages):
@@ -115,31 +127,57 @@ class Thinking:
         if (start := window.within(budget // 2).start) == window.start:
             return window, None
         text = window.summary
-        for page in _pages(window.messages[window.start : start], 3 * budget // 4)[-MAX_SUMMARIES:]:
-            so_far, words = f"{text}\n\n{page}".lstrip(), max(20, budget // 8)
-            reply = await self._model_step("summary", self._summarize, so_far, words)
-            text = clipped(reply.content, max(50, budget // 4))
+        for page in _pages(window.messages[window.start : start], 3 * budget // 4):
+            summarize = partial(self._summarize, text, budget)
+            text = _fitted(await self._model_step("summary", _redacting_if_refused, page, summarize), budget)
         return Window(window.messages, start, text), Summary(text, len(window.messages) - start)
 
-    async def _summarize(self, text: str, words: int) -> Message:
-        while True:
-            asked = [Message("system", _SUMMARIZE.format(words=words)), Message("user", text)]
-            prompt = await self._hooked(Prompt(asked, path=self._ctx.path))
-            try:
-                return await policy.answer(self._ctx, self._agent.model, prompt, None)
-            except ContextOverflow:
-                if tokens_in(text) <= SHORTEST_RESULT:
-                    raise
-                text = clipped(text, tokens_in(text) // 2)
+    async def _summarize(self, so_far: str, budget: int, page: Sequence[Message]) -> Message:
+        lines = "".join(f"{message.name or message.role}: {message.content}\n" for message in page)
+        instructions = _SUMMARIZE.format(words=max(20, budget // 8))
+        asked = [Message("system", instructions), Message("user", f"{so_far}\n\n{lines}".lstrip())]
+        prompt = await self._hooked(Prompt(asked, path=self._ctx.path))
+        try:
+            return await policy.answer(self._ctx, self._agent.model, prompt, None)
+        except ContextOverflow:
+            if (half := sum(message.tokens() for message in page) // 2) < SHORTEST_RESULT:
+                raise
+        for part in _pages(page, half):
+            so_far = _fitted(reply := await self._summarize(so_far, budget, part), budget)
+        return reply
 
 
-def _pages(messages: Sequence[Message], tokens: int) -> list[str]:
-    """The messages as text, in pieces of about that many tokens."""
-    pages = [""]
+async def _redacting_if_refused(
+    messages: Sequence[Message], ask: Callable[[Sequence[Message]], Awaitable[Message]]
+) -> Message:
+    """A turn may be unfinished because the provider refuses something in it. That must not fail this one."""
+    try:
+        return await ask(messages)
+    except (ModelUnavailable, ModelTruncated, ContextOverflow):
+        raise
+    except ModelError:
+        if not any(message.unfinished for message in messages):
+            raise
+    return replace(await ask(redacted(messages)), redacts=True)
+
+
+def _fitted(summary: Message, budget: int) -> str:
+    return clipped(summary.content, max(50, budget // 4))
+
+
+def _pages(messages: Sequence[Message], tokens: int) -> list[list[Message]]:
+    """The messages as plain text, in pages of about that many tokens. A long one is split, never clipped."""
+    pages: list[list[Message]] = [[]]
+    size, used = max(SHORTEST_RESULT // 2, tokens // 2) * BYTES_PER_TOKEN, 0
     for message in messages:
         calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
-        line = clipped(" ".join([f"{message.name or message.role}:", message.content, *calls]), tokens // 2)
-        if pages[-1] and tokens_in(pages[-1] + line) > tokens:
-            pages.append("")
-        pages[-1] += f"{line}\n"
+        text = " ".join([message.content, *calls]).strip()
+        step = max(1, size * len(text) // max(1, len(text.encode(errors="replace"))))
+        for offset in range(0, len(text), step):
+            piece = replace(message, content=text[offset : offset + step], tool_calls=[], media=[])
+            if pages[-1] and used + piece.tokens() > tokens:
+                pages.append([])
+                used = 0
+            pages[-1].append(piece)
+            used += piece.tokens()
     return pages

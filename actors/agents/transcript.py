@@ -1,14 +1,16 @@
 """Turns as chat messages, and keeping a transcript valid: each call has its own id and exactly one result."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from elenco.actors.agents.unfinished import unfinished_messages
 from elenco.actors.errors import BadValue
-from elenco.actors.kernel.history import Turn
 from elenco.actors.models.chat import Message, ToolCall, as_text, message_from
+from elenco.actors.protocol.turns import Turn
 
 ChatHistory = Sequence[Mapping[str, Any] | Message]
 
@@ -17,14 +19,61 @@ _CALL_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 
 def messages_of(turn: Turn, author: str = "") -> list[Message]:
     """An agent remembers its messages. Any other actor's turn is a question and an answer."""
-    if isinstance(turn.notes, list) and turn.notes and all(isinstance(each, Message) for each in turn.notes):
-        return turn.notes
-    return [message_from("user", turn.input), Message("assistant", as_text(turn.output), author=author)]
+    unfinished = turn.status not in ("completed", "running")
+    if not are_messages(turn.notes):
+        if unfinished:
+            return unfinished_messages(turn)
+        return [message_from("user", turn.input), Message("assistant", as_text(turn.output), author=author)]
+    if turn.status == "running":  # the receiver's hooks may have changed the question
+        return [message_from("user", turn.input), *turn.notes[1:]]
+    return [replace(each, unfinished=True) for each in turn.notes] if unfinished else list(turn.notes)
+
+
+def are_messages(notes: Any) -> bool:
+    return isinstance(notes, list) and bool(notes) and all(isinstance(each, Message) for each in notes)
 
 
 def opening(history: Sequence[Turn], message: Any) -> list[Message]:
     """How a turn starts: with the message, unless another actor has already begun on it."""
-    return [] if history and not history[-1].finished else [message_from("user", message)]
+    return [] if history and history[-1].status == "running" else [message_from("user", message)]
+
+
+def with_answer(notes: Any, output: Any) -> Any:
+    """A turn's messages, made to show the answer that was really given."""
+    if not are_messages(notes):
+        return notes
+    *messages, answer = notes
+    old, new = answer.content, as_text(output)
+    for index in reversed(range(len(messages))):  # a final tool's result says the same
+        if messages[index].role != "tool":
+            if messages[index].tool_calls:  # and its arguments may
+                messages[index] = rewritten(messages[index], {old: new})
+            break
+        if messages[index].content == old:
+            messages[index] = replace(messages[index], content=new)
+    return [*messages, replace(answer, content=new, extra={}, reasoning="")]
+
+
+def rewritten(message: Message, changes: Mapping[str, str]) -> Message:
+    """The message with each of those texts replaced, where it is the whole content or a whole argument."""
+
+    def change(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: change(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(change, value))
+        return changes.get(value, value) if isinstance(value, str) else value
+
+    def change_arguments(call: ToolCall) -> ToolCall:
+        try:
+            old = json.loads(call.arguments)
+            return call if (new := change(old)) == old else replace(call, arguments=as_text(new))
+        except (ValueError, RecursionError):  # such a call did not run
+            return call
+
+    if message.role == "user":
+        return replace(message, content=change(message.content))
+    return replace(message, tool_calls=list(map(change_arguments, message.tool_calls)))
 
 
 def with_usable_ids(calls: Iterable[ToolCall], taken: set[str]) -> list[ToolCall]:

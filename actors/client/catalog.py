@@ -13,6 +13,7 @@ from elenco.actors.protocol import tenants, values, wire
 from elenco.actors.protocol.records import Status, require_id
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.shards import shard_of
+from elenco.actors.protocol.turns import Turn
 
 MAX_PAGE = 1_000
 
@@ -32,8 +33,13 @@ class Session:
     user_id: str | None
     runs: int  # ever started
     updated: float
-    #: Each finished turn's input and output, oldest first.
-    history: list[tuple[Any, Any]]
+    #: Oldest first. One that did not complete has its `status` and `actions`, and no output.
+    turns: list[Turn]
+
+    @property
+    def history(self) -> list[tuple[Any, Any]]:
+        """Each turn's input and output."""
+        return [(turn.input, turn.output) for turn in self.turns]
 
 
 class Catalog:
@@ -62,10 +68,10 @@ class Catalog:
     async def session(self, session_id: str, *, turns: int = 100) -> Session:
         """A session, with its latest `turns`."""
         listing = await self._list(wire.ReadSession(self._id("session_id", session_id), _more(turns) - 1))
-        [info], said = listing.sessions, [values.decode(turn)[:2] for turn in listing.turns]
+        [info], stored = listing.sessions, (Turn.decode(turn, as_sent=True) for turn in listing.turns)
         # A chat history that a caller gave is stored as a turn without either.
-        history = [(values.decode(a), values.decode(b)) for a, b in said if {a, b} != {values.NOTHING}]
-        return Session(info.id, info.user_id, info.runs, info.updated, history)
+        said = [turn for turn in stored if turn.input is not None or turn.output is not None]
+        return Session(info.id, info.user_id, info.runs, info.updated, said)
 
     async def state(self, session_id: str) -> dict[str, Any]:
         return await self._values(stored_scope("session", self._id("session_id", session_id)))
@@ -105,7 +111,7 @@ class Catalog:
     async def delete_run(self, run_id: str) -> None:
         """Delete a run that has ended, with its journal. Its turn stays in the session's history."""
         run = await self.attach(run_id)
-        await run._client.request(wire.DeleteRun(run._stored_id))
+        await run._client.request(wire.DeleteRun(run._stored_id, run._incarnation))
 
     async def delete_session(self, session_id: str) -> None:
         """Delete a session whose runs have all ended, with those runs, its history and its state."""
@@ -137,7 +143,7 @@ class Catalog:
 
     def _run(self, stored_id: str, found: wire.Response) -> Run:
         assert isinstance(found, wire.Found)
-        return Run(self._client(found.session), stored_id, found.session)
+        return Run(self._client(found.session), stored_id, found)
 
     def _key(self, after: str) -> tuple[float, str]:
         created, _, run = str(after).partition("/")

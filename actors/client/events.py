@@ -41,6 +41,7 @@ class EventReader:
     def __init__(self) -> None:
         self._calls: dict[str, tuple[str, str | None]] = {}
         self._quiet: set[str] = set()
+        self._pause_ids: dict[str, str] = {}
         self._count = 0
 
     def read(self, record: Record) -> Event | None:
@@ -51,11 +52,15 @@ class EventReader:
             self._calls[call] = record.name, record.call or None
             if record.quiet or record.call in self._quiet:
                 self._quiet.add(call)
+        elif record.act == Act.PAUSED:
+            self._pause_ids[record.position] = record.pause_id
         if (type := _type(record)) is None or (call in self._quiet and type not in ("pause", "answer")):
             return None
         path, parent = self._calls.get(call, (record.kind, None))
         error = record.fault.error() if record.fault else None
         data = values.decode(record.value)
+        if type == "run_paused":
+            data = [self._pause_ids[position] for position in data]
         position = record.position.rpartition(".s")[0] or record.position  # text belongs to its step
         return Event(self._count - 1, type, path, call, parent, position, record.name, record.at, data, error)
 

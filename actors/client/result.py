@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 from elenco.actors.errors import ElencoError, RequestError
 from elenco.actors.protocol import values
-from elenco.actors.protocol.records import NANO, ROOT, UNSETTLED, Act, Record, Status
+from elenco.actors.protocol.records import NANO, ROOT, UNSETTLED, Act, Record, Status, Takes
 
 #: The records that begin and end a node of the tree.
 BEGINNINGS, ENDS = (Act.CALLED, Act.BEGAN, Act.PAUSED), (Act.RETURNED, Act.ENDED, Act.ANSWERED)
@@ -32,10 +32,13 @@ class Usage:
 @dataclass(frozen=True)
 class Pause:
     id: str
-    kind: str  # "approval", "question", "error" or "unknown_outcome"
+    kind: str  # "approval", "question", "error", "unknown_outcome" or "replay_error"
     path: str
     name: str  # of the tool, step or question
     details: Any  # for a tool, its arguments
+    position: str  # of its node in the tree
+    takes: Takes  # what an answer may bring beside yes or no
+    schema: dict[str, Any] | None  # of the arguments that it takes
 
 
 @values.stored_as("step_output")
@@ -81,6 +84,13 @@ class Node:
         """How often this model call was tried again, or passed to a fallback."""
         return self._spent["retries"]
 
+    @property
+    def members(self) -> list["Node"]:
+        """The nearest nodes below this one that are messages to actors."""
+        return [
+            each for child in self.children for each in ([child] if child.kind == "actor" else child.members)
+        ]
+
     def walk(self) -> Iterator["Node"]:
         yield self
         for child in self.children:
@@ -88,7 +98,10 @@ class Node:
 
 
 class Result:
-    def __init__(self, run_id: str, session_id: str, records: list[Record]) -> None:
+    def __init__(
+        self, run_id: str, session_id: str, records: list[Record], state: Mapping[str, bytes] | None
+    ) -> None:
+        self._state = state
         self.run_id = run_id
         self.session_id = session_id
         self.created, self.updated = records[0].at, records[-1].at
@@ -127,12 +140,52 @@ class Result:
     @cached_property
     def pauses(self) -> list[Pause]:
         waiting = values.decode(self._last.value) if self.status == "paused" else []
+        return [self._every_pause[position] for position in waiting]
+
+    @cached_property
+    def errors(self) -> list[Node]:
+        """The nodes of the tree that failed, also those that the run went on from. Causes come first."""
+        if not any(record.fault for record in self._records) or self.tree is None:
+            return []
+        return [node for node in _causes_first(self.tree) if node.status in ("failed", "limit_reached")]
+
+    @cached_property
+    def tool_calls(self) -> list[Node]:
+        """Every tool call that began, at any depth, with its arguments as `input`."""
+        return [node for node in (self.tree.walk() if self.tree else ()) if node.kind == "tool"]
+
+    @cached_property
+    def members(self) -> list[Node]:
+        """Each message that the root sent to another actor, with its answer as `output`."""
+        return self.tree.members if self.tree else []
+
+    @cached_property
+    def state(self) -> dict[str, Any]:
+        """The session's state when this result was read: for a run that was awaited, as the run left it."""
+        if self._state is None:
+            raise RequestError(
+                f"the state of session {self.session_id!r} is over 1 MiB. Read it with rt.state(session_id)."
+            )
+        return {key: values.decode(value) for key, value in self._state.items()}
+
+    @cached_property
+    def _every_pause(self) -> dict[str, Pause]:
         paths = {record.position: record.name for record in self._records if record.act == Act.CALLED}
-        pauses = {record.position: record for record in self._records if record.act == Act.PAUSED}
-        return [
-            Pause(p.position, p.kind, paths[p.call], p.name, p.outcome())
-            for p in map(pauses.__getitem__, waiting)
-        ]
+        steps = {record.position: record for record in self._records if record.act == Act.BEGAN}
+        return {
+            p.position: Pause(
+                p.pause_id,
+                p.kind,
+                paths[p.call],
+                p.name,
+                p.outcome(),
+                p.position,
+                p.takes or _takes_in_format_1(p, steps),
+                values.decode(p.schema),
+            )
+            for p in self._records
+            if p.act == Act.PAUSED
+        }
 
     @cached_property
     def tree(self) -> Node | None:
@@ -141,7 +194,7 @@ class Result:
         for record in self._records:
             if record.act in BEGINNINGS and record.position not in nodes:
                 nodes[record.position] = self._opened(record, nodes)
-            elif record.act in ENDS:
+            elif record.act in ENDS or (record.act == Act.FAILED and record.position in nodes):
                 _close(nodes[record.position], record)
             elif record.act == Act.RESUMED and record.name != "answer":
                 nodes[record.position].recoveries.append(record.at)
@@ -170,6 +223,25 @@ class Result:
         return f"Result(status={self.status!r}, {detail})"
 
 
+def _causes_first(node: Node) -> Iterator[Node]:
+    for child in node.children:
+        yield from _causes_first(child)
+    yield node
+
+
+def _takes_in_format_1(pause: Record, steps: Mapping[str, Record]) -> Takes:
+    """Records of that format do not say, so the pause's place shows whether the runtime made it."""
+    around = pause.position
+    while around not in steps and around != pause.call:
+        around = around.rpartition(".")[0]
+    step = steps.get(around)
+    if pause.kind == "unknown_outcome" or (step and (step.kind, step.name) == ("step", pause.name)):
+        return "value" if pause.kind == "question" else "nothing"
+    by_an_agent = any((each.kind, each.call) == ("model", pause.call) for each in steps.values())
+    of_a_tool = pause.kind == "approval" and by_an_agent and (step is None or step.kind == "timed")
+    return "arguments" if of_a_tool else "value"
+
+
 def _steps_below(node: Node) -> Iterator[StepOutput]:
     for child in node.children:
         if child.kind != "step":
@@ -189,7 +261,10 @@ def _at_or_above(position: str, nodes: Mapping[str, Node]) -> Node:
 
 
 def _close(node: Node, record: Record) -> None:
-    node.output, node.seconds = values.decode(record.value), record.at - node.started
+    node.output = None if record.fault else values.decode(record.value)
+    node.seconds = record.at - node.started
+    if node.kind == "model":  # a fallback may have answered
+        node.input = getattr(node.output, "model", "") or node.input
     node.error = record.fault.error() if record.fault else None
     node.status = record.status()
 

@@ -1,26 +1,28 @@
 """A handle on one run."""
 
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import AbstractContextManager, aclosing
 from typing import Any
 
+from elenco.actors.client.answers import json_arguments, require_readable
 from elenco.actors.client.client import Client, Following
 from elenco.actors.client.events import Event, EventReader
 from elenco.actors.client.result import Result
 from elenco.actors.errors import NotFound, RequestError
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Decision, Record, require_id
+from elenco.actors.protocol.records import UNSETTLED, Decision, Record, require_id
 from elenco.actors.protocol.tenants import bare
 
 
 class Run:
     """The run itself lives in the store, so any number of handles, in any process, can follow or steer it."""
 
-    def __init__(self, client: Client, stored_id: str, stored_session: str) -> None:
+    def __init__(self, client: Client, stored_id: str, found: wire.Found) -> None:
         self._client = client
         self._stored_id = stored_id
+        self._incarnation = found.incarnation
         self.id = bare(stored_id)
-        self.session_id = bare(stored_session)
+        self.session_id = bare(found.session)
 
     async def result(self) -> Result:
         """Wait until the run ends or pauses."""
@@ -29,9 +31,9 @@ class Run:
 
     async def peek(self) -> Result:
         """The run as it stands, which may be `queued` or `running`."""
-        journal = await self._client.request(wire.Read(self._stored_id))
+        journal = await self._client.request(wire.Read(self._stored_id, self._incarnation))
         assert isinstance(journal, wire.Journal)
-        return self._result_of(journal.records)
+        return Result(self.id, self.session_id, journal.records, journal.state)
 
     async def events(self, *, after: int = -1) -> AsyncIterator[Event]:
         """The run's events from its start, or past the one whose id is `after`, until it ends or pauses."""
@@ -40,18 +42,34 @@ class Run:
                 for event in events:
                     yield event
 
-    async def answer(self, pause_id: str, *, approve: bool = True, note: str = "", value: Any = None) -> None:
-        """Answer a pause, once. Repeating the same answer does nothing, and a different one raises."""
+    async def answer(
+        self,
+        pause_id: str,
+        *,
+        approve: bool = True,
+        note: str = "",
+        value: Any = None,
+        arguments: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Answer a pause, once. Repeating the same answer does nothing, and a different one raises.
+
+        `value` is the reply to a question. `arguments` are those of a tool call that you change as you
+        approve it. An answer that is refused leaves the pause open.
+        """
         if not isinstance(approve, bool):  # the string "no" must not approve a payment
             raise RequestError(f"approve={approve!r} must be True or False. Pass any other reply as value=.")
-        decision = values.encode(Decision(approve, str(note), value), "the answer")
-        await self._client.request(
-            wire.Answer(self._stored_id, require_id("a pause's id", pause_id), decision)
+        require_id("a pause's id", pause_id)
+        decision = Decision(approve, str(note), value, arguments=json_arguments(arguments))
+        if value is not None or arguments is not None:
+            require_readable(await self.peek(), pause_id, decision)
+        answer = wire.Answer(
+            self._stored_id, pause_id, values.encode(decision, "the answer"), self._incarnation
         )
+        await self._client.request(answer)
 
     async def cancel(self) -> None:
         """End the run and everything at work for it. A run that has ended stays as it is."""
-        await self._client.request(wire.Cancel(self._stored_id))
+        await self._client.request(wire.Cancel(self._stored_id, self._incarnation))
 
     async def _progress(self, after: int) -> AsyncGenerator[tuple[list[Event], Result | None], None]:
         """Events in the batches that they arrive in. The last batch comes with the result."""
@@ -60,18 +78,19 @@ class Run:
             async for records in following:
                 journal += records
                 events = [event for record in records if (event := reader.read(record)) and event.id > after]
-                yield events, self._result_of(journal) if following.exhausted else None
+                yield events, self._result_of(journal, following) if following.exhausted else None
 
     def _follow(self, *, live: bool) -> AbstractContextManager[Following]:
-        return self._client.follow(self._stored_id, live=live)
+        return self._client.follow(self._stored_id, self._incarnation, live=live)
 
     async def _result_from(self, following: Following) -> Result:
-        return self._result_of([record async for news in following for record in news])
+        return self._result_of([record async for news in following for record in news], following)
 
-    def _result_of(self, records: list[Record]) -> Result:
-        if not records:
+    def _result_of(self, records: list[Record], following: Following) -> Result:
+        result = Result(self.id, self.session_id, records, following.state) if records else None
+        if result is None or result.status in UNSETTLED:
             raise NotFound(f"run {self.id!r} has been deleted.")
-        return Result(self.id, self.session_id, records)
+        return result
 
     def __repr__(self) -> str:
         return f"Run({self.id!r}, session_id={self.session_id!r})"

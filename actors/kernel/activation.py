@@ -5,21 +5,28 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from elenco.actors.errors import ElencoError
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.hooks import HookChain
+from elenco.actors.kernel.journal import Journal
+from elenco.actors.kernel.logs import log_exception
 from elenco.actors.kernel.mailbox import Mailbox
 from elenco.actors.kernel.permits import Permit
-from elenco.actors.kernel.replay import Replay
+from elenco.actors.kernel.responding import respond
 from elenco.actors.kernel.stopwatch import Stopwatch
 from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.protocol import values, wire
+from elenco.actors.protocol.faults import Fault
 from elenco.actors.protocol.link import TRUST
-from elenco.actors.protocol.records import Act, Fault, Record
+from elenco.actors.protocol.records import Act, Record
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.line import Line
+
+W = TypeVar("W", bound=wire.Write)
 
 #: The message that this task, or the thread that it waits for, works on.
 current_delivery: ContextVar[wire.Deliver] = ContextVar("elenco_delivery")
@@ -27,6 +34,8 @@ current_delivery: ContextVar[wire.Deliver] = ContextVar("elenco_delivery")
 
 class Activation:
     actor: Actor
+    #: The model and tool hooks of the patterns around the actor.
+    inherited_hooks: HookChain
     stopwatch: Stopwatch
 
     def __init__(self, line: "Line", mailbox: Mailbox, delivery: wire.Deliver) -> None:
@@ -35,7 +44,7 @@ class Activation:
         self.loop = asyncio.get_running_loop()
         self.mailbox = mailbox
         self.delivery = delivery
-        self.replay = Replay(delivery.path, delivery.journal)
+        self.journal = Journal(self)
         self.notes = values.NOTHING
         self.tasks: set[asyncio.Task[Any]] = set()
         self._asks: dict[str, tuple[wire.Ask, asyncio.Future[Record]]] = {}
@@ -45,7 +54,8 @@ class Activation:
         self.over = False
 
     def start(self) -> None:
-        self.adopt(asyncio.create_task(self._run()))
+        # A message often starts when another ends, and must not inherit that one's context variables.
+        self.adopt(asyncio.create_task(self._run(), context=self.host.context.copy()))
 
     def adopt(self, task: "asyncio.Task[Any]") -> None:
         self.tasks.add(task)
@@ -64,17 +74,20 @@ class Activation:
         delivery, self.stopwatch = self.delivery, Stopwatch()
         current_delivery.set(delivery)
         try:
-            self.actor = await self.host.actor_for(delivery)
+            self.actor, self.inherited_hooks = await self.host.actor_for(delivery)
+            ctx = Context(self)
+            if ctx.hooks:
+                self.write(self.record(Act.HOOKED, delivery.call, value=values.encode(ctx.hooks.counts())))
             with Strand(delivery.call) as strand:
-                output = await self.actor.receive(Context(self), values.decode(delivery.message))
-            self.replay.expect_nothing(strand.next())
+                work = respond(self.actor, ctx, values.decode(delivery.message))
+                output = await self.journal.replay_whole(strand, work)
             value = values.encode(output, "the answer")
             record = self.record(Act.RETURNED, delivery.call, value=value, notes=self.notes)
         except Suspended as suspended:
             record = self.record(Act.SUSPENDED, delivery.call, value=await self._unwind(suspended))
         except BaseException as error:
-            record = self.record(Act.RETURNED, delivery.call, fault=self.fault(error))
-        self.send(wire.Return(delivery.run, record))
+            record = self.record(Act.RETURNED, delivery.call, fault=self.fault(error, "the actor"))
+        self.send(self.addressed(wire.Return, record))
         self.host.observer.message_ended(self.mailbox.name, record, *self.stopwatch.read())
         self.drop()
 
@@ -84,12 +97,14 @@ class Activation:
         pauses = [pause for end in (suspended, *others) if isinstance(end, Suspended) for pause in end.pauses]
         return values.encode(list(dict.fromkeys(pauses)))
 
-    def fault(self, error: BaseException) -> Fault:
+    def fault(self, error: BaseException, culprit: str) -> Fault:
         """What user code raised, as a fault. Our own unwinding is raised again; `sys.exit()` is not."""
         task = asyncio.current_task()
         cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
         if cancelled or isinstance(error, Suspended | GeneratorExit | KeyboardInterrupt):
             raise error
+        if not isinstance(error, ElencoError):  # a model may work around it, and then nothing else would tell
+            log_exception(f"{self.delivery.path}: {culprit} raised an exception", error)
         return Fault.of(error, self.delivery.path)
 
     def strand(self) -> Strand:
@@ -104,11 +119,14 @@ class Activation:
             raise asyncio.CancelledError
         return Record(act, position, self.delivery.call, self.delivery.attempt, time.time(), **fields)
 
+    def addressed(self, kind: type[W], record: Record, **fields: Any) -> W:
+        return kind(self.delivery.run, self.delivery.incarnation, record, **fields)
+
     def send(self, request: wire.Request, *, urgent: bool = True) -> None:
         self.line.link.send(request, urgent=urgent)
 
     def write(self, record: Record, *, urgent: bool = False) -> None:
-        self.send(wire.Write(self.delivery.run, record), urgent=urgent)
+        self.send(self.addressed(wire.Write, record), urgent=urgent)
 
     async def request(self, request: wire.Request) -> wire.Response:
         """Wait for the store. If this attempt has been replaced, it ends here."""
@@ -127,17 +145,16 @@ class Activation:
             await self.loop.create_future()
         self.steps.add(began.position)
         if durably or not self.line.link.trusted():
-            await self._confirm(wire.Write(self.delivery.run, began))
+            await self._confirm(self.addressed(wire.Write, began))
         else:
             self.write(began)
 
     @asynccontextmanager
     async def permit(self, quota: wire.Quota, units: int, guess: int) -> AsyncIterator[Permit]:
-        run, limits = self.delivery.run, self.delivery.limits
         async with self.host.permits.hold(quota, self.delivery.session, units, guess) as permit:
             # During the wait the budget may have gone, or this host may have been replaced.
-            if limits.metered or not self.line.link.trusted():
-                await self._confirm(wire.Check(run, self.record(Act.BEGAN, self.delivery.call)))
+            if self.delivery.limits.metered or not self.line.link.trusted():
+                await self._confirm(self.addressed(wire.Check, self.record(Act.BEGAN, self.delivery.call)))
             yield permit
 
     async def _confirm(self, write: wire.Write) -> None:
@@ -180,7 +197,7 @@ class Activation:
             with self.stopwatch:
                 return await reply
         except asyncio.CancelledError:
-            self.send(wire.Abandon(ask.run, self.record(Act.RETURNED, position)))
+            self.send(self.addressed(wire.Abandon, self.record(Act.RETURNED, position)))
             raise
         finally:
             del self._asks[position]

@@ -4,11 +4,12 @@ import inspect
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, Unpack, overload
 
-from elenco.actors.errors import DefinitionError, require_count
+from elenco.actors.errors import DefinitionError, require_count, require_seconds
+from elenco.actors.kernel.hooks import HookChain, Hooks
 from elenco.actors.kernel.origin import defining_file, new_identity
 from elenco.actors.kernel.sketch import Sketch
 
@@ -26,6 +27,8 @@ class ActorOptions(TypedDict, total=False):
 
     description: str
     initial_state: Mapping[str, Any]
+    hooks: Hooks | Sequence[Hooks]
+    timeout: float | None
     replicas: int
     max_replicas: int
     resources: Mapping[str, float]
@@ -50,6 +53,14 @@ class Hosting:
     spawns: bool = False
 
 
+@dataclass(frozen=True)
+class Guards:
+    """What surrounds each message to an actor."""
+
+    hooks: HookChain
+    timeout: float | None
+
+
 class Signal:
     """A returned value that tells a pattern what to do next. It is no answer, so nothing validates it."""
 
@@ -57,18 +68,23 @@ class Signal:
 class Actor(ABC):
     """Subclass this, or use `@actor`. One definition serves every session, so keep no data on it."""
 
+    #: An actor with a model keeps its model and tool hooks. Any other passes them on to the agents below it.
+    has_model: ClassVar[bool] = False
+
     def __init__(
         self, name: str, *, members: Iterable["Actor"] = (), **options: Unpack[ActorOptions]
     ) -> None:
         self.name = require_name(name)
         self.members = require_actors(name, members)
         self.identity = new_identity(self.name)
-        self._defining_file = defining_file()
+        self.defining_file = defining_file()
         if unknown := sorted(options.keys() - ActorOptions.__annotations__.keys()):
             raise DefinitionError(f"{type(self).__name__} has no option {unknown[0]!r}.", place=name)
         given: dict[str, Any] = dict(options)
         self.description: str = given.pop("description", "")
         self.initial_state: dict[str, Any] = dict(given.pop("initial_state", {}))
+        self.guards = Guards(HookChain.of(name, given.pop("hooks", ())), given.pop("timeout", None))
+        require_seconds(name, "timeout", self.guards.timeout)
         self.hosting = Hosting(**given)
         for option in ("replicas", "concurrency", "mailbox_size"):
             require_count(name, option, getattr(self.hosting, option))
@@ -81,6 +97,18 @@ class Actor(ABC):
     @abstractmethod
     async def receive(self, ctx: "Context", message: Any) -> Any:
         """Answer one message. It runs again after a crash or a pause, so act only through `ctx`."""
+
+    def revise_notes(self, notes: Any, output: Any) -> Any:
+        """The turn's notes, once an `after_run` hook has replaced the answer with `output`."""
+        return notes
+
+    @property
+    def needs_whole_history(self) -> bool:
+        """Whether it, or an actor that it shows the history to, sums up turns past `history_turns`."""
+        return False
+
+    def hooks_for_members(self, inherited: HookChain) -> HookChain:
+        return inherited if self.has_model else self.guards.hooks.inside(inherited).for_agents()
 
     def check(self) -> None:  # noqa: B027
         """Raise if this actor cannot run. Called when a runtime opens, before anything starts."""

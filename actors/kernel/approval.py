@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from elenco.actors.errors import DefinitionError
+from elenco.actors.errors import DefinitionError, ElencoError
 from elenco.actors.kernel.callbacks import Callback
+from elenco.actors.kernel.context import Context
 
 ApprovalOption = bool | Callable[..., Any]
 
@@ -22,3 +23,18 @@ class Approval:
 
     def __bool__(self) -> bool:
         return self.option is not False
+
+    async def needed(self, ctx: Context, name: str, value: Any) -> bool:
+        """Whether to pause now. A replay follows the journal, so a deploy can add or remove an approval."""
+        wanted = bool(self)
+        if ctx.should_run("condition", name, self._condition is not None):
+            try:
+                wanted = await ctx.step(name, self._holds, ctx, value, kind="condition", effect=False)
+            except ElencoError as error:
+                if error.fatal:
+                    raise
+                wanted = True  # a broken condition must not lift the guard
+        return ctx.should_run("approval", name, wanted)
+
+    async def _holds(self, ctx: Context, value: Any) -> bool:
+        return bool(await self._condition(ctx, value) if self._condition else self)

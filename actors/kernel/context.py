@@ -2,47 +2,45 @@
 
 import asyncio
 import hashlib
+import inspect
 import re
-import time
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from elenco.actors.errors import (
-    BadValue,
-    Declined,
     DefinitionError,
-    TimedOut,
     require_choice,
     require_count,
     require_seconds,
 )
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.actor import Actor, Worker, require_actors, require_name
-from elenco.actors.kernel.directory import Directory
-from elenco.actors.kernel.history import Turn
+from elenco.actors.kernel.directory import Directory, Hooked
+from elenco.actors.kernel.pauses import ask_a_person
 from elenco.actors.kernel.permits import Permit
 from elenco.actors.kernel.state import State
+from elenco.actors.kernel.steps import OnCrash as OnCrash
+from elenco.actors.kernel.steps import Step, counts_of
 from elenco.actors.kernel.strand import Strand, Suspended, current_strand
 from elenco.actors.kernel.text import TextStream
 from elenco.actors.kernel.threads import from_any_thread
 from elenco.actors.protocol import tenants, values, wire
-from elenco.actors.protocol.records import Act, Decision, Record
+from elenco.actors.protocol.records import REPLAY_ERROR, Act, Decision, Record, Takes
 from elenco.actors.protocol.trace import Trace
+from elenco.actors.protocol.turns import Turn
 
 if TYPE_CHECKING:
     from elenco.actors.kernel.activation import Activation
 
 MAX_PARALLEL = 1_000
-_NO_DEADLINE = nullcontext()
 #: Listeners act on these, so only the runtime may send them.
 _OWN_EVENTS = re.compile(
     r"run_.*|(actor|model|tool)_(started|finished|resumed)|text_(delta|reset)|pause|answer"
 )
 
 T = TypeVar("T")
-OnCrash = Literal["retry", "pause"]
 _ON_CRASH = get_args(OnCrash)
 
 
@@ -57,6 +55,10 @@ class Context:
         self.user_id = activation.delivery.user and tenants.bare(activation.delivery.user)
         self.limits = activation.delivery.limits
         self.state = State(activation, "session")
+        #: The actor's own hooks, inside those of the patterns around it.
+        self.hooks = activation.actor.guards.hooks.inside(activation.inherited_hooks)
+        self._older_turns: list[Turn] = []
+        self._older_turns_before = activation.delivery.older_turns
 
     @cached_property
     def user_state(self) -> State:
@@ -72,6 +74,19 @@ class Context:
     def history(self) -> list[Turn]:
         """Earlier turns, oldest first: the session's in the root, and elsewhere what `converse` passed."""
         return [Turn.decode(turn) for turn in self._activation.delivery.history or ()]
+
+    async def longer_history(self, turns: int) -> list[Turn]:
+        """In the root, `history` with the session's older turns before it: that many in all, or more."""
+        missing = turns - len(self._older_turns) - len(self.history)
+        if missing > 0 and (before := self._older_turns_before):
+            # A session's earlier turns never change, so reading them needs no record.
+            session = self._activation.delivery.session
+            page = await self._activation.request(wire.ReadTurns(session, before, missing))
+            assert isinstance(page, wire.Turns)
+            if before == self._older_turns_before:  # or a parallel branch has read them meanwhile
+                self._older_turns[:0], self._older_turns_before = map(Turn.decode, page.turns), page.before
+            return await self.longer_history(turns)
+        return self._older_turns + self.history
 
     @property
     def tenant(self) -> str | None:
@@ -91,6 +106,11 @@ class Context:
         delivery = self._activation.delivery  # with its time, since a deleted run's id can be used again
         name = f"{delivery.run}/{delivery.accepted!r}/{current_strand.get().position}"
         return hashlib.sha256(name.encode()).hexdigest()[:32]
+
+    def screened_messages(self) -> list[tuple[Any, Any]]:
+        """Each message sent from here that the receiver's hooks rewrote or refused, with what they left."""
+        pairs = self._activation.journal.screened_messages.items()
+        return [(values.decode(sent), values.decode(screened)) for sent, screened in pairs]
 
     def remember(self, notes: Any) -> None:
         """Keep `notes` with this turn: for the session in the root, or for a parent that used `converse`."""
@@ -114,7 +134,8 @@ class Context:
         The history is not stored, since a replay passes it again.
         """
         reply = await self._ask(actor, message, history, quiet)
-        return Turn(message, reply.outcome(), values.decode(reply.notes))
+        screened = message if reply.screened is None else values.decode(reply.screened)
+        return Turn(screened, reply.outcome(), values.decode(reply.notes))
 
     @from_any_thread
     async def spawn(self, definition: Actor, *, name: str | None = None) -> Worker:
@@ -147,40 +168,13 @@ class Context:
         A step with an `effect` on the world starts only once everything that led to it is in the store.
         `kind` and `details` describe it in events, and `cost` is charged to the run's limits first.
         """
-        activation, strand = self._activation, self._activation.strand()
         require_seconds(self.path, "timeout", timeout)
         require_choice(self.path, "on_crash", on_crash, _ON_CRASH)
         if kind in ("actor", "pause"):
             raise DefinitionError(f"kind={kind!r} is the runtime's own. Choose another.", place=self.path)
-        position = strand.next()
-        earlier = activation.replay.expect(Act.BEGAN, position, require_name(kind), require_name(name))
-        if ended := activation.replay.find(Act.ENDED, position):
-            return ended.outcome()
-        if earlier and on_crash == "pause" and activation.replay.crashed_in(earlier):
-            decision = self._pause(f"{position}.crash{earlier.attempt}", "unknown_outcome", name, details)
-            if not decision.approve:
-                raise Declined(
-                    f"{name!r} was cut short by a crash, and may have acted. {decision.note}".strip()
-                )
-
-        value = values.encode(details, f"the input of {name!r}")
-        usage, guarded = cost and _counts(cost), on_crash == "pause"
-        began = activation.record(
-            Act.BEGAN, position, name=name, kind=kind, value=value, usage=usage, guarded=guarded
-        )
-        try:
-            await activation.begin(began, durably=effect or bool(cost and self.limits.budgeted))
-            started = time.perf_counter()
-            ended, result = await self._perform(
-                began, timeout, partial(threads.call, function, *args), effect
-            )
-        except Suspended as suspended:
-            raise strand.suspend(suspended.pauses) from None
-        finally:
-            activation.steps.discard(position)
-        activation.write(ended, urgent=guarded)  # lost to a crash, that end would need a person
-        activation.host.observer.step_ended(activation.mailbox.name, ended, time.perf_counter() - started)
-        return ended.outcome() if ended.fault else result
+        work = partial(threads.call, function, *args)
+        step = Step(require_name(name), require_name(kind), work, details, timeout, on_crash, effect, cost)
+        return await step.run(self._activation)
 
     async def gather(self, *branches: Awaitable[T], limit: int = MAX_PARALLEL) -> list[T]:
         """Run coroutines in parallel, `limit` at a time, and return their results in order.
@@ -189,9 +183,12 @@ class Context:
         """
         require_count(self.path, "limit", limit)
         parent = self._activation.strand()
-        position = parent.next()
-        self._activation.replay.expect_branches(position)
-        self._activation.replay.expect_nothing(f"{position}.{len(branches) + 1}")
+        try:
+            position = self._activation.journal.claim_branches(len(branches))
+        except Suspended:
+            for branch in filter(inspect.iscoroutine, branches):
+                branch.close()
+            raise
         places = asyncio.Semaphore(limit)
 
         async def run(number: int, branch: Awaitable[T]) -> tuple[T] | Exception | Suspended:
@@ -216,14 +213,39 @@ class Context:
 
     @from_any_thread
     async def pause(
-        self, name: str, details: Any = None, *, timeout: float | None = None, kind: str = "question"
+        self,
+        name: str,
+        details: Any = None,
+        *,
+        timeout: float | None = None,
+        kind: str = "question",
+        takes: Takes = "value",
+        schema: Mapping[str, Any] | None = None,
     ) -> Decision:
         """Wait for a person. The run unwinds and holds no memory until `run.answer()` is called.
 
         After `timeout` seconds, or the runtime's `pause_timeout`, the pause is declined as expired.
+        `takes` is what an answer may bring beside yes or no. Arguments are changes to `details`, and the
+        result must fit the JSON `schema`.
         """
         require_seconds(self.path, "timeout", timeout)
-        return self._pause(self._activation.strand().next(), kind, name, details, timeout)
+        require_choice(self.path, "takes", takes, get_args(Takes))
+        if kind == REPLAY_ERROR:
+            raise DefinitionError(f"kind={kind!r} is the runtime's own. Choose another.", place=self.path)
+
+        async def ask(position: str) -> Record:
+            return ask_a_person(self._activation, position, kind, name, details, takes, schema, timeout)
+
+        answer = await self._activation.journal.act(Act.PAUSED, require_name(kind), require_name(name), ask)
+        decision: Decision = answer.outcome()
+        return decision
+
+    def should_run(self, kind: str, name: str, wanted: bool) -> bool:
+        """Whether to make a step or a pause that a deploy may add or remove.
+
+        Where the run has been before, the answer is whether it made that act there. Elsewhere it is `wanted`.
+        """
+        return self._activation.journal.should_run(kind, name, wanted)
 
     @from_any_thread
     async def emit(self, type: str, data: Any = None) -> None:
@@ -232,10 +254,14 @@ class Context:
             raise DefinitionError(
                 f"{type!r} events are the runtime's own. Choose another type.", place=self.path
             )
-        activation, position = self._activation, self._activation.strand().next()
-        if not activation.replay.expect(Act.EMITTED, position, "", type):
+        activation = self._activation
+
+        async def write(position: str) -> Record:
             value = values.encode(data, f"the {type!r} event")
-            activation.write(activation.record(Act.EMITTED, position, name=type, value=value))
+            activation.write(record := activation.record(Act.EMITTED, position, name=type, value=value))
+            return record
+
+        await activation.journal.act(Act.EMITTED, "", type, write)
 
     def text_stream(self) -> TextStream | None:
         """Where to write text as it is produced, or None if the run was not started with `stream=True`."""
@@ -247,9 +273,9 @@ class Context:
         if strand.usage is None:
             raise DefinitionError("ctx.spend() works only inside a tool or a ctx.step().")
         if asyncio._get_running_loop() is self._loop:
-            self._activation.spend(strand, _counts(usage))
+            self._activation.spend(strand, counts_of(usage))
         else:
-            self._loop.call_soon_threadsafe(self._activation.spend, strand, _counts(usage))
+            self._loop.call_soon_threadsafe(self._activation.spend, strand, counts_of(usage))
 
     async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         """A connection or client, opened once on this host, shared by its runs and closed with it."""
@@ -264,71 +290,34 @@ class Context:
     async def _ask(
         self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn] | None, quiet: bool
     ) -> Record:
-        activation = self._activation
-        path, outsider = activation.host.directory.address(self.path, activation.actor, actor)
-        position = activation.strand().next()
-        activation.replay.expect(Act.CALLED, position, "", path)
-        reply = activation.replay.find(Act.RETURNED, position)
-        if reply is None:
-            value = values.encode(message, f"the message to {path}")
-            record = activation.record(Act.CALLED, position, name=path, value=value, quiet=bool(quiet))
-            definition = activation.host.courier.pack(outsider) if outsider else None
-            turns = None if history is None else [turn.encode() for turn in history]
-            reply = await activation.ask(wire.Ask(activation.delivery.run, record, definition, turns))
-        if reply.act == Act.SUSPENDED:
-            raise activation.strand().suspend(reply.outcome())
-        return reply
+        activation, asker = self._activation, self._activation.actor
+        path, outsider = activation.host.directory.address(self.path, asker, actor)
+        if outsider and (inherited := asker.hooks_for_members(activation.inherited_hooks)):
+            outsider = Hooked(outsider, inherited)
 
-    async def _perform(
-        self, began: Record, timeout: float | None, work: Callable[[], Awaitable[Any]], effect: bool
-    ) -> tuple[Record, Any]:
-        """The step's end, and its result as a replay would read it."""
-        usage: dict[str, int] = {}
-        value, result, fault = values.NOTHING, None, None
-        deadline = None if timeout is None else asyncio.timeout(timeout)
-        try:
-            async with deadline or _NO_DEADLINE:
-                with Strand(began.position, usage) as strand, self._activation.stopwatch:
-                    result = await work()
-            if not effect:  # a tool that is tried again may well find less to do
-                self._activation.replay.expect_nothing(strand.next())
-            data = values.encode(result, what := f"the result of {began.name!r}")
-            value, result = data, values.copy_of(data, what)
-        except BaseException as error:
-            late = deadline and deadline.expired() and isinstance(error, TimeoutError)
-            fault = self._activation.fault(
-                TimedOut(f"{began.name!r} took over {timeout} s.") if late else error
-            )
-        ended = self._activation.record(
-            Act.ENDED,
-            began.position,
-            name=began.name,
-            kind=began.kind,
-            value=value,
-            fault=fault,
-            usage={**usage},
-        )
-        usage.clear()
-        return ended, result
-
-    def _pause(
-        self, position: str, kind: str, name: str, details: Any, timeout: float | None = None
-    ) -> Decision:
-        activation = self._activation
-        if not activation.replay.expect(Act.PAUSED, position, require_name(kind), require_name(name)):
-            value = values.encode(details, f"the details of the pause {name!r}")
+        async def send(position: str) -> Record:
             record = activation.record(
-                Act.PAUSED, position, name=name, kind=kind, value=value, timeout=timeout
+                Act.CALLED,
+                position,
+                name=path,
+                value=values.encode(message, f"the message to {path}"),
+                quiet=bool(quiet),
+                continues=bool(history and history[-1].status == "running"),
             )
-            activation.write(record)
-        elif answer := activation.replay.find(Act.ANSWERED, position):
-            decision: Decision = answer.outcome()
-            return decision
-        raise activation.strand().suspend([position])
+            # Without a model of its own, the asker answers with its members' text, which a hook may refuse.
+            withheld = self.hooks.has("after_run") and not asker.has_model
+            ask = activation.addressed(
+                wire.Ask,
+                record,
+                definition=activation.host.courier.pack(outsider) if outsider else None,
+                history=None if history is None else [turn.encode() for turn in history],
+                stream=activation.delivery.stream and not withheld,
+            )
+            reply = await activation.ask(ask)
+            if reply.act == Act.SUSPENDED:
+                raise activation.strand().suspend(reply.outcome())
+            if reply.screened is not None:
+                activation.journal.screened_messages[record.value] = reply.screened
+            return reply
 
-
-def _counts(usage: Mapping[str, int]) -> dict[str, int]:
-    for counter, amount in usage.items():
-        if type(amount) is not int or not 0 <= amount < 2**53:
-            raise BadValue(f"usage is counted in whole numbers of 0 or more, not {counter}={amount!r}.")
-    return {require_name(counter): amount for counter, amount in usage.items()}
+        return await activation.journal.act(Act.CALLED, "", path, send)

@@ -6,8 +6,21 @@ from typing import Any
 
 from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel.actor import Actor, Worker
+from elenco.actors.kernel.hooks import NO_HOOKS, HookChain
 
 MAX_ACTORS = 100_000
+
+
+class Hooked(Actor):
+    """Carries an actor that is not in the topology to its host, with the hooks that it inherits."""
+
+    def __init__(self, actor: Actor, inherited_hooks: HookChain) -> None:
+        super().__init__(actor.name, members=[actor])
+        self.actor = actor
+        self.inherited_hooks = inherited_hooks
+
+    async def receive(self, ctx: Any, message: Any) -> Any:
+        return await self.actor.receive(ctx, message)
 
 
 class Directory:
@@ -19,11 +32,14 @@ class Directory:
         self.root = root
         #: Breadth first, so siblings are neighbours and dealing paths out to nodes spreads them.
         self.actors: dict[str, Actor] = {}
-        pending = deque([(root.name, root)])
+        #: By path, the model and tool hooks of the patterns around each actor.
+        self.inherited_hooks: dict[str, HookChain] = {}
+        pending = deque([(root.name, root, NO_HOOKS)])
         while pending:
-            path, actor = pending.popleft()
-            self.actors[path] = actor
-            pending += ((f"{path}/{member.name}", member) for member in actor.members)
+            path, actor, inherited = pending.popleft()
+            self.actors[path], self.inherited_hooks[path] = actor, inherited
+            below = actor.hooks_for_members(inherited)
+            pending += ((f"{path}/{member.name}", member, below) for member in actor.members)
             if len(self.actors) > MAX_ACTORS:
                 raise DefinitionError(f"a topology may hold at most {MAX_ACTORS:,} actors.", place=root.name)
         self._paths = {id(actor): path for path, actor in reversed(self.actors.items())}
@@ -35,6 +51,9 @@ class Directory:
             except DefinitionError as error:
                 raise DefinitionError(error.message, place=path) from None
 
+    def screens_input(self) -> bool:
+        return any(actor.guards.hooks.has("before_run") for actor in self.actors.values())
+
     def initial_state(self) -> Mapping[str, Any]:
         """Every actor's seed for a new session. Where two set one key, the outer one wins."""
         return {key: value for a in reversed(self.actors.values()) for key, value in a.initial_state.items()}
@@ -44,17 +63,15 @@ class Directory:
         if isinstance(target, Worker):
             return target.path, target.definition
         name = target.name if isinstance(target, Actor) else target
-        in_topology = self.actors.get(path) is asker
-        if in_topology:
-            member = self.actors.get(f"{path}/{name}")
-        else:
-            member = next((each for each in asker.members if each.name == name), None)
-        if member and (isinstance(target, str) or target.identity == member.identity):
-            return f"{path}/{name}", None if in_topology else member
+        member = self.actors.get(f"{path}/{name}") if self.actors.get(path) is asker else None
+        if member and (not isinstance(target, Actor) or target.identity == member.identity):
+            return f"{path}/{name}", None
         if isinstance(target, Actor):
             sibling = f"{path.rpartition('/')[0]}/{name}"
             found = sibling if self.actors.get(sibling) is target else self._paths.get(id(target))
             return (found, None) if found else (f"{path}/{name}", target)
+        if member := next((each for each in asker.members if each.name == name), None):
+            return f"{path}/{name}", member
         scope = path
         while scope:
             scope = scope.rpartition("/")[0]

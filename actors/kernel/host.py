@@ -1,6 +1,7 @@
 """A host owns mailboxes and runs one task for each message that they accept."""
 
 import asyncio
+import contextvars
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -10,7 +11,8 @@ from typing import Any, Protocol, TypeVar
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.activation import Activation
 from elenco.actors.kernel.actor import Actor, Hosting
-from elenco.actors.kernel.directory import Directory
+from elenco.actors.kernel.directory import Directory, Hooked
+from elenco.actors.kernel.hooks import NO_HOOKS, HookChain
 from elenco.actors.kernel.line import Line
 from elenco.actors.kernel.mailbox import Mailbox
 from elenco.actors.kernel.turnstile import Turnstile
@@ -45,6 +47,8 @@ class Host:
         self.directory = directory
         self.courier = courier
         self.observer = observer
+        #: Each message starts from a copy of these context variables.
+        self.context = contextvars.copy_context()
         #: While this is set, no step starts.
         self.holding = False
         self.leaving = False
@@ -92,11 +96,12 @@ class Host:
             await asyncio.wait(tasks, timeout=2)
         await self._closing.aclose()
 
-    async def actor_for(self, delivery: wire.Deliver) -> Actor:
+    async def actor_for(self, delivery: wire.Deliver) -> tuple[Actor, HookChain]:
+        """The actor, and the hooks that it inherits."""
         if delivery.definition is None:
-            return self.directory.actors[delivery.path]
-        actor: Actor = await threads.call(self._unpack, delivery.definition)
-        return actor
+            return self.directory.actors[delivery.path], self.directory.inherited_hooks[delivery.path]
+        outsider: Hooked = await threads.call(self._unpack, delivery.definition)
+        return outsider.actor, outsider.inherited_hooks
 
     async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
         if key not in self._resources:
@@ -118,7 +123,8 @@ class Host:
         for path in self.mailboxes.keys() - {wire.SPAWNED}:
             self.directory.actors[path].warm_up()
 
-    def _unpack(self, definition: bytes) -> Actor:
-        actor = self.courier.unpack(definition)
-        actor.warm_up()
-        return actor
+    def _unpack(self, definition: bytes) -> Hooked:
+        sent = self.courier.unpack(definition)
+        outsider = sent if isinstance(sent, Hooked) else Hooked(sent, NO_HOOKS)
+        outsider.actor.warm_up()
+        return outsider

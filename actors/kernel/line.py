@@ -20,7 +20,7 @@ class Line:
         self.link = Link(transport, self)
         self.permits = Permits(self.link)
         self.ready = asyncio.Event()
-        self.activations: dict[tuple[str, str], Activation] = {}
+        self.activations: dict[tuple[str, str, str], Activation] = {}  # by run, incarnation and call
         self._restarted = restarted
 
     def greeting(self, connection: str) -> wire.Hello:
@@ -39,13 +39,13 @@ class Line:
         assert not isinstance(notice, wire.News)
         if isinstance(notice, wire.Granted):
             return self.permits.grant(notice.ticket)
-        activation = self.activations.get((notice.run, notice.call))
+        activation = self.activations.get(key := (notice.run, notice.incarnation, notice.call))
         match notice:
             case wire.Deliver():
                 if activation:
                     activation.drop()
                 if mailbox := self.host.mailboxes.get(wire.SPAWNED if notice.definition else notice.path):
-                    activation = self.activations[notice.run, notice.call] = Activation(self, mailbox, notice)
+                    activation = self.activations[key] = Activation(self, mailbox, notice)
                     mailbox.put(activation)
             case wire.Reply() if activation:
                 activation.reply(notice.record)
@@ -57,7 +57,8 @@ class Line:
         log.debug("%s keeps its work and waits for the state actor: %s", self.host.name, error)
 
     def forget(self, activation: Activation) -> None:
-        del self.activations[activation.delivery.run, activation.delivery.call]
+        delivery = activation.delivery
+        del self.activations[delivery.run, delivery.incarnation, delivery.call]
 
     def announce_room(self, mailbox: str, total: int) -> None:
         self.link.send(wire.Room(self.link.connection, mailbox, total))

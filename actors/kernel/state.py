@@ -1,10 +1,11 @@
 """`ctx.state`: the shared values of a session, a user or the app, changed atomically by the state actor."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from elenco.actors.errors import ActorError
 from elenco.actors.kernel import threads
 from elenco.actors.kernel.threads import from_any_thread
 from elenco.actors.protocol import values, wire
@@ -53,14 +54,20 @@ class State:
     @from_any_thread
     async def update(self, key: str, function: Callable[[Any], Any], default: Any = None) -> Any:
         """Replace the value with `function(value)` and return it. The function may run more than once."""
-        position, record = self._claim("update", key)
-        turn = id(self._loop), self._stored, key
-        async with _turns.setdefault(turn, asyncio.Lock()):
-            while record is None:
-                old = (await self._read(key)).get(key)
-                new = await threads.call(function, values.decode(old or values.encode(default)))
-                record = await self._change(position, "update", key, new, old)
-        return record.outcome()
+
+        async def compare_and_set(position: str) -> Record:
+            record, turn = None, (id(self._loop), self._stored, key)
+            async with _turns.setdefault(turn, asyncio.Lock()):
+                while record is None:
+                    old = (await self._read(key)).get(key)
+                    new = await threads.call(function, values.decode(old or values.encode(default)))
+                    # Only a failure or a cancel leaves an act without a record, so it must not succeed now.
+                    if self._activation.journal.was_passed(position):
+                        raise ActorError(f"the update of state[{key!r}] failed when it was first tried.")
+                    record = await self._change(position, "update", key, new, old)
+            return record
+
+        return await self._act("update", key, compare_and_set)
 
     @from_any_thread
     async def peek(self, key: str | None = None) -> dict[str, Any]:
@@ -69,17 +76,18 @@ class State:
         return {name: values.decode(value) for name, value in found.items()}
 
     async def _apply(self, operation: wire.Operation, key: str, operand: Any = None) -> Any:
-        position, record = self._claim(operation, key)
-        record = record or await self._change(position, operation, key, operand)
-        assert record is not None
-        return record.outcome()
+        async def change(position: str) -> Record:
+            record = await self._change(position, operation, key, operand)
+            assert record is not None
+            return record
 
-    def _claim(self, operation: wire.Operation, key: str) -> tuple[str, Record | None]:
-        require_id("a state key", key)
-        position = self._activation.strand().next()
-        return position, self._activation.replay.expect(
-            Act.CHANGED, position, kind_of(self._scope, operation), key
-        )
+        return await self._act(operation, key, change)
+
+    async def _act(
+        self, operation: wire.Operation, key: str, perform: Callable[[str], Awaitable[Record]]
+    ) -> Any:
+        kind, name = kind_of(self._scope, operation), require_id("a state key", key)
+        return (await self._activation.journal.act(Act.CHANGED, kind, name, perform)).outcome()
 
     async def _change(
         self, position: str, operation: wire.Operation, key: str, operand: Any, expected: bytes | None = None
@@ -89,7 +97,7 @@ class State:
         record = activation.record(
             Act.CHANGED, position, name=key, kind=kind_of(self._scope, operation), value=value
         )
-        response = await activation.request(wire.Change(activation.delivery.run, record, expected))
+        response = await activation.request(activation.addressed(wire.Change, record, expected=expected))
         return response.record if isinstance(response, wire.Changed) else None
 
     async def _read(self, key: str | None) -> dict[str, bytes]:

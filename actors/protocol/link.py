@@ -8,7 +8,7 @@ import asyncio
 import logging
 import uuid
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -30,6 +30,7 @@ BATCH_MESSAGES = 2000
 BATCH_BYTES = 8 * 2**20
 
 T = TypeVar("T")
+_Outgoing = tuple[bytes, asyncio.Future[wire.Response] | None]
 log = logging.getLogger("elenco")
 encode = msgspec.msgpack.Encoder().encode
 _responses = msgspec.msgpack.Decoder(list[wire.Response])
@@ -58,12 +59,16 @@ class Peer(Protocol):
 
 
 class Link:
-    def __init__(self, transport: Transport, peer: Peer) -> None:
+    """With `withdraws`, a request that no one waits for any more is not sent, or not sent again."""
+
+    def __init__(self, transport: Transport, peer: Peer, *, withdraws: bool = False) -> None:
         self.connection = ""
+        self._withdraws = withdraws
         self._transport = transport
         self._peer = peer
         self._loop = asyncio.get_running_loop()
-        self._queue: deque[tuple[bytes, asyncio.Future[wire.Response] | None]] = deque()
+        self._queue: deque[_Outgoing] = deque()
+        self._batch: list[_Outgoing] = []
         self._due = asyncio.Event()
         self._drained = asyncio.Event()
         self._drained.set()
@@ -86,6 +91,10 @@ class Link:
     def trusted(self) -> bool:
         """Whether the state actor has known this connection so lately that it must still be valid."""
         return self._loop.time() < self._trusted_until
+
+    def in_flight(self) -> "set[asyncio.Future[wire.Response] | None]":
+        """The requests that have been sent and not answered, and so may have been carried out."""
+        return {future for _, future in self._batch}
 
     def send(self, request: wire.Request, *, urgent: bool = True) -> None:
         self._enqueue(request, None, urgent)
@@ -111,26 +120,32 @@ class Link:
             if self._timer:
                 self._timer.cancel()
             self._timer = None
-            requests: list[msgspec.Raw] = []
-            futures, size = [], 0
-            while self._queue and len(requests) < BATCH_MESSAGES and size < BATCH_BYTES:
-                data, future = self._queue.popleft()
-                requests.append(msgspec.Raw(data))
-                futures.append(future)
-                size += len(data)
+            size = 0
+            while self._queue and len(self._batch) < BATCH_MESSAGES and size < BATCH_BYTES:
+                self._batch.append(outgoing := self._queue.popleft())
+                size += len(outgoing[0])
             if emptied := not self._queue:
                 self._due.clear()
             began = self._loop.time()
-            if requests:
-                answer = await self._persist(self._transport.push, encode((wire.VERSION, requests)))
-                for future, response in zip(futures, _responses.decode(answer), strict=True):
-                    if future and not future.done():
-                        future.set_result(response)
+            await self._persist(self._send_batch)
             if not self._queue:
                 self._drained.set()
             elif emptied and self._due.is_set():
                 # A steady trickle would otherwise spend the CPU on calls of one message each.
                 await asyncio.sleep(min(5 * (self._loop.time() - began), LONGEST_PUSH_REST))
+
+    async def _send_batch(self) -> None:
+        self._batch = self._still_wanted(self._batch)
+        if self._batch:
+            requests = [msgspec.Raw(data) for data, _ in self._batch]
+            answer = await self._transport.push(encode((wire.VERSION, requests)))
+            for (_, future), response in zip(self._batch, _responses.decode(answer), strict=True):
+                if future and not future.done():
+                    future.set_result(response)
+            self._batch = []
+
+    def _still_wanted(self, requests: Iterable[_Outgoing]) -> list[_Outgoing]:
+        return [each for each in requests if not (self._withdraws and each[1] and each[1].done())]
 
     async def _pull(self) -> None:
         while True:
@@ -155,5 +170,6 @@ class Link:
                 log.debug("the state actor did not answer: %s", error)
                 if self._loop.time() - began > PATIENCE:
                     self._peer.unreachable(error)
+                    self._queue = deque(self._still_wanted(self._queue))
             await asyncio.sleep(delay)
             delay = min(2 * delay, 0.25)

@@ -4,18 +4,18 @@ Records are stored as msgpack arrays, so fields may be added at the end, with a 
 removed or reordered.
 """
 
-import traceback
-from contextlib import suppress
+import hashlib
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from elenco.actors import errors
 from elenco.actors.protocol import values
+from elenco.actors.protocol.faults import Fault
 
-FORMAT = 1
+FORMAT = 2
 MAX_DEPTH = 128  # a run's tree is walked by recursion
 #: Money is counted as `nanocost`, in billionths, so that its sums are exact.
 NANO = 10**9
@@ -26,6 +26,11 @@ ROOT = "0"
 Status = Literal["queued", "running", "paused", "completed", "failed", "cancelled", "limit_reached"]
 UNSETTLED = ("queued", "running")
 UNFINISHED = (*UNSETTLED, "paused")
+
+#: The kind of the pause that parks a run whose code no longer matches its journal.
+REPLAY_ERROR = "replay_error"
+#: What an answer to a pause may bring beside yes or no.
+Takes = Literal["value", "arguments", "nothing"]
 
 
 class Act(IntEnum):
@@ -42,38 +47,8 @@ class Act(IntEnum):
     SUSPENDED = 10  # the call unwound; `value` lists the pauses that it waits for
     RESUMED = 11  # the call was handed out again, as `attempt`, for the reason `name`
     SPENT = 12  # a step that is still at work used `usage`
-
-
-class Fault(Struct, frozen=True, array_like=True):
-    """An error in a form that can be stored and sent."""
-
-    kind: str
-    message: str
-    place: str = ""
-    trace: str = ""
-
-    @classmethod
-    def of(cls, error: BaseException, place: str = "") -> Self:
-        if isinstance(error, errors.ElencoError) and error.message:
-            kind = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
-            texts = error.message, error.place or place, "".join(getattr(error, "__notes__", ()))
-            return cls(kind.__name__, *map(_storable, texts))
-        message = type(error).__name__
-        with suppress(Exception):  # a user's __str__ can raise
-            message = f"{message}: {error}".removesuffix(": ")
-        trace = "".join(traceback.format_tb(error.__traceback__, limit=-5))
-        return cls(errors.ActorError.__name__, _storable(message), place, _storable(trace))
-
-    def error(self) -> errors.ElencoError:
-        kind: type[errors.ElencoError] = getattr(errors, self.kind, errors.ElencoError)
-        error = kind(self.message, place=self.place)
-        if self.trace:
-            error.add_note(self.trace)
-        return error
-
-
-def _storable(text: str) -> str:
-    return str(text)[:4000].encode(errors="backslashreplace").decode()
+    FAILED = 13  # the act of type `value` failed before it had a record of its outcome
+    HOOKED = 14  # this attempt runs under hooks; `value` has their number for each moment
 
 
 class Record(Struct, frozen=True, array_like=True, gc=False):
@@ -91,6 +66,16 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     quiet: bool = False  # of a call whose events are kept from listeners
     timeout: float | None = None  # of a pause
     guarded: bool = False  # of a step that must not run again unless a person says so
+    effect: bool = False  # of a step that acts on the world
+    takes: Takes | None = None  # of a pause
+    schema: bytes = values.NOTHING  # of the arguments that a pause takes
+    continues: bool = False  # of a call that carries on its asker's turn
+    screened: bytes | None = None  # of a call that returned: its message, if hooks changed that
+
+    @property
+    def pause_id(self) -> str:
+        """Runs share positions, so a tag ties an answer to the very pause that was shown."""
+        return f"{self.position}-{hashlib.sha256(repr(self.at).encode()).hexdigest()[:6]}"
 
     def outcome(self) -> Any:
         """The value, or the error raised. Live runs read their own records too, so replay is no different."""
@@ -145,6 +130,7 @@ class Decision:
     note: str = ""
     value: Any = None
     expired: bool = False
+    arguments: dict[str, Any] | None = None  # those that the person changed
 
 
 class Order(Struct, frozen=True, array_like=True):
@@ -160,6 +146,10 @@ class Order(Struct, frozen=True, array_like=True):
     history: bytes | None = None  # a turn to put before this one
     user: str | None = None
     traceparent: str | None = None
+    #: Tells this run from a deleted one that had the same id.
+    incarnation: str = ""
+    #: Whether the topology may have a `before_run` hook, which the input must pass before a model sees it.
+    screens_input: bool = True
 
 
 def require_id(what: str, text: object) -> str:

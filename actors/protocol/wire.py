@@ -1,15 +1,17 @@
 """The messages between the state actor and its peers, which are hosts and clients.
 
-Every request can be repeated without harm, so a link resends whatever it is unsure of.
+Every request can be repeated without harm, so a link resends whatever it is unsure of. A message about
+a run names its incarnation too, so that a late one cannot reach another run that has taken the same id.
 """
 
 from typing import Literal
 
 from msgspec import Struct
 
-from elenco.actors.protocol.records import Fault, Limits, Order, Record, Status
+from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.records import Limits, Order, Record, Status
 
-VERSION = 1
+VERSION = 2
 
 #: The mailbox for definitions that are not in the topology and arrive with their message.
 SPAWNED = "(spawned)"
@@ -45,7 +47,7 @@ class Hello(_Message):
     connection: str
     name: str = ""
     room: dict[str, int] = {}
-    working: list[tuple[str, str, int]] = []  # run, call, attempt
+    working: list[tuple[str, str, str, int]] = []  # run, incarnation, call, attempt
     restarted: bool = False  # a new process, so any earlier one of this name is dead
     claims: list[tuple[Claim, bool]] = []  # and whether each was granted
 
@@ -80,12 +82,14 @@ class Leave(_Message):
 
 class Write(_Message):
     run: str
+    incarnation: str
     record: Record
 
 
 class Ask(Write):
     definition: bytes | None = None
     history: list[bytes] | None = None
+    stream: bool = True
 
 
 class Abandon(Write):
@@ -94,6 +98,10 @@ class Abandon(Write):
 
 class Check(Write):
     """Stores nothing. Asks if the record's call still stands, and its run is within its budget."""
+
+
+class ReadActions(Write):
+    """Stores nothing. Asks what was done under the record's position."""
 
 
 class Return(Write):
@@ -111,6 +119,12 @@ class ReadState(_Message):
     key: str | None = None
 
 
+class ReadTurns(_Message):
+    session: str
+    before: int
+    limit: int
+
+
 class Start(_Message):
     order: Order
     initial_state: dict[str, bytes]
@@ -125,6 +139,7 @@ class Read(_Message):
     """Asks for a run's records as they stand."""
 
     run: str
+    incarnation: str
 
 
 class Follow(_Message):
@@ -133,6 +148,7 @@ class Follow(_Message):
     connection: str
     follower: int
     run: str
+    incarnation: str
     cursor: int
     live: bool
 
@@ -145,12 +161,14 @@ class Unfollow(_Message):
 
 class Answer(_Message):
     run: str
-    pause: str
+    pause: str  # its id, or its position
     value: bytes
+    incarnation: str = ""
 
 
 class Cancel(_Message):
     run: str
+    incarnation: str = ""
 
 
 class Drain(_Message):
@@ -179,6 +197,7 @@ class ReadSession(_Message):
 
 class DeleteRun(_Message):
     run: str
+    incarnation: str
 
 
 class DeleteSession(_Message):
@@ -193,10 +212,11 @@ class Prune(_Message):
     before: float
 
 
-Chore = ListRuns | ListSessions | ReadSession | DeleteRun | DeleteSession | DeleteUserState | Prune
+Query = Find | Read | ReadState | ReadTurns | ReadSession | ListRuns | ListSessions
+Chore = DeleteRun | DeleteSession | DeleteUserState | Prune
 Request = (
-    Hello | Room | Leave | Write | Ask | Abandon | Check | Return | Change | ReadState | Acquire | Release
-    | Start | Find | Read | Follow | Unfollow | Answer | Cancel | Drain | Chore
+    Hello | Room | Leave | Write | Ask | Abandon | Check | Return | Change | ReadActions | Acquire | Release
+    | Start | Follow | Unfollow | Answer | Cancel | Drain | Query | Chore
 )  # fmt: skip
 
 
@@ -224,13 +244,23 @@ class Values(_Message):
     values: dict[str, bytes]
 
 
+class Actions(_Message):
+    actions: bytes
+
+
+class Turns(_Message):
+    turns: list[bytes]
+    before: int  # where to read older ones from, or 0 if there are none
+
+
 class Found(_Message):
     session: str
+    incarnation: str
 
 
 class Journal(_Message):
-    session: str
     records: list[Record]
+    state: dict[str, bytes] | None  # the session's, or None if it is too large to send along
 
 
 class RunInfo(Struct, frozen=True):
@@ -260,11 +290,15 @@ class Pruned(_Message):
     sessions: int
 
 
-Response = Welcome | Refused | Stale | Again | Changed | Values | Found | Journal | Listing | Pruned | None
+Response = (
+    Welcome | Refused | Stale | Again | Changed | Values | Actions | Turns | Found | Journal | Listing
+    | Pruned | None
+)  # fmt: skip
 
 
 class Deliver(_Message):
     run: str
+    incarnation: str
     session: str
     user: str | None
     call: str
@@ -273,6 +307,7 @@ class Deliver(_Message):
     message: bytes
     journal: list[Record]
     history: list[bytes] | None  # None where no one keeps the call's notes
+    older_turns: int  # where to read the session's turns before those, or 0 if there are none
     definition: bytes | None
     stream: bool
     accepted: float  # the time of the run's first record
@@ -285,12 +320,14 @@ class Reply(_Message):
     """A child returned or suspended."""
 
     run: str
+    incarnation: str
     call: str
     record: Record
 
 
 class Drop(_Message):
     run: str
+    incarnation: str
     call: str
     attempt: int
 
@@ -304,6 +341,7 @@ class News(_Message):
     cursor: int
     records: list[Record]
     settled: bool
+    state: dict[str, bytes] | None = None  # as in Journal, once the run has settled
 
 
 Notice = Deliver | Reply | Drop | Granted | News

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from elenco.actors.errors import BadValue
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Act, Fault
+from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.records import REPLAY_ERROR, Act
 from elenco.actors.protocol.scopes import parts_of, stored_scope
 from elenco.actors.state import operations
 from elenco.actors.state.ledger import MAX_RECORDS, Call
@@ -24,7 +25,7 @@ class Calls:
         self._pause_timeout = pause_timeout
 
     def write(self, write: wire.Write) -> wire.Response:
-        ledger, record = self._runs.running.get(write.run), write.record
+        ledger, record = self._runs.at_work(write.run, write.incarnation), write.record
         call = ledger.current(record.call, record.attempt) if ledger else None
         if call is None:
             return wire.Stale()
@@ -40,6 +41,8 @@ class Calls:
             case wire.Check():
                 if limit := call.ledger.over_budget({}):
                     return self._stop(call, limit)
+            case wire.ReadActions():
+                return wire.Actions(values.encode(call.ledger.tree.actions_under(record.position)))
             case wire.Abandon():
                 if child := call.children.get(record.position):
                     self._runs.abort(child, CANCELLED)
@@ -50,7 +53,8 @@ class Calls:
                     and (limit := call.ledger.over_budget(record.usage))
                 ):
                     return self._stop(call, limit)
-                if record.act == Act.PAUSED and record.timeout is None:
+                # An expiry is a refusal, which would fail a run that only waits for its code to be restored.
+                if record.act == Act.PAUSED and record.timeout is None and record.kind != REPLAY_ERROR:
                     record = replace(record, timeout=self._pause_timeout)
                 self._runs.append(call.ledger, record)
         return None
@@ -60,7 +64,8 @@ class Calls:
         ledger, runs = call.ledger, self._runs
         if (child := ledger.calls.get(ask.record.position)) is None:
             if call.depth >= ledger.order.limits.depth:
-                return self._stop(call, f"Limits(depth={ledger.order.limits.depth})")
+                limit = f"Limits(depth={ledger.order.limits.depth})"
+                return self._stop(call, limit, _chain_of(call, ask.record.name))
             runs.append(ledger, ask.record)
             child = ledger.calls[ask.record.position]
             child.ask = ask
@@ -103,6 +108,15 @@ class Calls:
         self._runs.append(call.ledger, record)
         return wire.Changed(record)
 
-    def _stop(self, call: Call, limit: str) -> wire.Response:
-        self._runs.reach_limit(call.ledger, limit, call.path)
+    def _stop(self, call: Call, limit: str, culprits: str = "") -> wire.Response:
+        self._runs.reach_limit(call.ledger, limit, call.path, culprits)
         return wire.Stale()
+
+
+def _chain_of(call: Call | None, asked: str) -> str:
+    """The last of the actors that asked one another, back to where they began to repeat."""
+    names = [asked.rpartition("/")[2]]
+    while call and len(names) == len(set(names)) and len(names) < 8:
+        names.append(call.path.rpartition("/")[2])
+        call = call.parent
+    return f"Its last calls went {' -> '.join(reversed(names))}."

@@ -110,7 +110,8 @@ class Dispatcher:
             del holder.calls[call]
 
     def withdraw(self, call: Call) -> None:
-        self.tell(call, wire.Drop(call.ledger.order.run, call.position, call.attempt))
+        order = call.ledger.order
+        self.tell(call, wire.Drop(order.run, order.incarnation, call.position, call.attempt))
         self.release(call)
 
     def tell(self, call: Call, notice: wire.Notice) -> None:

@@ -5,11 +5,13 @@ from contextlib import suppress
 
 import msgspec
 
-from elenco.actors.errors import Cancelled, NotFound, Overloaded, RequestError, SessionBusy
+from elenco.actors.errors import Cancelled, NotFound, Overloaded, ReplayError, RequestError, SessionBusy
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import UNFINISHED, Act, Decision, Fault, Status
+from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.records import REPLAY_ERROR, UNFINISHED, Act, Decision, Record, Status
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.tenants import bare
+from elenco.actors.state import history
 from elenco.actors.state.ledger import Ledger
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import MAX_QUEUED_PER_SESSION, Settings
@@ -30,8 +32,13 @@ class Control:
         if existing := self._store.run(order.run):
             if order.user is not None and existing.order.user != order.user:
                 raise RequestError(f"run {bare(order.run)!r} is not this user's. Choose another run_id.")
-            return wire.Found(existing.order.session)
-        if (user := self._store.user_of(order.session)) is not None:
+            return wire.Found(existing.order.session, existing.order.incarnation)
+        user, deleted = self._store.before_adding(order)
+        if deleted:  # this request is a repeat
+            return wire.Found(order.session, order.incarnation)
+        if order.history and history.already_has(self._store, order.session, order.history):
+            order = msgspec.structs.replace(order, history=None)
+        if user is not None:
             if order.user not in (None, user):
                 raise RequestError(
                     f"session {bare(order.session)!r} is another user's. Choose another session_id."
@@ -47,7 +54,7 @@ class Control:
             )
         if unfinished and start.on_busy == "interrupt":
             for run, _ in reversed(unfinished):  # the queue goes first, or the next in it would start
-                self.steer(wire.Cancel(run))
+                self.steer(wire.Cancel(run, self._runs.load(run)[0].order.incarnation))
             unfinished = self._store.unfinished_runs(order.session)  # another runtime's takes a moment
         elif not unfinished and len(self._runs.running) >= self._settings.max_runs:
             raise Overloaded(
@@ -66,22 +73,24 @@ class Control:
         self._runs.announce(ledger, status, value=order.message if ahead else values.NOTHING)
         if not ahead:
             self._runs.drive(ledger)
-        return wire.Found(order.session)
+        return wire.Found(order.session, order.incarnation)
 
     def steer(self, request: wire.Answer | wire.Cancel) -> wire.Response:
-        ledger, elsewhere = self._runs.load(request.run)
+        ledger, elsewhere = self._runs.load(request.run, request.incarnation)
         if not (_needs(ledger, request) if isinstance(request, wire.Answer) else ledger.status in UNFINISHED):
             return None
         if elsewhere:
             self._store.post(request.run, msgspec.msgpack.encode(request))
             return wire.Again()
         if isinstance(request, wire.Cancel):
-            self._runs.finish(ledger, "cancelled", Fault.of(Cancelled("the run was cancelled.")))
+            self._runs.finish(ledger, "cancelled", _cancellation(ledger))
         else:
-            pause = ledger.pauses[request.pause]
+            pause = _pause_of(ledger, request)
             call = ledger.calls[pause.call]
             self._runs.decide(call, Act.ANSWERED, pause.position, name=pause.name, value=request.value)
-            if ledger.status == "paused":
+            if pause.kind == REPLAY_ERROR and not values.decode(request.value).approve:
+                self._runs.finish(ledger, "failed", Fault.of(_given_up(pause), call.path))
+            elif ledger.status == "paused":
                 self._runs.activate(ledger)
         return None
 
@@ -89,7 +98,7 @@ class Control:
         for ledger in self._runs.readable(self._store.due_runs()):
             for pause, deadline in ledger.deadlines().items():
                 if deadline <= time.time():
-                    self.steer(wire.Answer(ledger.order.run, pause, _EXPIRED))
+                    self.steer(wire.Answer(ledger.order.run, pause, _EXPIRED, ledger.order.incarnation))
 
     def collect_post(self) -> None:
         for data in self._store.collect_post():
@@ -97,19 +106,35 @@ class Control:
                 self.steer(_posted.decode(data))
 
 
+def _pause_of(ledger: Ledger, answer: wire.Answer) -> Record:
+    pause = ledger.pauses.get(answer.pause.partition("-")[0])
+    if pause is None or answer.pause not in (pause.pause_id, pause.position):
+        where = f"pause {answer.pause!r} of run {bare(answer.run)!r}"
+        raise NotFound(f"there is no {where}. Take the id from the run's pauses.")
+    return pause
+
+
 def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
     """Whether the answer is new. Raises if it cannot be taken."""
-    where = f"pause {answer.pause!r} of run {bare(answer.run)!r}"
-    if earlier := ledger.answers.get(answer.pause):
-        if earlier.value == _EXPIRED:
+    pause, where = _pause_of(ledger, answer), f"pause {answer.pause!r} of run {bare(answer.run)!r}"
+    if earlier := ledger.answers.get(pause.position):
+        if earlier.outcome().expired:
             raise RequestError(f"{where} has expired, and was declined.")
-        if earlier.value != answer.value and values.decode(earlier.value) != values.decode(answer.value):
+        if earlier.value != answer.value and earlier.outcome() != values.decode(answer.value):
             raise RequestError(f"{where} already has a different answer, which stands.")
         return False
-    if (pause := ledger.pauses.get(answer.pause)) is None:
-        raise NotFound(f"there is no {where}. Take the id from the run's pauses.")
     if ledger.status not in UNFINISHED or ledger.calls[pause.call].outcome:
         raise RequestError(f"{where} is no longer open: the work that asked has ended.")
     if pause.timeout and time.time() > pause.at + pause.timeout and answer.value != _EXPIRED:
         raise RequestError(f"{where} has expired, and is declined.")
     return True
+
+
+def _cancellation(ledger: Ledger) -> Fault:
+    names = ", ".join(map(repr, ledger.tree.at_work()[:10]))
+    doubt = f" {names} had begun, and may have acted or may still act." if names else ""
+    return Fault.of(Cancelled(f"the run was cancelled.{doubt}"))
+
+
+def _given_up(pause: Record) -> ReplayError:
+    return ReplayError(f"a person gave the run up, because {pause.outcome()}")

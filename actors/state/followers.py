@@ -13,6 +13,7 @@ from elenco.actors.stores.store import Store
 @dataclass(slots=True)
 class _Follower:
     connection: Connection
+    incarnation: str
     cursor: int
     live: bool
 
@@ -27,7 +28,8 @@ class Followers:
     def add(self, follow: wire.Follow, connection: Connection) -> None:
         followers = self._runs.setdefault(follow.run, {})
         followers.setdefault(
-            (connection.id, follow.follower), _Follower(connection, follow.cursor, follow.live)
+            (connection.id, follow.follower),
+            _Follower(connection, follow.incarnation, follow.cursor, follow.live),
         )
         self._changed.setdefault(follow.run, self._running.get(follow.run))
 
@@ -55,14 +57,19 @@ class Followers:
         self._changed.clear()
 
     def _publish(self, run: str, ledger: Ledger | None, followers: dict[tuple[str, int], _Follower]) -> None:
-        count, settled = (
-            (len(ledger.records), ledger.status not in UNSETTLED) if ledger else self._store.progress(run)
+        order, count, settled = (
+            (ledger.order, len(ledger.records), ledger.status not in UNSETTLED)
+            if ledger
+            else self._store.progress(run)
         )
+        state = self._store.small_state(order.session) if order and settled else None
         for key, follower in list(followers.items()):
-            if settled or (follower.live and follower.cursor < count):
-                cursor = follower.cursor
+            deleted, cursor = order is None or order.incarnation != follower.incarnation, follower.cursor
+            if deleted:
+                follower.connection.send(wire.News(key[1], cursor, [], True))
+            elif settled or (follower.live and cursor < count):
                 records = ledger.records[cursor:] if ledger else self._store.journal(run, cursor)
-                follower.connection.send(wire.News(key[1], cursor, records, settled))
+                follower.connection.send(wire.News(key[1], cursor, records, settled, state))
                 follower.cursor += len(records)
-            if settled:
+            if settled or deleted:
                 self.remove(run, key)

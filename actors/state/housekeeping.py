@@ -1,8 +1,8 @@
-"""What the state actor does to list, delete and prune."""
+"""What the state actor does to delete and prune."""
 
 import time
 
-from elenco.actors.errors import NotFound, RequestError
+from elenco.actors.errors import RequestError
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.records import UNFINISHED
 from elenco.actors.protocol.scopes import stored_scope
@@ -21,20 +21,12 @@ class Housekeeping:
 
     def handle(self, request: wire.Chore) -> wire.Response:
         match request:
-            case wire.ListRuns():
-                return wire.Listing(runs=self._catalog.runs(request))
-            case wire.ListSessions():
-                return wire.Listing(sessions=self._catalog.sessions(request))
-            case wire.ReadSession():
-                if not (found := self._catalog.session(request.session)):
-                    raise NotFound(
-                        f"there is no session {bare(request.session)!r} in this store. Check its id."
-                    )
-                return wire.Listing(sessions=found, turns=self._store.turns(request.session, request.turns))
             case wire.DeleteRun():
-                if (stored := self._store.run(request.run)) and stored.status in UNFINISHED:
-                    raise RequestError(f"run {bare(request.run)!r} is {stored.status}. Cancel it first.")
-                self._catalog.delete_run(request.run)
+                stored = self._store.run(request.run)
+                if stored and stored.order.incarnation == request.incarnation:
+                    if stored.status in UNFINISHED:
+                        raise RequestError(f"run {bare(request.run)!r} is {stored.status}. Cancel it first.")
+                    self._catalog.delete_run(request.run)
             case wire.DeleteSession():
                 for run, status in self._store.unfinished_runs(request.session):
                     raise RequestError(f"run {bare(run)!r} of that session is {status}. Cancel it first.")

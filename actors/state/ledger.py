@@ -4,8 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import NANO, ROOT, Act, Order, Record
+from elenco.actors.protocol.turns import LEFT_OUT
+from elenco.actors.state.actions import CallTree
 
 MAX_RECORDS = 1_000_000
 
@@ -29,6 +33,22 @@ class Call:
     suspension: Record | None = None
     #: Its definition and history are never stored. After a restart the parent sends its ask again.
     ask: wire.Ask | None = None
+    #: The message as `before_run` hooks have left it, here or further down, or None if one refused it.
+    screened: bytes | None = None
+    #: If the message is its parent's, passed on: the form of the parent's that it stands for.
+    forwarded: bytes | None = None
+
+    def screen(self, screened: bytes | None) -> None:
+        """What a hook makes of a message holds for each actor that only passed it on."""
+        self.screened = screened
+        if self.parent and self.forwarded is not None:
+            # Where parallel hooks disagree, neither version has both their masks.
+            agreed = self.parent.screened in (self.forwarded, screened)
+            self.forwarded = screened or self.forwarded
+            self.parent.screen(screened if agreed else None)
+
+    def visible_message(self) -> bytes:
+        return self.screened or values.encode(LEFT_OUT)
 
     def recorded(self, record: Record) -> Record | None:
         return self.journal.get((record.act, record.position, record.attempt))
@@ -52,6 +72,7 @@ class Ledger:
         self.number = number
         self.status = "queued"
         self.records: list[Record] = []
+        self.tree = CallTree(self.records)
         self.calls: dict[str, Call] = {}
         self.pauses: dict[str, Record] = {}
         self.answers: dict[str, Record] = {}
@@ -77,8 +98,13 @@ class Ledger:
         elif record.act == Act.CALLED:
             depth = call.depth + 1 if call else 1
             child = Call(self, record.position, call, record.name, record.value, depth, record.at)
+            child.screened = record.value
             self.calls[record.position] = child
             if call:
+                if record.value in (call.message, call.screened):
+                    child.forwarded = record.value
+                elif not self.usage["model_calls"]:  # so only code has touched it
+                    child.forwarded = call.screened
                 child.quiet = record.quiet or call.quiet
                 call.children[child.position] = child
                 call.note(record)
@@ -88,7 +114,12 @@ class Ledger:
     def _apply_to(self, call: Call, record: Record) -> None:
         call.note(record)
         match record.act:
+            case Act.ENDED if (record.kind, record.name) == ("hook", "before_run"):
+                if record.fault or record.value != values.NOTHING:
+                    call.screen(None if record.fault else record.value)
             case Act.RETURNED:
+                if call.screened != call.message:
+                    record = replace(record, screened=call.visible_message())
                 call.outcome, call.ask = record, None
                 call.journal.clear()
                 if call.parent:
@@ -122,6 +153,14 @@ class Ledger:
 
     def seconds_at_work(self, now: float) -> float:
         return self._worked + (0 if self._since is None else now - self._since)
+
+    def busiest(self) -> list[tuple[str, int]]:
+        """The paths of the actors that made the most model calls, with their counts."""
+        used: Counter[str] = Counter()
+        for record in self.records:
+            if record.usage:
+                used[self.calls[record.call].path] += record.usage.get("model_calls", 0)
+        return (+used).most_common(3)
 
     def over_budget(self, cost: Mapping[str, int]) -> str | None:
         """Which limit forbids a step of this cost, if any."""

@@ -4,16 +4,17 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from elenco.actors.errors import Cancelled, HostLost, LimitReached, NotFound, RequestError
+from elenco.actors.errors import Cancelled, HostLost, LimitReached, RequestError
 from elenco.actors.observer import Settled
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import ROOT, Act, Fault, Record, Status
-from elenco.actors.protocol.tenants import bare
+from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.records import ROOT, Act, Record, Status
+from elenco.actors.state import history, queries
 from elenco.actors.state.connections import Dispatcher
 from elenco.actors.state.followers import Followers
 from elenco.actors.state.ledger import Call, Ledger
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores.store import Store, StoredRun
+from elenco.actors.stores.store import Store, first_turn_of
 
 CANCELLED = Fault.of(Cancelled("cancelled before it answered."))
 
@@ -30,18 +31,15 @@ class Runs:
         self._store = store
         self._settings = settings
 
-    def find(self, run: str) -> StoredRun:
-        if (stored := self._store.run(run)) is None:
-            raise NotFound(
-                f"there is no run {bare(run)!r} in this store. Check its id, the tenant and the store."
-            )
-        return stored
+    def at_work(self, run: str, incarnation: str) -> Ledger | None:
+        ledger = self.running.get(run)
+        return ledger if ledger and ledger.order.incarnation == incarnation else None
 
-    def load(self, run: str) -> tuple[Ledger, bool]:
+    def load(self, run: str, incarnation: str | None = None) -> tuple[Ledger, bool]:
         """A run's ledger, and whether another state actor owns it."""
-        if ledger := self.running.get(run):
+        if (ledger := self.running.get(run)) and incarnation in (None, ledger.order.incarnation):
             return ledger, False
-        stored = self.find(run)
+        stored = queries.find(self._store, run, incarnation)
         ledger = Ledger(stored.order, stored.number)
         for record in self._store.journal(run):
             ledger.apply(record)
@@ -124,14 +122,13 @@ class Runs:
         ledger, order, record = call.ledger, call.ledger.order, call.outcome or call.suspension
         assert record is not None
         if call.parent:
-            self.dispatcher.tell(call.parent, wire.Reply(order.run, call.parent.position, record))
+            self.dispatcher.tell(
+                call.parent, wire.Reply(order.run, order.incarnation, call.parent.position, record)
+            )
         elif record.fault:
             self.finish(ledger, record.status(), record.fault)
         elif call.outcome:
-            turn = values.encode_parts(order.message, record.value, notes)
-            if order.history:
-                self._store.add_turn(order.session, order.history)
-            self._store.add_turn(order.session, turn)
+            history.add_completed_turn(self._store, ledger, record.value, notes)
             self.finish(ledger, "completed")
         elif ledger.still_waits(call):
             self.announce(ledger, "paused", value=record.value)
@@ -146,6 +143,8 @@ class Runs:
         order = ledger.order
         if (root := ledger.calls.get(ROOT)) and not root.outcome:
             self.abort(root, CANCELLED)
+        if status != "completed":
+            history.add_unfinished_turn(self._store, ledger, status, fault)
         self.announce(ledger, status, fault=fault)
         self._store.set_status(order.run, status)
         self.running.pop(order.run, None)
@@ -157,8 +156,11 @@ class Runs:
                 for following in self.readable([run]):
                     self.activate(following)
 
-    def reach_limit(self, ledger: Ledger, limit: str, place: str) -> None:
-        error = LimitReached(f"the run reached {limit}. Raise that limit, or give the run less to do.")
+    def reach_limit(self, ledger: Ledger, limit: str, place: str, culprits: str = "") -> None:
+        if not culprits and (busiest := ledger.busiest()):
+            culprits = f"Model calls: {', '.join(f'{count} by {path}' for path, count in busiest)}."
+        parts = f"the run reached {limit}.", culprits, "Raise that limit, or give the run less to do."
+        error = LimitReached(" ".join(filter(None, parts)))
         self.finish(ledger, "limit_reached", Fault.of(error, place))
 
     def _settle(self, ledger: Ledger, status: Status) -> None:
@@ -168,8 +170,10 @@ class Runs:
 
     def _delivery(self, call: Call) -> wire.Deliver:
         order, ask = call.ledger.order, call.ask
+        turns, older_turns = (ask.history, 0) if ask else self._history(call.ledger)
         return wire.Deliver(
             run=order.run,
+            incarnation=order.incarnation,
             session=order.session,
             user=order.user,
             call=call.position,
@@ -177,16 +181,20 @@ class Runs:
             path=call.path,
             message=call.message,
             journal=[record for record in call.journal.values() if record.act != Act.STREAMED],
-            history=ask.history if ask else self._history(call.ledger),
+            history=turns,
+            older_turns=older_turns,
             definition=ask.definition if ask else None,
-            stream=order.stream and not call.quiet,
+            stream=order.stream and not call.quiet and (ask is None or ask.stream),
             accepted=call.ledger.records[0].at,
             limits=order.limits,
             at=call.since,
             traceparent=order.traceparent,
         )
 
-    def _history(self, ledger: Ledger) -> list[bytes]:
-        order = ledger.order
-        turns = self._store.turns(order.session, self._settings.history_turns) if ledger.number > 1 else []
-        return [*turns, order.history] if order.history else turns
+    def _history(self, ledger: Ledger) -> tuple[list[bytes], int]:
+        order, page = ledger.order, wire.Turns([], 0)
+        if ledger.number > 1:
+            page = self._store.turns(
+                order.session, first_turn_of(ledger.number), self._settings.history_turns
+            )
+        return [*page.turns, order.history] if order.history else page.turns, page.before

@@ -7,7 +7,10 @@ from collections.abc import Collection, Sequence
 from elenco.actors.errors import Overloaded, RequestError, SessionBusy
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import wire
-from elenco.actors.protocol.records import ROOT, Fault
+from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.link import log
+from elenco.actors.protocol.records import ROOT
+from elenco.actors.state import queries
 from elenco.actors.state.calls import Calls
 from elenco.actors.state.connections import Connection
 from elenco.actors.state.control import Control
@@ -37,6 +40,7 @@ class Scheduler:
         self._control = Control(self.runs, store, settings)
         self._clock = asyncio.get_running_loop().time
         self._ticked = self._clock()
+        self._has_ticked = False
         # While the store was away no owner could renew its lease, so each gets a whole one from now.
         self._leases_count_from = self._ticked + LEASE * after_outage
         self.quotas = Quotas(self._clock, self._ticked + GRACE * after_outage)
@@ -58,19 +62,11 @@ class Scheduler:
                 return self._calls.write(request)
             case wire.Start():
                 return self._control.start(request)
-            case wire.Find():
-                return wire.Found(self.runs.find(request.run).order.session)
-            case wire.Read():
-                return wire.Journal(
-                    self.runs.find(request.run).order.session, self._store.journal(request.run)
-                )
             case wire.Answer() | wire.Cancel():
                 return self._control.steer(request)
             case wire.Drain():
                 self.runs.draining = True
                 return wire.Again() if self.runs.running else None
-            case wire.ReadState():
-                return wire.Values(self._store.values(request.scope, request.key))
             case wire.Follow() if request.connection in self.connections:
                 self.runs.followers.add(request, self.connections[request.connection])
             case wire.Unfollow():
@@ -87,6 +83,8 @@ class Scheduler:
                 return wire.Welcome(
                     (self.connections.get(request.connection) or self._connect(request)).first
                 )
+            case _ if isinstance(request, wire.Query):
+                return queries.answer(self._store, request)
             case _ if isinstance(request, wire.Chore):
                 return self._housekeeping.handle(request)
         return None
@@ -108,11 +106,7 @@ class Scheduler:
         for ledger in [ledger for ledger in self.runs.running.values() if ledger.order.limits.seconds]:
             if ledger.seconds_at_work(time.time()) >= (seconds := ledger.order.limits.seconds or 0):
                 self.runs.reach_limit(ledger, f"Limits(seconds={seconds})", ledger.order.root)
-        for owner in self._store.dead_owners() if now >= self._leases_count_from else ():
-            self._store.resign(owner)
-        if not self.runs.draining:
-            for ledger in self.runs.readable(self._store.ownerless_runs(self._settings.root)):
-                self.runs.activate(ledger)
+        self._adopt_runs(evict=now >= self._leases_count_from)
         self.runs.dispatcher.admit_suspects()
         self._observer.stranded(self.runs.dispatcher.stranded())
         self._control.collect_post()
@@ -123,6 +117,19 @@ class Scheduler:
     def lose(self, hosts: Collection[str], *, crashed: bool = True) -> None:
         self._disconnect([each for each in self.connections.values() if each.name in hosts], crashed)
 
+    def _adopt_runs(self, *, evict: bool) -> None:
+        dead = self._store.dead_owners() if evict else []
+        for owner in dead:
+            self._store.resign(owner)
+        free = [] if self.runs.draining else self._store.ownerless_runs(self._settings.root)
+        for ledger in self.runs.readable(free):
+            self.runs.activate(ledger)
+        if dead and free and self._has_ticked:  # the runtime tells of those that it finds as it opens
+            log.warning(
+                "resuming the runs of a runtime that has died: %d of %r", len(free), self._settings.root
+            )
+        self._has_ticked = True
+
     def _connect(self, hello: wire.Hello) -> Connection:
         dispatcher = self.runs.dispatcher
         if hello.restarted:
@@ -132,13 +139,13 @@ class Scheduler:
         connection = dispatcher.connect(hello)
         for claim, held in hello.claims:
             self.quotas.acquire(connection, claim, held)
-        for run, position, attempt in hello.working:
-            ledger = self.runs.running.get(run)
+        for run, incarnation, position, attempt in hello.working:
+            ledger = self.runs.at_work(run, incarnation)
             if ledger and (call := ledger.current(position, attempt)):
                 dispatcher.release(call)
                 dispatcher.assign(call, connection)
             else:
-                connection.send(wire.Drop(run, position, attempt))
+                connection.send(wire.Drop(run, incarnation, position, attempt))
         return connection
 
     def _disconnect(self, connections: Sequence[Connection], crashed: bool = True) -> None:

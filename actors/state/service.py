@@ -32,6 +32,8 @@ class StateActor:
         database: Database,
         observer: Observer,
         replace_host: Callable[[str], None] = lambda name: None,
+        *,
+        beside_user_code: bool = False,
     ) -> None:
         self._replace_host = replace_host
         self._settings = settings
@@ -45,6 +47,8 @@ class StateActor:
         with self._store.transaction():
             self._interrupted = self._store.registered()
             self._store.register(replace=True)
+            if beside_user_code:  # which can keep it from renewing its lease
+                database.hold_presence(settings.owner)
         self._timer = self._loop.call_later(0, self._tick)
 
     async def push(self, batch: bytes) -> bytes:

@@ -1,9 +1,13 @@
 """Listing and deleting runs and sessions."""
 
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from elenco.actors.protocol import tenants
+from elenco.actors.protocol.records import Order
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.wire import ListRuns, ListSessions, RunInfo, SessionInfo
 
@@ -12,6 +16,8 @@ if TYPE_CHECKING:
 
 #: How many runs or sessions one transaction prunes, so that runs at work never wait long behind it.
 PRUNE_BATCH = 200
+#: For this long after a run began, its start may arrive again, and must not bring a deleted run back.
+REPEAT_SECONDS = 600
 
 #: Parts of a WHERE clause, each with its parameters.
 Conditions = dict[str, tuple[object, ...]]
@@ -75,7 +81,13 @@ class Catalog:
         self._flush()
         self._execute("DELETE FROM journal WHERE run = ?", run)
         self._execute("DELETE FROM inbox WHERE run = ?", run)
-        self._execute("DELETE FROM runs WHERE id = ?", run)
+        for order, created in self._execute('DELETE FROM runs WHERE id = ? RETURNING "order", created', run):
+            if (now := time.time()) < created + REPEAT_SECONDS:
+                self._execute("DELETE FROM deleted_runs WHERE created < ?", now - REPEAT_SECONDS)
+                self._execute(
+                    "INSERT INTO deleted_runs VALUES (?, ?) ON CONFLICT DO NOTHING",
+                    *(msgspec.msgpack.decode(order, type=Order).incarnation, created),
+                )
 
     def delete_session(self, session: str) -> None:
         for (run,) in self._execute("SELECT id FROM runs WHERE session = ?", session):

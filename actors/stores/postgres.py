@@ -14,7 +14,15 @@ from psycopg.pq import TransactionStatus
 
 from elenco.actors.errors import StoreError
 from elenco.actors.protocol.shards import BUCKETS, WHOLE, Shard
-from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, changes_since, require_readable
+from elenco.actors.stores.presence import keep_from_children
+from elenco.actors.stores.schema import (
+    APPLICATION_ID,
+    FIRST_VERSION,
+    TABLES,
+    VERSION,
+    changes_since,
+    require_readable,
+)
 
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 10.0
@@ -24,6 +32,7 @@ SILENCE_SECONDS = 30.0
 
 T = TypeVar("T")
 
+_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 # "C" sorts by bytes, as SQLite does.
 _DIALECT = {
     "TEXT": 'TEXT COLLATE "C"',
@@ -37,7 +46,7 @@ _SCHEMA = f"""{TABLES};
 CREATE TABLE inbox (run TEXT NOT NULL, request BLOB NOT NULL);
 CREATE UNIQUE INDEX inbox_once ON inbox (run, sha256(request));
 CREATE TABLE elenco_format (version INTEGER NOT NULL);
-INSERT INTO elenco_format VALUES (1)
+INSERT INTO elenco_format VALUES ({FIRST_VERSION})
 """
 
 
@@ -53,14 +62,16 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class Postgres:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, read_only: bool = False) -> None:
+        self._read_only = read_only
+        self._present: str | None = None
         self._parameters = _parse(url)
         user, host, port, name = (self._parameters.get(key, "") for key in ("user", "host", "port", "dbname"))
         self._place = f"postgresql://{user}{user and '@'}{host}{port and ':'}{port}/{name}"
         self._retry_at = 0.0
         self._failure = ""
         self._closed = self._has_shared_state = False
-        self._connect(create=True)
+        self._connect(create=not read_only)
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
         self._cursor.execute(_numbered(statement), parameters, binary=True)
@@ -83,6 +94,20 @@ class Postgres:
         if not self._has_shared_state:
             self.execute(f"SELECT {_lock(BUCKETS)} IS NULL")  # it comes after every bucket's
             self._has_shared_state = True
+
+    def hold_presence(self, owner: str) -> None:
+        """The lock lasts as long as the connection, which the server drops if this machine falls silent."""
+        self._present = owner
+        self._connection.execute(
+            "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 4; "
+            "SET tcp_user_timeout = 8000"
+        )
+        self.execute("SELECT pg_advisory_lock_shared(hashtextextended(?, 0)) IS NULL", owner)
+        keep_from_children(self._connection)
+
+    def is_present(self, owner: str) -> bool:
+        [(free,)] = self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))", owner)
+        return not free
 
     def close(self) -> None:
         self._closed = True
@@ -112,6 +137,8 @@ class Postgres:
                 )
                 with self._locked(WHOLE):
                     self._prepare(create=create)
+                    if self._present:
+                        self.hold_presence(self._present)
             except BaseException:
                 self._connection.close()
                 raise
@@ -124,6 +151,10 @@ class Postgres:
         if not self.execute(
             "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'elenco_format'"
         ):
+            if self._read_only:
+                raise StoreError(
+                    f"{self._place} holds no store of Elenco's. Check the database and the schema."
+                )
             if not create:
                 raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")
             try:
@@ -135,7 +166,7 @@ class Postgres:
                 ) from None
         for (version,) in self.execute("SELECT version FROM elenco_format"):
             require_readable(self._place, version)
-            if changes := changes_since(version):
+            if not self._read_only and (changes := changes_since(version)):
                 self._connection.execute(_translated(";".join(changes)))
                 self.execute("UPDATE elenco_format SET version = ?", VERSION)
 
@@ -143,7 +174,7 @@ class Postgres:
     def _locked(self, shard: Shard) -> Iterator[None]:
         connection = self._connection
         try:
-            connection.execute(_begin(shard), prepare=False)
+            connection.execute(_BEGIN_READING if self._read_only else _begin(shard), prepare=False)
             yield
             connection.commit()
         finally:

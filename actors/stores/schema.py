@@ -2,10 +2,11 @@
 
 from elenco.actors.errors import StoreError
 
-VERSION = 2
+VERSION = 3
+FIRST_VERSION = 2
 APPLICATION_ID = int.from_bytes(b"Elnc")
 
-#: Format 1. `CHANGES` lead from there, for a new store as for an old one.
+#: The first format. `CHANGES` lead from there, for a new store as for an old one.
 TABLES = """
 CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT NULL);
 CREATE TABLE sessions (
@@ -14,10 +15,12 @@ CREATE TABLE sessions (
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL, root TEXT NOT NULL,
     status TEXT NOT NULL, owner TEXT, created REAL NOT NULL, updated REAL NOT NULL, "order" BLOB NOT NULL,
-    due REAL, bucket INTEGER NOT NULL
+    due REAL, bucket INTEGER NOT NULL, tenant TEXT NOT NULL DEFAULT ''
 );
 CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
 CREATE INDEX runs_by_age ON runs (created, id);
+CREATE INDEX runs_of_tenant ON runs (tenant, created, id);
+CREATE INDEX runs_by_status ON runs (tenant, status, created, id) WHERE status <> 'completed';
 CREATE INDEX sessions_by_age ON sessions (updated);
 CREATE INDEX sessions_of_user ON sessions ("user", id) WHERE "user" IS NOT NULL;
 CREATE INDEX runs_of_session ON runs (session, number);
@@ -30,10 +33,9 @@ CREATE TABLE state (scope TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (scop
 """
 
 CHANGES = {
-    2: """
-    ALTER TABLE runs ADD COLUMN tenant TEXT NOT NULL DEFAULT '';
-    CREATE INDEX runs_of_tenant ON runs (tenant, created, id);
-    CREATE INDEX runs_by_status ON runs (tenant, status, created, id) WHERE status <> 'completed'
+    3: """
+    CREATE TABLE deleted_runs (incarnation TEXT PRIMARY KEY, created REAL NOT NULL);
+    CREATE INDEX deleted_runs_by_age ON deleted_runs (created)
     """,
 }
 
@@ -44,5 +46,7 @@ def changes_since(version: int) -> list[str]:
 
 
 def require_readable(place: object, version: int) -> None:
+    if version < FIRST_VERSION:
+        raise StoreError(f"{place} has format {version}, which no release wrote. Give store= a new one.")
     if version > VERSION:
         raise StoreError(f"{place} has format {version}, and we read up to {VERSION}. Upgrade Elenco.")

@@ -2,25 +2,32 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from elenco.actors.errors import StoreError
 from elenco.actors.protocol.shards import WHOLE, Shard
-from elenco.actors.stores.schema import APPLICATION_ID, TABLES, VERSION, changes_since, require_readable
+from elenco.actors.stores.presence import FileLocks
+from elenco.actors.stores.schema import (
+    APPLICATION_ID,
+    FIRST_VERSION,
+    TABLES,
+    VERSION,
+    changes_since,
+    require_readable,
+)
 
 _SCHEMA = f"{TABLES}; CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID"
 
 
 class SQLite:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._path = path
+        self._read_only = read_only
+        self._locks = FileLocks(path.resolve())
         with self._errors():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(
-                path, isolation_level=None, timeout=10, check_same_thread=False
-            )
+            self._connection = self._connect()
         try:
             self._prepare()
         except StoreError:
@@ -37,7 +44,7 @@ class SQLite:
     def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
         """SQLite has one lock, so shards take turns."""
         with self._errors():
-            self.execute("BEGIN IMMEDIATE")
+            self.execute("BEGIN" if self._read_only else "BEGIN IMMEDIATE")
             try:
                 yield
                 self._connection.commit()
@@ -47,8 +54,24 @@ class SQLite:
     def lock_shared_state(self) -> None:
         """The one lock covers it."""
 
+    def hold_presence(self, owner: str) -> None:
+        self._locks.hold(owner)
+
+    def is_present(self, owner: str) -> bool:
+        return self._locks.is_held(owner)
+
     def close(self) -> None:
+        self._locks.close()
         self._connection.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        if not self._read_only:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # It holds conversations, so a new one is private. SQLite gives its log the same mode.
+            with suppress(FileExistsError):
+                self._path.touch(mode=0o600, exist_ok=False)
+        uri = f"{self._path.absolute().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
+        return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=10, check_same_thread=False)
 
     def _prepare(self) -> None:
         with self.transaction():
@@ -57,11 +80,14 @@ class SQLite:
             )
             if application != APPLICATION_ID and self.execute("SELECT 1 FROM sqlite_master"):
                 raise StoreError(f"{self._path} is another program's database. Give store= a new file.")
-            require_readable(self._path, version)
-            if version == 0:
+            if version == 0 and not self._read_only:
                 for statement in _SCHEMA.split(";"):
                     self.execute(statement)
-            for statement in changes_since(version or 1):
+                version = FIRST_VERSION
+            require_readable(self._path, version)
+            if self._read_only:
+                return
+            for statement in changes_since(version):
                 self.execute(statement)
             # Written every time, because a file that we may only read opens without complaint.
             self.execute(f"PRAGMA application_id = {APPLICATION_ID}")

@@ -10,12 +10,16 @@ import msgspec
 
 from elenco.actors.errors import RequestError, StoreError
 from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
+from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
 from elenco.actors.protocol.tenants import bare, tenant_of
+from elenco.actors.protocol.wire import Turns
 from elenco.actors.stores.catalog import Catalog
 
 #: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
 LEASE = 8.0
+#: A session's state goes along with a result only up to this size.
+SMALL_STATE_BYTES = 2**20
 
 _ITS_RUNS = "SELECT 1 FROM runs WHERE status = 'running' AND owner = name"
 _encode = msgspec.msgpack.Encoder().encode
@@ -37,6 +41,11 @@ class Database(Protocol):
     def lock_shared_state(self) -> None:
         """Until this transaction ends, be the only one to change the state that no shard owns."""
 
+    def hold_presence(self, owner: str) -> None:
+        """Show that this owner lives, until `close` or the end of this process, with no further work."""
+
+    def is_present(self, owner: str) -> bool: ...
+
     def close(self) -> None: ...
 
 
@@ -45,6 +54,11 @@ class StoredRun(NamedTuple):
     number: int  # its place in its session
     status: Status
     owner: str | None
+
+
+def first_turn_of(run_number: int) -> int:
+    """Each run has two places in its session's history: for a chat that it was given, and for its turn."""
+    return 2 * run_number - 1
 
 
 class Store:
@@ -110,7 +124,7 @@ class Store:
             "ORDER BY name",
             *(time.time() - LEASE, self.owner),
         )
-        return [name for (name,) in rows]
+        return [name for (name,) in rows if not self._database.is_present(name)]
 
     def owned_runs(self) -> list[str]:
         rows = self._execute("SELECT id FROM runs WHERE status = 'running' AND owner = ?", self.owner)
@@ -122,6 +136,14 @@ class Store:
             root,
         )
         return [run for (run,) in rows]
+
+    def count_orphans(self, root: str) -> int:
+        """How many of this root's runs a runtime that opens now would resume."""
+        owners = [None, *self.dead_owners()]
+        rows = self._execute(
+            "SELECT owner, count(*) FROM runs WHERE status = 'running' AND root = ? GROUP BY owner", root
+        )
+        return sum(count for owner, count in rows if owner in owners)
 
     def due_runs(self) -> list[str]:
         rows = self._execute(f"SELECT id FROM runs WHERE due < ? AND {self._ours} LIMIT 500", time.time())
@@ -150,10 +172,14 @@ class Store:
             return StoredRun(order, *rest)
         return None
 
-    def user_of(self, session: str) -> str | None:
-        return next(
-            (user for (user,) in self._execute('SELECT "user" FROM sessions WHERE id = ?', session)), None
+    def before_adding(self, order: Order) -> tuple[str | None, bool]:
+        """The user of the order's session, and whether this very run has been added and deleted already."""
+        [(user, deleted)] = self._execute(
+            'SELECT (SELECT "user" FROM sessions WHERE id = ?), '
+            "EXISTS (SELECT 1 FROM deleted_runs WHERE incarnation = ?)",
+            *(order.session, order.incarnation),
         )
+        return user, bool(deleted)
 
     def add_run(self, order: Order, status: Status) -> int:
         """Store a new run, and return its place in its session, counting from 1."""
@@ -186,14 +212,16 @@ class Store:
             session,
         )
 
-    def progress(self, run: str) -> tuple[int, bool]:
-        """How many records a run has, and whether it is paused, over or deleted."""
+    def progress(self, run: str) -> tuple[Order | None, int, bool]:
+        """A run's order, how many records it has, and whether it is paused, over or deleted."""
         self._flush()
-        rows = self._execute(
-            "SELECT (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status FROM runs WHERE id = ?",
+        for order, count, status in self._execute(
+            'SELECT "order", (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status '
+            "FROM runs WHERE id = ?",
             run,
-        )
-        return next(((count, status not in UNSETTLED) for count, status in rows), (0, True))
+        ):
+            return _order(order), count, status not in UNSETTLED
+        return None, 0, True
 
     def append(self, run: str, number: int, record: Record) -> None:
         self._records.append((run, number, _encode(record)))
@@ -206,17 +234,19 @@ class Store:
         )
         return [_record(data) for (data,) in rows]
 
-    def add_turn(self, session: str, turn: bytes) -> None:
-        self._execute(
-            "INSERT INTO turns SELECT ?, coalesce(max(number), 0) + 1, ? FROM turns WHERE session = ?",
-            *(session, turn, session),
-        )
+    def add_turns(self, session: str, run_number: int, given: bytes | None, own: bytes) -> None:
+        """Turns are in the order of their runs, although a queued run can end before the one ahead of it."""
+        for number, turn in enumerate((given, own), first_turn_of(run_number)):
+            if turn:
+                self._execute("INSERT INTO turns VALUES (?, ?, ?)", session, number, turn)
 
-    def turns(self, session: str, most: int) -> list[bytes]:
+    def turns(self, session: str, before: int | None, most: int) -> Turns:
+        """The latest turns, oldest first."""
         rows = self._execute(
-            "SELECT turn FROM turns WHERE session = ? ORDER BY number DESC LIMIT ?", session, most
+            "SELECT number, turn FROM turns WHERE session = ? AND number < ? ORDER BY number DESC LIMIT ?",
+            *(session, before or 2**62, most),
         )
-        return [turn for (turn,) in reversed(rows)]
+        return Turns([turn for _, turn in reversed(rows)], rows[-1][0] if 0 < most == len(rows) else 0)
 
     # Shared state
 
@@ -224,6 +254,16 @@ class Store:
         if key is None:
             return dict(self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", scope))
         return dict(self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", scope, key))
+
+    def small_state(self, session: str) -> dict[str, bytes] | None:
+        """A session's state, or None if it is over `SMALL_STATE_BYTES`."""
+        scope = stored_scope("session", session)
+        rows = self._execute(
+            "SELECT key, CASE WHEN (SELECT sum(length(value)) FROM state WHERE scope = ?) <= ? "
+            "THEN value END FROM state WHERE scope = ? ORDER BY key",
+            *(scope, SMALL_STATE_BYTES, scope),
+        )
+        return None if rows and rows[0][1] is None else dict(rows)
 
     def set_value(self, scope: str, key: str, value: bytes | None) -> None:
         if value is None:

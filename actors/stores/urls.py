@@ -28,9 +28,14 @@ def resolve(url: str) -> str:
     return _Secret(url) if is_server(url) else f"{_SQLITE}{_path(url).expanduser().absolute()}"
 
 
-def connect(url: str) -> Database:
+def describe(url: str) -> str:
+    """For a message, so without any password."""
+    return _outline(url) if is_server(url) else str(_path(url))
+
+
+def connect(url: str, *, read_only: bool = False) -> Database:
     if not is_server(url):
-        return SQLite(_path(url))
+        return SQLite(_path(url), read_only=read_only)
     try:
         from elenco.actors.stores.postgres import Postgres
     except ImportError as error:
@@ -38,11 +43,7 @@ def connect(url: str) -> Database:
             f"store='{_outline(url)}' needs psycopg, which cannot be imported ({error}). "
             "Install Elenco with its extra, elenco[postgres], on every node."
         ) from None
-    return Postgres(url)
-
-
-def check(url: str) -> None:
-    connect(url).close()
+    return Postgres(url, read_only=read_only)
 
 
 def _path(url: str) -> Path:

@@ -3,10 +3,11 @@
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import itertools
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -15,8 +16,10 @@ from urllib.parse import parse_qsl, urlsplit
 import msgspec
 
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
-from elenco.actors.kernel.approval import Approval
-from elenco.actors.kernel.context import Context, OnCrash
+from elenco.actors.kernel.approval import Approval, ApprovalOption
+from elenco.actors.kernel.callbacks import wants
+from elenco.actors.kernel.context import Context
+from elenco.actors.kernel.steps import OnCrash
 from elenco.actors.models.chat import ToolSpec
 from elenco.actors.models.secrets import require_headers
 from elenco.actors.tools.tool import Tool
@@ -55,7 +58,8 @@ class MCPTools:
     Args:
         only: The server's names of the tools to offer, by default all.
         prefix: Put before each name, to tell the tools of several servers apart.
-        approval: True to pause before every call, or the server's names of the tools that need it.
+        approval: True to pause before every call, the server's names of the tools that need it, a condition
+            on `(name, arguments)` or `(arguments)`, or a dict from names to what `@tool` takes.
         timeout: Seconds for one call, and for connecting.
     """
 
@@ -68,7 +72,7 @@ class MCPTools:
         cwd: str | os.PathLike[str] | None = None,
         only: Collection[str] | None = None,
         prefix: str = "",
-        approval: bool | Collection[str] = False,
+        approval: ApprovalOption | Collection[str] | Mapping[str, ApprovalOption] = False,
         on_crash: OnCrash | None = None,
         timeout: float | None = 60,
     ) -> None:
@@ -87,9 +91,25 @@ class MCPTools:
         require_seconds("MCPTools", "timeout", timeout)
         self.only = only
         self.prefix = prefix
-        self.approval = approval
+        #: By the server's name for the tool. One that is not named here has `_approval_of_others`.
+        self.approvals: dict[str, ApprovalOption] = {}
+        self._approval_of_others: ApprovalOption = False
+        if isinstance(approval, Collection):
+            self.approvals = (
+                dict(approval) if isinstance(approval, Mapping) else dict.fromkeys(approval, True)
+            )
+        else:
+            self._approval_of_others = approval
+        for name in ("", *self.approvals):
+            self.approval_of(name)
         self.on_crash = on_crash
         self.timeout = timeout
+
+    def approval_of(self, name: str) -> Approval:
+        option = self.approvals.get(name, self._approval_of_others)
+        if callable(option) and _takes_a_name(option):
+            option = partial(option, name)
+        return Approval("MCPTools", option, "the arguments, or the tool's name and the arguments")
 
     async def tools(self, ctx: Context) -> list[Tool]:
         """The names are journaled, so that a replay needs no server, and decides as the first run did."""
@@ -103,8 +123,9 @@ class MCPTools:
 
     async def _list(self, ctx: Context) -> list[str]:
         offered = await (await self.connection(ctx)).list_tools(self.timeout)
-        guarded = () if isinstance(self.approval, bool) else self.approval
-        if unknown := sorted({*(self.only or ()), *guarded} - offered.keys()):  # a typo must not lift a guard
+        if unknown := sorted(
+            {*(self.only or ()), *self.approvals} - offered.keys()
+        ):  # a typo must not lift a guard
             raise DefinitionError(f"{self.server} has no tool {unknown[0]!r}. It has {', '.join(offered)}.")
         return [name for name in offered if self.only is None or name in self.only]
 
@@ -123,8 +144,7 @@ class RemoteTool(Tool):
         self._source = source
         self._remote_name = name
         self.name = _usable(source.prefix + name)
-        guarded = source.approval if isinstance(source.approval, bool) else name in source.approval
-        self.approval = Approval(self.name, guarded, "the arguments")
+        self.approval = source.approval_of(name)
         self.on_crash = source.on_crash or ("pause" if self.approval else "retry")
         self.timeout = source.timeout
 
@@ -143,6 +163,11 @@ class RemoteTool(Tool):
         ctx: Context = provided[Context]
         connection = await self._source.connection(ctx)
         return await connection.call(self._remote_name, dict(arguments), ctx.idempotency_key)
+
+
+def _takes_a_name(condition: Callable[..., Any]) -> bool:
+    parameters = inspect.signature(condition).parameters.values()
+    return sum(each.default is each.empty and not wants(each, Context) for each in parameters) == 2
 
 
 def _usable(name: str) -> str:

@@ -1,12 +1,14 @@
 """The same kernel in the caller's process: one host, and no Ray."""
 
 import asyncio
+import contextvars
 import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from weakref import WeakValueDictionary
 
 from elenco.actors.errors import RequestError
+from elenco.actors.kernel import stand_ins
 from elenco.actors.kernel.actor import Actor
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.host import Host
@@ -42,12 +44,19 @@ class InlineEngine(Engine):
         self._stack = AsyncExitStack()
 
     async def start(self) -> Sequence[Transport]:
+        # As on Ray, users' code must not see the context variables of whoever happened to open the runtime.
+        context = contextvars.Context()
+        context.run(stand_ins.current.set, stand_ins.current.get())
+        return await asyncio.create_task(self._start(), context=context)
+
+    async def _start(self) -> Sequence[Transport]:
         logs.label_records()
         self._stack.push_async_callback(asyncio.to_thread, self._meter.close)
         self._stack.enter_context(self._meter.watching_loop())
         states = []
         for settings in self._shards.values():
-            states.append(state := StateActor(settings, urls.connect(settings.store), self._meter))
+            database = urls.connect(settings.store)
+            states.append(state := StateActor(settings, database, self._meter, beside_user_code=True))
             self._stack.callback(state.close)
         mailboxes = [*self._directory.actors, SPAWNED]
         self._host = Host(

@@ -7,9 +7,20 @@ from contextlib import asynccontextmanager, closing
 from elenco.actors.client.catalog import Catalog
 from elenco.actors.client.client import Client
 from elenco.actors.observer import Observer
+from elenco.actors.protocol.link import Transport
+from elenco.actors.state.reader import Reader
 from elenco.actors.state.service import StateActor
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
+
+
+@asynccontextmanager
+async def reading(store: str) -> AsyncIterator[Catalog]:
+    """For listing and showing. It takes no lock, evicts no owner and migrates nothing."""
+    database = await asyncio.to_thread(urls.connect, urls.resolve(store), read_only=True)
+    with closing(database):
+        async with _catalog(Reader(database)) as catalog:
+            yield catalog
 
 
 @asynccontextmanager
@@ -20,9 +31,15 @@ async def visiting(store: str) -> AsyncIterator[Catalog]:
     )
     database = await asyncio.to_thread(urls.connect, settings.store)
     with closing(StateActor(settings, database, Observer())) as state:
-        client = Client(state)
-        try:
-            await client.open()
-            yield Catalog(lambda: [client])
-        finally:
-            await client.close()
+        async with _catalog(state) as catalog:
+            yield catalog
+
+
+@asynccontextmanager
+async def _catalog(transport: Transport) -> AsyncIterator[Catalog]:
+    client = Client(transport)
+    try:
+        await client.open()
+        yield Catalog(lambda: [client])
+    finally:
+        await client.close()

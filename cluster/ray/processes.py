@@ -17,8 +17,8 @@ from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
 from elenco.actors.kernel import stand_ins
 from elenco.actors.kernel.directory import Directory
 from elenco.actors.kernel.host import Host
+from elenco.actors.protocol.faults import Fault
 from elenco.actors.protocol.link import log
-from elenco.actors.protocol.records import Fault
 from elenco.actors.state.service import StateActor
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls

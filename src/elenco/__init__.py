@@ -1,7 +1,6 @@
 """Elenco runs teams of LLM agents as Ray actors, durably. These names are its public API."""
 
 from elenco.actors.agents.agent import Agent
-from elenco.actors.agents.hooks import Hooks
 from elenco.actors.client.events import Event
 from elenco.actors.client.result import Node, Pause, Result, StepOutput, Usage
 from elenco.actors.client.run import Run
@@ -32,14 +31,16 @@ from elenco.actors.errors import (
 )
 from elenco.actors.kernel.actor import Actor, actor
 from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.history import Turn
+from elenco.actors.kernel.hooks import Hooks
 from elenco.actors.models.chat import Message, Prompt, ToolCall, call_tool
 from elenco.actors.models.media import File, Image
 from elenco.actors.models.model import Attempt, Model, Prices
 from elenco.actors.models.providers.azure import AzureOpenAIModel
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.actors.models.scripted import ScriptedModel
+from elenco.actors.protocol.actions import Action
 from elenco.actors.protocol.records import Limits
+from elenco.actors.protocol.turns import Turn
 from elenco.actors.tools.mcp import MCPTools
 from elenco.actors.tools.tool import tool
 from elenco.cluster.blocking import run_sync
@@ -56,6 +57,7 @@ from elenco.topology.workflows.step import Step
 from elenco.topology.workflows.workflow import Workflow
 
 __all__ = [
+    "Action",
     "Actor",
     "ActorError",
     "Agent",

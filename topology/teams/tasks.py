@@ -42,8 +42,10 @@ class TaskTools:
             dialogue.tell(
                 f"Tasks are still open. Finish them, then call mark_all_complete.\n{board.describe(tasks)}"
             )
+        stuck = listed(f"{id} ({board.find(tasks, id)['assignee']})" for id in board.still_open(tasks)[:5])
         raise LimitReached(
-            f"tasks are open after {max_iterations} iterations. Raise max_iterations= if it needs more."
+            f"tasks are open after {max_iterations} iterations: {stuck}. "
+            "Raise max_iterations= if it needs more."
         )
 
     async def create_task(

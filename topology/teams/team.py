@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Literal, Unpack
 
 from elenco.actors import (
@@ -17,7 +18,9 @@ from elenco.actors import (
     Sketch,
     Tool,
     Turn,
+    as_earlier_turn,
     as_text,
+    history_for,
     media_of,
     messages_of,
     require_choice,
@@ -90,8 +93,13 @@ class Team(Agent):
                 Tool(self.delegate_task_to_member, effect=False, final=routes, raises=routes, choices=choices)
             )
 
-    def briefing(self) -> str:
+    async def briefing(self, ctx: Context) -> str:
         return f"You lead a team. {_BRIEFS[self.mode]}\nMembers:\n{roster(self.roster)}"
+
+    @cached_property
+    def needs_whole_history(self) -> bool:
+        shown = self.roster if self.add_team_history_to_members else ()
+        return self.summarize or any(member.needs_whole_history for member in shown)
 
     async def work(self, dialogue: Dialogue) -> Any:
         return await (
@@ -120,19 +128,13 @@ class Team(Agent):
             message = with_results(as_text(message), "What the team has done so far:", earlier)
         message = with_media(message, media_of(occasion.input))
         # A routed answer is the team's own, and its hooks may yet refuse it.
-        vetted = self.mode == "route" and (self.hooks.has("after_tool") or self.hooks.has("after_run"))
+        vetted = self.mode == "route" and (ctx.hooks.has("after_tool") or ctx.hooks.has("after_run"))
         quiet = vetted or not self.stream_member_events
         if not self.add_team_history_to_members:
             return await ctx.ask(member, message, quiet=quiet)
-        return (
-            await ctx.converse(member, message, list(map(self._outline, ctx.history)), quiet=quiet)
-        ).output
-
-    def _outline(self, turn: Turn) -> Turn:
-        """A turn without the leader's tool calls. A history that the caller gave has only notes."""
-        if not turn.finished or turn.input is None:
-            return replace(turn, finished=True)
-        return Turn(messages_of(turn)[0].content if self.hooks.has("before_run") else turn.input, turn.output)
+        reader = next(each for each in self.roster if each.name == member)
+        history = [_outline(ctx, turn) for turn in await history_for(ctx, reader, f"{ctx.path}/{member}")]
+        return (await ctx.converse(member, message, history, quiet=quiet)).output
 
     def voices(self, path: str) -> list[str]:
         if self.mode == "route" and not self.output:
@@ -143,11 +145,20 @@ class Team(Agent):
         return replace(super().sketch(), kind=f"Team, {self.mode}")
 
 
+def _outline(ctx: Context, turn: Turn) -> Turn:
+    """A turn without the leader's tool calls. A history that the caller gave has only notes."""
+    if turn.status == "running" or turn.input is None:
+        return as_earlier_turn(turn)
+    # A turn in a store of format 2 has the screened question only in its notes.
+    question = messages_of(turn)[0].content if ctx.hooks.has("before_run") else turn.input
+    return Turn(question, turn.output, status=turn.status)
+
+
 def _interactions(messages: Sequence[Message], leader: str) -> Iterator[tuple[str, str]]:
     """Each delegation so far, with its result."""
     asked: dict[str, str] = {}
     for message in (each for each in messages if each.author == leader):
         if message.role == "assistant":
             asked = {call.id: call.arguments for call in message.tool_calls if call.name in _DELEGATIONS}
-        elif message.call_id in asked and not message.content.startswith("Error: "):
+        elif message.call_id in asked and not message.failed:
             yield ", ".join(map(as_text, json.loads(asked[message.call_id]).values())), message.content

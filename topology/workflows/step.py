@@ -13,6 +13,8 @@ from elenco.actors import (
     Actor,
     ActorError,
     Agent,
+    Approval,
+    ApprovalOption,
     Callback,
     Context,
     Declined,
@@ -37,6 +39,8 @@ from elenco.topology.workflows.inputs import StepInput
 OnError = Literal["fail", "skip", "pause"]
 ON_ERROR = ("fail", "skip", "pause")
 FIRST_BACKOFF, LONGEST_BACKOFF = 0.1, 30.0
+#: The message itself would reach the model without passing the agent's hooks.
+_EARLIER_ATTEMPT = "(An earlier attempt at the request that follows.)"
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,7 @@ class Step(Part):
         *,
         max_retries: int | None = None,
         on_error: OnError | None = None,
-        approval: bool = False,
+        approval: ApprovalOption = False,
         timeout: float | None = None,
     ) -> None:
         self.name = require_name(name)
@@ -108,7 +112,7 @@ class Step(Part):
         self.target = target
         self.max_retries = max_retries
         self.on_error = on_error
-        self.approval = approval
+        self.approval = Approval(name, approval, "a StepInput")
         self.timeout = timeout
         self._worker = target if isinstance(target, Actor) else Callback(name, target, "a StepInput")
 
@@ -122,34 +126,42 @@ class Step(Part):
         ctx, on_error = flow.ctx, self.on_error or flow.on_error
         if declined := await self._ask_first(ctx, given):
             return _failed(declined, on_error)
-        while isinstance(outcome := await self._with_retries(flow, given), ElencoError):
+        failed: list[Turn] = []
+        while isinstance(outcome := await self._with_retries(flow, given, failed), ElencoError):
             asks = on_error == "pause" and not isinstance(outcome, Declined)
-            if not (asks and (await ctx.pause(self.name, str(outcome), kind="error")).approve):
+            if not (
+                asks and (await ctx.pause(self.name, str(outcome), kind="error", takes="nothing")).approve
+            ):
                 return _failed(outcome, on_error)
         if not outcome.success:  # it stops the workflow as well, so it is neither retried nor skipped
             raise self._failure(outcome)
         return outcome
 
     async def _ask_first(self, ctx: Context, given: StepInput) -> Declined | None:
-        if not self.approval:
+        if not await self.approval.needed(ctx, self.name, given):
             return None
-        decision = await ctx.pause(self.name, given.previous_step_content, kind="approval")
+        decision = await ctx.pause(self.name, given.previous_step_content, kind="approval", takes="nothing")
         refusal = f"a person declined step {self.name!r}. {decision.note}".strip()
         return None if decision.approve else Declined(refusal)
 
-    async def _with_retries(self, flow: Flow, given: StepInput) -> StepOutput | ElencoError:
+    async def _with_retries(
+        self, flow: Flow, given: StepInput, failed: list[Turn]
+    ) -> StepOutput | ElencoError:
+        """`failed` gathers what each failed attempt had done, so that an agent's next does not repeat it."""
         ctx, retries = flow.ctx, flow.max_retries if self.max_retries is None else self.max_retries
         local = isinstance(self._worker, Callback)
         for tried in itertools.count():
             attempt = ctx.step(
                 self.name,
-                partial(self._attempt, ctx, given),
+                partial(self._attempt, ctx, given, failed),
                 kind="attempt",
                 effect=local,
                 timeout=self.timeout,
                 on_crash="pause" if self.approval and local else "retry",
             )
             outcome: StepOutput | ElencoError = await or_error(attempt)
+            if isinstance(outcome, ElencoError) and outcome.actions:
+                failed.append(Turn(_EARLIER_ATTEMPT, status="failed", actions=list(outcome.actions)))
             if isinstance(outcome, StepOutput | Declined) or tried >= retries:
                 break
             delay = min(FIRST_BACKOFF * 2 ** min(tried, 10), LONGEST_BACKOFF)
@@ -158,7 +170,7 @@ class Step(Part):
                 return declined
         return outcome
 
-    async def _attempt(self, ctx: Context, given: StepInput) -> StepOutput:
+    async def _attempt(self, ctx: Context, given: StepInput, failed: list[Turn]) -> StepOutput:
         worker, content = self._worker, given.previous_step_content
         # A load test grants approvals, so it must run nothing of what needed one.
         in_use: Any = stand_in(self)
@@ -168,14 +180,14 @@ class Step(Part):
             value = await worker(ctx, given)
         elif isinstance(worker, Branch):
             # A history is not stored, so the journal does not hold every earlier output once per branch.
-            value = (await ctx.converse(worker, content, [Turn(notes=(given, self.approval))])).output
+            value = (await ctx.converse(worker, content, [Turn(notes=(given, bool(self.approval)))])).output
         else:
             if getattr(worker, "takes_step_input", False) and (given.additional_data or given.media):
                 content = StepInput(content, additional_data=given.additional_data, media=given.media)
             elif isinstance(worker, Agent):
                 content = with_media(content, media_of(given.media))
-            if given.history:
-                value = (await ctx.converse(worker, content, given.history)).output
+            if history := [*given.history, *failed]:
+                value = (await ctx.converse(worker, content, history)).output
             else:
                 value = await ctx.ask(worker, content)
         output = value if isinstance(value, StepOutput) else StepOutput(value)

@@ -3,10 +3,20 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Unpack
 
-from elenco.actors import Actor, ActorOptions, Context, Sketch, Turn, require_choice, require_count
+from elenco.actors import (
+    Actor,
+    ActorOptions,
+    Context,
+    Sketch,
+    Turn,
+    as_earlier_turn,
+    history_for,
+    require_choice,
+    require_count,
+)
 from elenco.topology.workflows.containers import Steplike, as_parts, in_line, in_sequence
 from elenco.topology.workflows.inputs import StepInput
 from elenco.topology.workflows.step import ON_ERROR, Flow, OnError
@@ -42,9 +52,13 @@ class Workflow(Actor):
         given = message if isinstance(message, StepInput) else StepInput(message)
         given = replace(given, previous_step_content=given.input)
         if self.add_workflow_history_to_steps:
-            given = replace(given, history=[_plain(turn) for turn in ctx.history])
+            given = replace(given, history=list(map(_plain, await history_for(ctx, self, ctx.path))))
         done = await in_sequence(self.parts, Flow(ctx, self.on_error, self.max_retries), given)
         return done.content if any(step.success for step in done.steps) else None  # the input is no answer
+
+    @cached_property
+    def needs_whole_history(self) -> bool:
+        return self.add_workflow_history_to_steps and any(each.needs_whole_history for each in self.members)
 
     def sketch(self) -> Sketch:
         return Sketch(self.name, "Workflow", [part.sketch() for part in self.parts], in_line(self.parts))
@@ -57,7 +71,5 @@ def _claim(taken: set[str], name: str) -> str:
 
 
 def _plain(turn: Turn) -> Turn:
-    """A step has a message of its own, so it never carries on a turn that a swarm began."""
-    return replace(
-        turn, input=turn.input.input if isinstance(turn.input, StepInput) else turn.input, finished=True
-    )
+    turn = as_earlier_turn(turn)
+    return replace(turn, input=turn.input.input) if isinstance(turn.input, StepInput) else turn

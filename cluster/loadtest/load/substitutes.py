@@ -76,9 +76,8 @@ class _SimulatedServer:
     """The server is never asked, so its tools are those that the definition names, or else one."""
 
     def __init__(self, real: MCPTools) -> None:
-        guarded = () if isinstance(real.approval, bool) else real.approval
         own = hashlib.sha256(ascii((real.server.url, real.server.command)).encode()).hexdigest()[:6]
-        names = sorted([*guarded, f"mcp_{own}"] if real.only is None else real.only)
+        names = sorted([*real.approvals, f"mcp_{own}"] if real.only is None else real.only)
         remote = [RemoteTool(real, name) for name in names]
         self._tools = [
             Tool(

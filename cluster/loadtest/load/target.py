@@ -83,7 +83,8 @@ class RuntimeTarget(Runs):
             while result.status == "paused":
                 run = await self._runtime.attach(id)
                 for pause in result.pauses:
-                    await run.answer(pause.id, approve=self._approves(pause), value=f"{LABEL}Yes.")
+                    value = f"{LABEL}Yes." if pause.takes == "value" else None
+                    await run.answer(pause.id, approve=self._approves(pause), value=value)
                 result = await run.result()
         except Overloaded:
             return Outcome("refused")

@@ -1,0 +1,197 @@
+"""Reads from a run's records what its unfinished work had done, without revealing what hooks guard."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from elenco.actors.protocol import values
+from elenco.actors.protocol.actions import Action, ActionStatus
+from elenco.actors.protocol.records import ROOT, Act, Record
+
+#: The most actions in one list. The latest are kept.
+MAX_ACTIONS = 1_000
+#: The most bytes of inputs and outputs in one list. The smallest are kept.
+MAX_BYTES = 4 * 2**20
+
+#: After these failures the work may still have acted.
+_CUT_SHORT = ("TimedOut", "Cancelled", "HostLost")
+
+
+@dataclass(slots=True)
+class _Node:
+    opening: Record
+    path: str
+    ending: Record | None = None
+    #: The number of hooks for each moment that its call had when it was last at work.
+    hooks: dict[str, int] = field(default_factory=dict)
+    children: list["_Node"] = field(default_factory=list)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ending is not None and self.ending.fault is None
+
+    def is_hook(self, moment: str) -> bool:
+        return (self.opening.kind, self.opening.name) == ("hook", moment)
+
+    def fired(self, moment: str) -> list["_Node"]:
+        return [child for child in self.children if child.is_hook(moment)]
+
+
+class CallTree:
+    """It indexes the records only when it is asked, so a run in which nothing fails never pays for it."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._records = records
+        self._indexed = 0
+        self._nodes: dict[str, _Node] = {}
+
+    def actions_under(self, position: str) -> list[Action]:
+        """What a failed call or step had done, for the actor that waited for it."""
+        self._catch_up()
+        node = self._nodes[position]
+        return _bounded(list(self._inside(node, node.opening.act == Act.CALLED and _guards_its_work(node))))
+
+    def actions_of_the_run(self, *, withheld: bool) -> list[Action]:
+        """What the whole run had done, for the session's later turns."""
+        self._catch_up()
+        if (root := self._nodes.get(ROOT)) is None:
+            return []
+        return _bounded(list(self._in_the_conversation(root, withheld, False)))
+
+    def input_was_screened(self) -> bool:
+        """Whether the input is known to have passed the `before_run` hooks that lay in its way."""
+        self._catch_up()
+        nodes = self._nodes.values()
+        if any(node.is_hook("before_run") and node.ending is None for node in nodes):
+            return False
+        root = self._nodes.get(ROOT)
+        passed_the_root = root and 0 < root.hooks.get("before_run", 0) <= len(root.fired("before_run"))
+        return bool(passed_the_root) or any(node.opening.kind == "model" for node in nodes)
+
+    def at_work(self) -> list[str]:
+        """The names of the steps with an effect that have begun and not ended."""
+        self._catch_up()
+        nodes = (node for node in self._nodes.values() if node.opening.effect and node.ending is None)
+        return list(dict.fromkeys(node.opening.name for node in nodes if node.opening.kind != "hook"))
+
+    def _catch_up(self) -> None:
+        for number in range(self._indexed, len(self._records)):
+            self._index(self._records[number])
+        self._indexed = len(self._records)
+
+    def _index(self, record: Record) -> None:
+        node = self._nodes.get(record.position)
+        if node is None and record.act in (Act.CALLED, Act.BEGAN, Act.PAUSED):
+            path = record.name if record.act == Act.CALLED else self._nodes[record.call].path
+            node = self._nodes[record.position] = _Node(record, path)
+            if record.call:
+                parent = record.position.rpartition(".")[0]
+                while parent not in self._nodes:
+                    parent = parent.rpartition(".")[0]
+                self._nodes[parent].children.append(node)
+        if node and record.act == Act.BEGAN:
+            node.hooks = self._nodes[record.call].hooks
+        elif node and record.act == Act.HOOKED:
+            node.hooks = values.decode(record.value)
+        elif node and record.act in (Act.RETURNED, Act.ENDED, Act.ANSWERED):
+            node.ending = record
+
+    def _in_the_conversation(self, call: _Node, withheld: bool, guarded: bool) -> Iterator[Action]:
+        """The root, and any actor that carries on its turn, would have left its tool calls in the history.
+
+        Anything else would have reached the history only through the answer, which `after_run` guards.
+        """
+        withheld = withheld or not all(hook.succeeded for hook in call.fired("after_run"))
+        guarded = guarded or "after_run" in call.hooks
+        for child in call.children:
+            if child.opening.continues:
+                yield from self._in_the_conversation(child, withheld, guarded)
+            else:
+                yield from self._actions(child, withheld or (guarded and child.opening.kind != "tool"))
+
+    def _inside(self, node: _Node, withheld: bool) -> Iterator[Action]:
+        for child in node.children:
+            yield from self._actions(child, withheld)
+
+    def _actions(self, node: _Node, withheld: bool) -> Iterator[Action]:
+        opening = node.opening
+        if opening.act == Act.CALLED:
+            yield from self._inside(node, withheld or _guards_its_work(node))
+        elif opening.act == Act.PAUSED:
+            if opening.kind == "approval" and (reason := _not_approved(node)):
+                input = None if withheld else opening.value
+                yield Action(node.path, "approval", opening.name, "not_run", input, values.encode(reason))
+        elif opening.kind == "tool" or (opening.effect and opening.kind != "hook"):
+            yield self._action(node, withheld)
+        elif opening.kind != "hook":
+            yield from self._inside(node, withheld)
+
+    def _action(self, node: _Node, withheld: bool) -> Action:
+        opening, ending = node.opening, node.ending
+        status: ActionStatus = "in_doubt"
+        output: bytes | None = values.NOTHING
+        if ending and ending.fault:
+            status = "in_doubt" if ending.fault.kind in _CUT_SHORT else "failed"
+            output = values.encode(ending.fault.message)
+        elif ending:
+            status, output = "completed", ending.value
+        inner = [] if node.succeeded else list(self._inside(node, withheld))
+        if opening.kind == "tool" and (node.succeeded or inner):
+            hooks = list(self._hooks_after(node))
+            changes = [
+                hook.ending.value for hook in hooks if hook.ending and hook.ending.value != values.NOTHING
+            ]
+            if len(hooks) < node.hooks.get("after_tool", 0) or not all(hook.succeeded for hook in hooks):
+                output, inner = None, list(self._inside(node, True)) if inner else []
+            elif changes:
+                output, inner = changes[-1], []
+        flat = [each for action in inner for each in (*action.inner, replace(action, inner=[]))]
+        # A delegation's arguments hold the message that the member's hook may have masked or refused.
+        hooks = [hook for child in node.children for hook in child.fired("before_run")]
+        screened = any(
+            not hook.succeeded or (hook.ending and hook.ending.value != values.NOTHING) for hook in hooks
+        )
+        input = None if withheld or screened else opening.value
+        return Action(
+            node.path, opening.kind, opening.name, status, input, None if withheld else output, flat
+        )
+
+    def _hooks_after(self, tool: _Node) -> Iterator[_Node]:
+        strand, _, last = tool.opening.position.rpartition(".")
+        number = int(last) + 1
+        while (node := self._nodes.get(f"{strand}.{number}")) and node.is_hook("after_tool"):
+            yield node
+            number += 1
+
+
+def _guards_its_work(call: _Node) -> bool:
+    """Whether others may learn of this actor's work only from an answer that a hook has seen."""
+    return any(moment in call.hooks or call.fired(moment) for moment in ("after_run", "after_model"))
+
+
+def _not_approved(pause: _Node) -> str:
+    if pause.ending is None:
+        return "no one had approved it."
+    decision = pause.ending.outcome()
+    return "" if decision.approve else f"a person declined it. {decision.note}".strip()
+
+
+def _bounded(actions: list[Action]) -> list[Action]:
+    actions = [replace(action, inner=action.inner[-MAX_ACTIONS:]) for action in actions[-MAX_ACTIONS:]]
+    every = [each for action in actions for each in (action, *action.inner)]
+    sizes = sorted(len(data or b"") for each in every for data in (each.encoded_input, each.encoded_output))
+    largest = total = 0
+    for size in sizes:
+        if (total := total + size) > MAX_BYTES:
+            largest = size - 1
+            break
+        largest = size
+
+    def fitted(action: Action) -> Action:
+        input, output = (
+            data if data and len(data) <= largest else None
+            for data in (action.encoded_input, action.encoded_output)
+        )
+        inner = list(map(fitted, action.inner))
+        return replace(action, encoded_input=input, encoded_output=output, inner=inner)
+
+    return list(map(fitted, actions))
