@@ -1,14 +1,14 @@
 """What a model is. A provider makes one attempt at a reply, and `policy` does the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
 from elenco.actors.errors import DefinitionError, require_amount, require_count, require_seconds
 from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.text import TextStream
 from elenco.actors.models.chat import Message, Prompt
+from elenco.actors.models.reasoning import KNOWN_TAGS, AnswerStream, Tags, checked_tags
 from elenco.actors.protocol.records import NANO
 from elenco.actors.protocol.wire import Quota
 
@@ -35,7 +35,7 @@ class Prices:
 class Attempt:
     """What a provider is given for one try."""
 
-    def __init__(self, ctx: Context, stream: TextStream | None, prices: Prices | None) -> None:
+    def __init__(self, ctx: Context, stream: AnswerStream | None, prices: Prices | None) -> None:
         self.ctx = ctx
         self.streaming = stream is not None
         self.tokens = 0  # spent so far
@@ -43,7 +43,7 @@ class Attempt:
         self._prices = prices
 
     def write(self, text: str) -> None:
-        """Pass text to listeners as it comes. If the attempt fails, they are told to discard it."""
+        """Pass text to listeners as it comes, less tagged reasoning. A failed attempt's is withdrawn."""
         if self._stream and text:
             self._stream.write(text)
 
@@ -78,6 +78,7 @@ class ModelOptions(TypedDict, total=False):
     tokens_per_minute: int | None
     prices: Prices | None
     fallbacks: Iterable["Model"]
+    reasoning_tags: Sequence[Tags]
 
 
 class Model(ABC):
@@ -88,6 +89,7 @@ class Model(ABC):
         deadline: Seconds for all attempts and the waits between them, but not the wait for a limit.
         max_concurrency: Calls at once. This and the limits for a minute hold across all hosts.
         fallbacks: The models to turn to, in order, when this one fails.
+        reasoning_tags: The opening and closing tags that may hold reasoning before the answer.
     """
 
     #: How much of `tokens_per_minute` is set aside for a reply, until real ones show what is usual.
@@ -105,6 +107,7 @@ class Model(ABC):
         tokens_per_minute: int | None = None,
         prices: Prices | None = None,
         fallbacks: Iterable["Model"] = (),
+        reasoning_tags: Sequence[Tags] = KNOWN_TAGS,
     ) -> None:
         if not isinstance(name, str) or not name:
             raise DefinitionError(f"a model needs a name, such as 'gpt-5-mini', not {name!r}.")
@@ -120,6 +123,7 @@ class Model(ABC):
         self.tokens_per_minute = tokens_per_minute
         self.prices = prices
         self.fallbacks = list(fallbacks) if isinstance(fallbacks, Iterable) else [fallbacks]
+        self.reasoning_tags = checked_tags(name, reasoning_tags)
         for option in ("max_concurrency", "requests_per_minute", "tokens_per_minute"):
             if getattr(self, option) is not None:
                 require_count(name, option, getattr(self, option))

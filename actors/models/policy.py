@@ -19,8 +19,9 @@ from elenco.actors.errors import (
 )
 from elenco.actors.kernel.context import Context
 from elenco.actors.kernel.text import TextStream
-from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt
+from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, tokens_in
 from elenco.actors.models.model import Attempt, Model
+from elenco.actors.models.reasoning import AnswerStream, set_apart
 from elenco.actors.protocol.wire import Quota
 
 FIRST_WAIT, LONGEST_WAIT = 0.25, 60.0
@@ -63,12 +64,16 @@ async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStrea
     clock, asked, left = asyncio.get_running_loop().time, prompt, model.deadline or math.inf
     quota = model.quota()
     for retries in itertools.count():
-        attempt = Attempt(ctx, stream, model.prices)
+        answer_stream = AnswerStream(stream, model.reasoning_tags) if stream else None
+        attempt = Attempt(ctx, answer_stream, model.prices)
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(retries, 10))
         try:
             async with _within(quota, model, asked, attempt, backoff) if quota else nullcontext():
                 began = clock()
-                return await _try(model, asked, attempt, min(left, model.timeout or math.inf))
+                reply = await _try(model, asked, attempt, min(left, model.timeout or math.inf))
+            if answer_stream:
+                answer_stream.close(reply)
+            return reply
         except ModelError as error:
             if stream:
                 stream.discard()
@@ -117,7 +122,8 @@ async def _try(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -
     if not (isinstance(reply, Message) and reply.role == "assistant" and isinstance(reply.content, str)):
         raise DefinitionError(f"{model} gave {reply!r:.80}. Return Message('assistant', text).")
     if not attempt.tokens and attempt.ctx.limits.metered:  # or a server that counts nothing lifts the limit
-        attempt.spend(input_tokens=prompt.tokens(), output_tokens=reply.tokens())
+        attempt.spend(input_tokens=prompt.tokens(), output_tokens=reply.tokens() + tokens_in(reply.reasoning))
+    reply = set_apart(reply, model.reasoning_tags)
     _require_usable(prompt, reply)
     return reply
 
@@ -126,6 +132,11 @@ def _require_usable(prompt: Prompt, reply: Message) -> None:
     choice, called = prompt.tool_choice if prompt.tools else "auto", [call.name for call in reply.tool_calls]
     ignored = f"ignored tool_choice={choice!r}. Use a model that supports it, or leave it out."
     if not (reply.content.strip() or called):
+        if reply.reasoning.strip():
+            fact = (
+                "gave reasoning and no answer. Check its chat template and reasoning_tags=, or try another."
+            )
+            raise _Unusable(fact, "Give your answer now.")
         raise _Unusable("gave an empty reply. Check that it supports tools, or try another.", "Reply now.")
     if choice == "required" and not called:
         raise _Unusable(ignored, "Call one of your tools now.")
