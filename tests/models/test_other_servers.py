@@ -1,59 +1,18 @@
 """What servers that speak Chat Completions really send, and what they need back."""
 
-import json
-
 import pytest
 from aiohttp import web
-from hypothesis import given
-from hypothesis import strategies as st
 from pydantic import BaseModel
 from support.scripts import add
 from support.server import completion, delta, events, refusal
 
 import elenco as e
-from elenco.actors.models.providers.completions import Completion
 
 ADD = ("c1", "add", '{"a": 1}')
 
 
 def piece(name=None, arguments=None, **fields):
     return delta(tool_calls=[{"function": {"name": name, "arguments": arguments}, **fields}])
-
-
-def assembled(*chunks):
-    exchange = Completion("m", "here")
-    for chunk in chunks:
-        exchange.add(json.dumps(chunk))
-    return [(call.name, json.loads(call.arguments)) for call in exchange.message().tool_calls]
-
-
-@given(
-    st.lists(
-        st.dictionaries(st.sampled_from("a{}"), st.dictionaries(st.just("{"), st.just("}"))), min_size=1
-    ),
-    st.sampled_from([lambda n: f"id{n}", lambda n: "same", lambda n: ""]),
-    st.booleans(),
-    st.data(),
-)
-def test_calls_of_one_tool_at_one_index_are_told_apart(calls, id, repeats_name, data):
-    chunks = []
-    for number, text in enumerate(map(json.dumps, calls)):
-        cut = data.draw(st.integers(0, len(text)))
-        again = {"name": "add", "id": id(number)} if repeats_name else {}
-        chunks += [
-            piece("add", text[:cut], index=0, id=id(number)),
-            piece(arguments=text[cut:], index=0, **again),
-        ]
-    assert assembled(*chunks) == [("add", arguments) for arguments in calls]
-
-
-def test_interleaved_calls_and_arguments_as_objects():
-    assert assembled(
-        piece("f", '{"a"', id="1"),
-        piece("g", {"b": 2}, id="2"),
-        piece(None, ": 1}", id="1"),
-        piece("h", "", id="3"),
-    ) == [("f", {"a": 1}), ("g", {"b": 2}), ("h", {})]
 
 
 async def test_a_first_chunk_without_choices_is_skipped(server, ask):
@@ -205,6 +164,9 @@ async def test_azure(server, ask, monkeypatch, options, path, header):
         ({"api": "completions"}, "not one of responses, chat"),
         ({"max_concurrency": 0}, "max_concurrency=0"),
         ({"fallbacks": ["openai:m"]}, "a list of models"),
+        ({"reasoning_tags": ("<a>", "</a>")}, "not a list of pairs"),
+        ({"reasoning_tags": [("<a>", "")]}, "not a list of pairs"),
+        ({"normal_finish_reasons": "eot"}, "a list of words"),
         ({"prices": {"input": 1}}, "Prices"),
     ],
 )

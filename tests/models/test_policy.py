@@ -49,6 +49,12 @@ async def test_fallbacks_are_tried_in_order_and_the_reply_names_its_model(server
     assert [event.data.model for event in heard if event.type == "model_finished"] == ["last"]
 
 
+async def test_each_attempt_is_charged_at_the_prices_of_its_own_model(ask):
+    spare = Flaky(prices=e.Prices(input=1e5, output=0))
+    first = Flaky(e.ModelError("is gone."), prices=e.Prices(input=1e6, output=0), fallbacks=[spare])
+    assert (await ask(first))[0].usage.cost == 10 + 1
+
+
 async def test_when_all_fail_the_error_tells_of_each(server, ask):
     result, _ = await ask(
         server.model(refusal(404, "No model."), fallbacks=[Flaky(e.ModelError("is gone."))])

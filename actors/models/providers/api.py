@@ -1,13 +1,14 @@
 """What the two APIs have in common. There is no I/O here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 import msgspec
 
-from elenco.actors.errors import ContentFiltered, ModelError, ModelRefused, ModelTruncated
+from elenco.actors.errors import ModelError
 from elenco.actors.models.chat import Message, Prompt, ToolCall
+from elenco.actors.models.providers import endings
 
 DONE = "[DONE]"
 
@@ -21,9 +22,10 @@ class Exchange(ABC):
     path: ClassVar[str]
     called: ClassVar[str]  # what a reply is called, for errors
 
-    def __init__(self, model: str, origin: str) -> None:
+    def __init__(self, model: str, origin: str, normal_reasons: Collection[str] = ()) -> None:
         self.model = model
         self.origin = origin
+        self.normal_reasons = normal_reasons
         self.usage: dict[str, int] = {}
         self.finished = False  # the reply is whole
         self.over = False  # and nothing more will come, not even its usage
@@ -47,15 +49,22 @@ class Exchange(ABC):
     def not_understood(self, why: str) -> ModelError:
         return ModelError(f"sent something that is not {self.called} ({why}). Check base_url= and api=.")
 
+    def require_whole(self, reasons: Iterable[str], calls: list[ToolCall], refusal: str) -> None:
+        calls_whole = bool(calls) and all(is_object(call.arguments) for call in calls)
+        endings.require_whole(reasons, self.normal_reasons, refusal=refusal, calls_whole=calls_whole)
 
-def require_whole(calls: list[ToolCall], *, refusal: str, filtered: bool, cut_off: bool) -> None:
-    if refusal:
-        raise ModelRefused(f"refused to answer: {refusal}")
-    if filtered:
-        raise ContentFiltered("had its reply stopped by a content filter.")
-    # Some servers report the limit after complete calls.
-    if cut_off and not (calls and all(is_object(call.arguments) for call in calls)):
-        raise ModelTruncated("was cut off at its token limit. Raise the limit in settings=, or ask for less.")
+
+def text_in(value: Any, between: str = "") -> str:
+    """The text of a field that servers give as a string, as a part, or as a list of parts."""
+    if isinstance(value, dict):
+        return text_in(next(filter(None, map(value.get, ("text", "thinking", "summary", "content"))), ""))
+    if isinstance(value, list):
+        return between.join(filter(None, map(text_in, value)))
+    return value if isinstance(value, str) else ""
+
+
+def is_reasoning(part_type: str) -> bool:
+    return "reasoning" in part_type or "thinking" in part_type
 
 
 def is_object(text: str) -> bool:

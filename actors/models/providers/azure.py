@@ -1,7 +1,7 @@
 """Deployments on Azure OpenAI."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 from urllib.parse import quote, urlencode
 
@@ -31,6 +31,7 @@ class AzureOpenAIModel(OpenAIModel):
         api: Api = "chat",
         settings: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        normal_finish_reasons: Sequence[str] = (),
         **options: Unpack[ModelOptions],
     ) -> None:
         super().__init__(
@@ -40,6 +41,7 @@ class AzureOpenAIModel(OpenAIModel):
             api=api,
             settings=settings,
             headers=headers,
+            normal_finish_reasons=normal_finish_reasons,
             **options,
         )
         self._api_version = api_version

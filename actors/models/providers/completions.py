@@ -2,21 +2,25 @@
 
 import itertools
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
 
-from elenco.actors.errors import ModelError, ModelUnavailable
+from elenco.actors.errors import ModelError
+from elenco.actors.models import reasoning
 from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, ToolCall
 from elenco.actors.models.media import Image, Media
-from elenco.actors.models.providers import api
+from elenco.actors.models.providers import api, endings
+from elenco.actors.models.providers.calls import CallAssembler, without_repeats
 from elenco.actors.models.providers.failures import failure
 
 #: Any other field of a reply is the provider's own, and goes back to it.
 _STANDARD = {"role", "content", "refusal", "tool_calls", "function_call", "annotations", "audio", "name"}
 _STANDARD_IN_A_CALL = {"index", "id", "type", "function"}
+#: A server may send the same reasoning in several of these, so only the first is read.
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_text", "reasoning_details")
 #: These two refuse a history of tool calls that lacks their fields, so another model's calls get stand-ins.
 _GEMINI_STAND_IN = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 _DEEPSEEK_STAND_IN = {"reasoning_content": ""}
@@ -26,6 +30,9 @@ class _Function(msgspec.Struct):
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
+    def text(self) -> str:
+        return json.dumps(self.arguments) if isinstance(self.arguments, dict) else self.arguments or ""
+
 
 class _Piece(msgspec.Struct):
     index: int | None = None
@@ -34,7 +41,7 @@ class _Piece(msgspec.Struct):
 
 
 class _Content(msgspec.Struct):
-    content: str | None = None
+    content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
     tool_calls: list[dict[str, Any]] | None = None
 
@@ -43,6 +50,7 @@ class _Choice(msgspec.Struct):
     message: dict[str, Any] | None = None
     delta: dict[str, Any] | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None  # OpenRouter
 
 
 class _Details(msgspec.Struct):
@@ -79,25 +87,18 @@ class _Chunk(msgspec.Struct):
 _chunk = msgspec.json.Decoder(_Chunk)
 
 
-@dataclass(slots=True)
-class _OpenCall:
-    index: int | None
-    id: str
-    name: str = ""
-    arguments: str = ""
-    extra: dict[str, Any] = field(default_factory=dict)
-
-
 class Completion(api.Exchange):
     path = "/chat/completions"
     called = "a chat completion"
 
-    def __init__(self, model: str, origin: str) -> None:
-        super().__init__(model, origin)
-        self._reason: str | None = None
+    def __init__(self, model: str, origin: str, normal_reasons: Collection[str] = ()) -> None:
+        super().__init__(model, origin, normal_reasons)
+        self._reasons: list[str] = []
         self._text: list[str] = []
+        self._reasoning: list[str] = []
         self._refusal = ""
-        self._calls: list[_OpenCall] = []
+        self._pieces = CallAssembler()
+        self._listed_calls: list[ToolCall] = []  # those of a whole message
         self._extra: dict[str, Any] = {}
 
     def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]:
@@ -122,11 +123,20 @@ class Completion(api.Exchange):
         return family in self.model.lower()
 
     def _transcript(self, messages: Sequence[Message]) -> Iterator[dict[str, Any]]:
-        for results, run in itertools.groupby(messages, lambda message: message.role == "tool"):
+        for results, run in itertools.groupby(
+            self._with_reasoning(messages), lambda message: message.role == "tool"
+        ):
             group = list(run)
             yield from map(self._outgoing, group)
             if results and (media := [each for message in group for each in message.media]):
                 yield self._outgoing(Message("user", "The tools returned these.", media=media))
+
+    def _with_reasoning(self, messages: Sequence[Message]) -> Iterator[Message]:
+        """A model that thinks between tool calls needs its tagged reasoning back until the turn ends."""
+        asked = max((n for n, message in enumerate(messages) if message.role == "user"), default=-1)
+        for number, message in enumerate(messages):
+            own = number > asked and message.tool_calls and message.model == self.model and not message.name
+            yield reasoning.put_back(message) if own else message
 
     def _outgoing(self, message: Message) -> dict[str, Any]:
         text = api.sendable(message.content)
@@ -158,6 +168,8 @@ class Completion(api.Exchange):
 
     def _take(self, data: str | bytes) -> str:
         if data == api.DONE:
+            if not (self.finished or self.usage):  # a proxy sends this even when its source has died
+                self._reasons.append(endings.MISSING)
             self.finished = self.over = True
             return ""
         chunk = _chunk.decode(data)
@@ -168,54 +180,97 @@ class Completion(api.Exchange):
         if not chunk.choices:
             return ""
         choice = chunk.choices[0]
-        self._reason = choice.finish_reason or self._reason
-        self.finished |= bool(choice.finish_reason or choice.message)
-        fields = choice.message or choice.delta or {}
-        content = msgspec.convert(fields, _Content)
-        _keep(self._extra, fields, _STANDARD)
-        self._refusal += content.refusal or ""
-        for piece in content.tool_calls or ():
-            call = self._add_to_call(msgspec.convert(piece, _Piece), whole=choice.message is not None)
-            _keep(call.extra, piece, _STANDARD_IN_A_CALL)
-        self._text.append(content.content or "")
-        return self._text[-1]
+        self._note_ending(choice)
+        if choice.message and not _says_something(choice.delta or {}):
+            self.finished |= not choice.delta
+            return self._take_whole(choice.message)
+        return self._take_delta(choice.delta or {})
 
-    def _add_to_call(self, piece: _Piece, *, whole: bool) -> _OpenCall:
-        """Parallel calls can share an index, so a new id, name or JSON object starts a call too."""
+    def _note_ending(self, choice: _Choice) -> None:
+        if choice.finish_reason and endings.is_given(choice.finish_reason):
+            self._reasons.append(choice.finish_reason)
+            self.finished = True
+        # A router can report "stop" for a bad end. It is trusted only where the native word is unknown.
+        native = choice.native_finish_reason
+        if isinstance(native, str) and endings.ending_of(native) is not endings.Ending.UNKNOWN:
+            self._reasons.append(native)
+
+    def _take_delta(self, fields: dict[str, Any]) -> str:
+        content = msgspec.convert(fields, _Content)
+        text, thought, refusal = _texts(content, fields)
+        self._text.append(text)
+        self._reasoning.append(thought)
+        self._refusal += refusal
+        _keep(self._extra, fields, _STANDARD)
+        for given in content.tool_calls or ():
+            piece = msgspec.convert(given, _Piece)
+            function = piece.function or _Function()
+            draft = self._pieces.add(piece.index, piece.id or "", function.name or "", function.text())
+            _keep(draft.extra, given, _STANDARD_IN_A_CALL)
+        return text
+
+    def _take_whole(self, fields: dict[str, Any]) -> str:
+        """Some streams end with the whole message, which stands for their pieces and does not add to them."""
+        content, before = msgspec.convert(fields, _Content), "".join(self._text)
+        text, thought, refusal = _texts(content, fields)
+        self._text = [text or before]
+        self._reasoning = [thought] if thought else self._reasoning
+        self._refusal = refusal or self._refusal
+        self._extra |= _unknown(fields, _STANDARD)
+        self._listed_calls = [*map(self._listed_call, content.tool_calls or ())] or self._listed_calls
+        return text.removeprefix(before) if text.startswith(before) else ""
+
+    def _listed_call(self, fields: dict[str, Any]) -> ToolCall:
+        piece, extra = msgspec.convert(fields, _Piece), _unknown(fields, _STANDARD_IN_A_CALL)
         function = piece.function or _Function()
-        text = json.dumps(function.arguments) if isinstance(function.arguments, dict) else function.arguments
-        rivals = [] if whole else [call for call in reversed(self._calls) if call.index == piece.index]
-        call = next((call for call in rivals if piece.id and call.id == piece.id), next(iter(rivals), None))
-        if (
-            call is None
-            or (function.name and call.name and (function.name, piece.id or call.id) != (call.name, call.id))
-            or (text and text.lstrip().startswith("{") and api.is_object(call.arguments))
-        ):
-            self._calls.append(call := _OpenCall(piece.index, piece.id or "", call.name if call else ""))
-        call.name = function.name or call.name
-        call.arguments += text or ""
-        return call
+        return ToolCall(
+            function.name or "", without_repeats(function.text()), piece.id or "", self._ours(extra)
+        )
 
     def message(self) -> Message:
-        if self._reason in ("error", "abort", "insufficient_system_resource"):
-            raise ModelUnavailable(f"gave up in mid-reply, with the reason {self._reason!r}.")
-        calls = [ToolCall(c.name, c.arguments.strip(), c.id, self._ours(c.extra)) for c in self._calls]
-        filtered, cut_off = self._reason == "content_filter", self._reason == "length"
-        api.require_whole(calls, refusal=self._refusal, filtered=filtered, cut_off=cut_off)
-        calls = [ToolCall(call.name, call.arguments or "{}", call.id, call.extra) for call in calls]
-        return Message("assistant", "".join(self._text), calls, extra=self._ours(self._extra))
+        calls = self._listed_calls or [
+            ToolCall(call.name, call.arguments, call.id, self._ours(call.extra))
+            for call in self._pieces.calls()
+        ]
+        self.require_whole(self._reasons, calls, self._refusal)
+        calls = [call if call.arguments else replace(call, arguments="{}") for call in calls]
+        text, thought = "".join(self._text), "".join(self._reasoning)
+        return Message("assistant", text, calls, extra=self._ours(self._extra), reasoning=thought)
 
     def _ours(self, fields: dict[str, Any]) -> dict[str, Any]:
         return {self.origin: fields} if fields else {}
 
 
+def _says_something(delta: dict[str, Any]) -> bool:
+    return any(map(delta.get, ("content", "tool_calls", "refusal", *_REASONING_FIELDS)))
+
+
+def _texts(content: _Content, fields: dict[str, Any]) -> tuple[str, str, str]:
+    """The answer, the reasoning and the refusal in a message or a delta."""
+    thought = next(filter(None, (api.text_in(fields[key]) for key in _REASONING_FIELDS if key in fields)), "")
+    refusal = content.refusal or ""
+    if not isinstance(content.content, list):
+        return content.content or "", thought, refusal
+    said, thoughts = [], []
+    for part in content.content:
+        refusal += api.text_in(part.get("refusal"))
+        if part.get("thought") or api.is_reasoning(str(part.get("type"))):
+            thoughts.append(part)
+        else:
+            said.append(part.get("text"))
+    return api.text_in(said), thought or api.text_in(thoughts), refusal
+
+
+def _unknown(fields: dict[str, Any], standard: set[str]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in standard and value is not None}
+
+
 def _keep(kept: dict[str, Any], fields: dict[str, Any], standard: set[str]) -> None:
     """Thoughts and lists come in pieces. Anything else is repeated whole, so the last stands."""
-    for key, value in fields.items():
-        if key not in standard and value is not None:
-            thought = isinstance(value, str) and key in ("reasoning", "reasoning_content", "thinking")
-            grows = (thought or isinstance(value, list)) and type(kept.get(key)) is type(value)
-            kept[key] = kept[key] + value if grows else value
+    for key, value in _unknown(fields, standard).items():
+        thought = isinstance(value, str) and key in _REASONING_FIELDS
+        grows = (thought or isinstance(value, list)) and type(kept.get(key)) is type(value)
+        kept[key] = kept[key] + value if grows else value
 
 
 def _part(media: Media) -> dict[str, Any]:

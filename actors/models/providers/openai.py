@@ -5,7 +5,7 @@ import importlib
 import json
 import os
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, Unpack
 from urllib.parse import urlsplit
@@ -37,6 +37,7 @@ class OpenAIModel(Model):
         api_key: Text, or a function that gives a fresh token. It is called for each request.
         api: By default "responses" at OpenAI itself, and "chat" elsewhere.
         settings: Added to each request's body. None removes a field.
+        normal_finish_reasons: This server's own words for the end of a whole reply.
     """
 
     _key_variable = "OPENAI_API_KEY"
@@ -50,6 +51,7 @@ class OpenAIModel(Model):
         api: Api | None = None,
         settings: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
+        normal_finish_reasons: Sequence[str] = (),
         **options: Unpack[ModelOptions],
     ) -> None:
         if unknown := sorted(options.keys() - ModelOptions.__annotations__.keys()):
@@ -61,6 +63,7 @@ class OpenAIModel(Model):
         self._api = api
         self._settings = _checked_settings(name, dict(settings or {}))
         self._headers = require_headers(name, headers or {})
+        self._normal_reasons = _checked_reasons(name, normal_finish_reasons)
         longest = [self._settings.get(f"max_{each}tokens") for each in ("", "completion_", "output_")]
         self.expected_output_tokens = next(
             (n for n in longest if type(n) is int and n > 0), self.expected_output_tokens
@@ -90,7 +93,7 @@ class OpenAIModel(Model):
         url, key = self._url(), self._key()
         api = self._api or ("responses" if _AT_OPENAI.match(url) else "chat")
         # Reasoning is encrypted for one organisation, so another key is another origin.
-        exchange = _APIS[api](self.name, _digest(api, self.account()))
+        exchange = _APIS[api](self.name, _digest(api, self.account()), self._normal_reasons)
         token = self._usable(await threads.call(key)) if callable(key) else key
         body = exchange.body(prompt, self._settings, stream=attempt.streaming)
         headers = self._authorization(token) | self._all_headers()
@@ -170,6 +173,12 @@ def _checked_settings(place: str, settings: dict[str, Any]) -> dict[str, Any]:
     except (TypeError, ValueError) as error:
         raise DefinitionError(f"settings must be plain JSON. {error}.", place=place) from None
     return settings
+
+
+def _checked_reasons(place: str, reasons: object) -> tuple[str, ...]:
+    if isinstance(reasons, list | tuple) and all(isinstance(reason, str) for reason in reasons):
+        return tuple(reasons)
+    raise DefinitionError("normal_finish_reasons is a list of words, such as ['eot'].", place=place)
 
 
 def _is_plain_url(url: str) -> bool:

@@ -1,13 +1,15 @@
 """The Responses API, used without storing anything at the provider."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, ToolCall
 from elenco.actors.models.media import Image, Media
-from elenco.actors.models.providers import api
+from elenco.actors.models.providers import api, endings
+from elenco.actors.models.providers.calls import adds_to, is_a_version, without_repeats
 from elenco.actors.models.providers.failures import failure
 
 Item = dict[str, Any]
@@ -21,15 +23,27 @@ class _Part(msgspec.Struct):
 
 class _Item(msgspec.Struct):
     type: str
+    id: str | None = None
     name: str = ""
     arguments: Any = ""
     call_id: str | None = None
     phase: str | None = None
+    status: str | None = None
+    summary: Any = None
     content: list[_Part] | str | None = None
     encrypted_content: str | None = None
 
     def parts(self) -> list[_Part]:
         return [_Part(text=self.content)] if isinstance(self.content, str) else self.content or []
+
+    def call(self) -> ToolCall:
+        text = self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments or {})
+        return ToolCall(self.name, without_repeats(text), self.call_id or "")
+
+    def thought(self) -> str:
+        if self.type != "reasoning":
+            return "".join(part.text for part in self.parts() if api.is_reasoning(part.type))
+        return "".join(part.text for part in self.parts()) or api.text_in(self.summary, "\n\n")
 
 
 class _Details(msgspec.Struct):
@@ -69,11 +83,12 @@ class Response(api.Exchange):
     path = "/responses"
     called = "a response"
 
-    def __init__(self, model: str, origin: str) -> None:
-        super().__init__(model, origin)
+    def __init__(self, model: str, origin: str, normal_reasons: Collection[str] = ()) -> None:
+        super().__init__(model, origin, normal_reasons)
+        self._done: list[Item] = []  # as the stream gave them, with any repeats
         self._items: list[Item] = []
         self._read: list[_Item] = []
-        self._incomplete: str | None = None
+        self._reasons: list[str] = []
 
     def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]:
         items = [item for message in prompt.messages for item in self._outgoing(message)]
@@ -113,16 +128,17 @@ class Response(api.Exchange):
             case "response.output_text.delta":
                 return str(event.delta)
             case "response.output_item.done" if event.item:  # only here is encrypted reasoning whole
-                self._items.append(event.item)
+                self._done.append(event.item)
             case "response.completed" | "response.incomplete" | "response.failed" if event.response:
-                self._end(event.response)
+                status = event.type.removeprefix("response.")
+                self._end(event.response, event.response.status if status == "completed" else status)
             case "error":
                 raise failure(msgspec.json.decode(data))
             case "" if event.error or event.output is not None:
-                self._end(event)
+                self._end(event, event.status)
         return ""
 
-    def _end(self, response: _Response) -> None:
+    def _end(self, response: _Response, status: str | None) -> None:
         if usage := response.usage:
             self.usage = {
                 "input_tokens": usage.input_tokens,
@@ -130,20 +146,34 @@ class Response(api.Exchange):
                 "cached_tokens": (usage.input_tokens_details or _Details()).cached_tokens or 0,
                 "reasoning_tokens": (usage.output_tokens_details or _Details()).reasoning_tokens or 0,
             }
-        if response.error or response.status in ("failed", "cancelled"):
-            raise failure(response.error or response.status)
-        self._items = self._items or response.output or []
-        self._read = msgspec.convert(self._items, list[_Item])
-        if response.status == "incomplete":
-            self._incomplete = (response.incomplete_details or _Details()).reason or "max_output_tokens"
+        if response.error or status in ("failed", "cancelled"):
+            raise failure(response.error or status)
+        for item in self._done or response.output or []:
+            self._add_item(item)
+        if reason := (response.incomplete_details or _Details()).reason:
+            self._reasons.append(reason)
+        elif status and status != "incomplete":
+            self._reasons.append(status)
+        # Some servers call the response completed, and only its last item incomplete.
+        if status == "incomplete" or (self._read and self._read[-1].status == "incomplete"):
+            self._reasons.append(endings.CUT_OFF)
         self.finished = self.over = True
+
+    def _add_item(self, item: Item) -> None:
+        read = msgspec.convert(item, _Item)
+        at = next((n for n, earlier in enumerate(self._read) if _repeats(read, earlier)), None)
+        if at is None:
+            self._items.append(item)
+            self._read.append(read)
+        elif adds_to(self._read[at].call().arguments, read.call().arguments):
+            self._items[at], self._read[at] = item, read
 
     def message(self) -> Message:
         text, calls = _said(self._read)
         refusal = "".join(part.refusal for item in self._read for part in item.parts())
-        filtered = self._incomplete == "content_filter"
-        api.require_whole(calls, refusal=refusal, filtered=filtered, cut_off=self._incomplete is not None)
-        return Message("assistant", text, calls, extra={self.origin: self._returnable()})
+        self.require_whole(self._reasons, [item.call() for item in _calls(self._read)], refusal)
+        thought = "\n\n".join(filter(None, (item.thought() for item in self._read)))
+        return Message("assistant", text, calls, extra={self.origin: self._returnable()}, reasoning=thought)
 
     def _returnable(self) -> list[Item]:
         """Reasoning that is only an id cannot go back, as nothing is stored. Nor can ids that lead to it."""
@@ -161,9 +191,25 @@ class Response(api.Exchange):
 def _said(items: list[_Item]) -> tuple[str, list[ToolCall]]:
     messages = [item for item in items if item.type == "message"]
     messages = [item for item in messages if item.phase == "final_answer"] or messages
-    text = "".join(part.text for item in messages for part in item.parts())
-    calls = [item for item in items if item.type == "function_call"]
-    return text, [ToolCall(call.name, str(call.arguments or "{}"), call.call_id or "") for call in calls]
+    text = "".join(part.text for item in messages for part in item.parts() if not api.is_reasoning(part.type))
+    calls = (item.call() for item in _calls(items))
+    return text, [ToolCall(call.name, call.arguments or "{}", call.id) for call in calls]
+
+
+def _calls(items: list[_Item]) -> list[_Item]:
+    return [item for item in items if item.type == "function_call"]
+
+
+def _repeats(item: _Item, earlier: _Item) -> bool:
+    """Servers reuse ids, so an id alone does not make two items one."""
+    if not item.type == earlier.type == "function_call":
+        return bool(item.id) and item == earlier
+    same_id = item.call_id == earlier.call_id if item.call_id else bool(item.id) and item.id == earlier.id
+    return (
+        same_id
+        and item.name == earlier.name
+        and is_a_version(earlier.call().arguments, item.call().arguments)
+    )
 
 
 def _still_stand_for(items: list[Item], message: Message) -> bool:
