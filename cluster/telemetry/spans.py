@@ -64,7 +64,8 @@ def spans_of(run: Settled, *, content: bool) -> Iterator[Span]:
 def _described(node: Node) -> tuple[str, Attributes]:
     attributes: Attributes
     if node.kind == "model":
-        operation, subject, usage = "chat", str(node.input), node.usage
+        answered_by = node.output.model if isinstance(node.output, Message) else ""  # it may be a fallback
+        operation, subject, usage = "chat", answered_by or str(node.input), node.usage
         attributes = {
             "gen_ai.request.model": subject,
             "gen_ai.usage.input_tokens": usage.input_tokens,

@@ -107,6 +107,16 @@ async def test_messages_and_errors_are_quoted_only_when_asked_for(inline, collec
         assert json.loads(chat["gen_ai.output.messages"])[0]["parts"][0]["content"] == "clerk(confidential)"
 
 
+async def test_a_fallbacks_answer_is_traced_under_its_name_and_without_its_reasoning(inline, collector):
+    spare = e.ScriptedModel("<think>A draft.</think>Saved.", name="spare")
+    silent = e.ScriptedModel("", name="first", fallbacks=[spare])
+    async with inline(e.Agent("clerk", model=silent), traces=True, trace_content=True) as rt:
+        await rt.run("go")
+    chat = attributes(collector.named("chat spare"))
+    assert (chat["gen_ai.request.model"], chat["gen_ai.response.model"]) == ("spare", "spare")
+    assert b"Saved." in collector.bodies and b"A draft" not in collector.bodies
+
+
 async def test_a_cancelled_run_ends_all_its_spans_and_an_unsampled_one_has_none(
     inline, collector, tally, gate
 ):
