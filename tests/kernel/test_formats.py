@@ -1,37 +1,49 @@
-"""A store of each format holds a finished, a paused and an interrupted run. All must open and resume."""
+"""Stores that released versions wrote must open, and their unfinished runs must resume."""
 
-import shutil
+import gzip
 import sqlite3
 from contextlib import closing
 from pathlib import Path
-from unittest import mock
 
+import psycopg
 import pytest
-from support import stored
+from support import released, stored
+from support.released import CASES, World
 
-from elenco.actors.stores import postgres, schema, urls
+from elenco.actors.stores import urls
+
+pytestmark = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 
 
 def restore(fixture, url):
-    if not urls.is_server(url):
-        (path := Path(url.removeprefix("sqlite:///"))).parent.mkdir()
-        shutil.copy(fixture, path)
-        return
-    with closing(sqlite3.connect(f"file:{fixture}?immutable=1", uri=True)) as source:
-        [(version,)] = source.execute("PRAGMA user_version")
-        with mock.patch.object(schema, "VERSION", version), mock.patch.object(postgres, "VERSION", version):
-            target = urls.connect(url)
-        with closing(target), target.transaction():
-            assert target.execute("TABLE elenco_format") == [(version,)]
-            for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
-                for row in source.execute(f"SELECT * FROM {table}"):
-                    target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
+    """Make the store at `url` what the fixture's version would have left there, long ago."""
+    data = gzip.decompress(fixture.read_bytes()) if fixture.suffix == ".gz" else fixture.read_bytes()
+    with closing(sqlite3.connect(":memory:")) as source:
+        source.deserialize(data[:18] + b"\1\1" + data[20:])  # a database in memory cannot be in WAL mode
+        with source:
+            source.execute("UPDATE owners SET seen = 0")  # every lease has run out, whatever the clock says
+        if urls.is_server(url):
+            copy_to_postgres(source, url)
+        else:
+            (path := Path(url.removeprefix("sqlite:///"))).parent.mkdir()
+            path.write_bytes(source.serialize())
 
 
-@pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
-@pytest.mark.parametrize("version", range(1, schema.VERSION + 1))
-async def test_every_format_opens_whole_and_resumes(version, store, inline):
-    restore(stored.FOLDER / f"v{version}.db", store)
+def copy_to_postgres(source, url):
+    """The tables come from a dump of what that version created, so today's code has no part in them."""
+    [(version,)] = source.execute("PRAGMA user_version")
+    with psycopg.connect(url) as target:
+        target.execute((stored.FOLDER / f"v{version}.sql").read_text())
+        for (table,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            rows = source.execute(f"SELECT * FROM {table}")
+            columns = ", ".join(f'"{name}"' for name, *_ in rows.description)
+            with target.cursor().copy(f"COPY {table} ({columns}) FROM STDIN") as copy:
+                for row in rows:
+                    copy.write_row(row)
+
+
+async def test_format_2_opens_whole_and_resumes(store, inline):
+    restore(stored.FOLDER / "v2.db", store)
     async with inline(stored.topology()) as rt:
         assert {run.id for run in (await rt.runs()).items} == set(stored.RUNS)
         finished, paused, interrupted = [await rt.attach(name) for name in stored.RUNS]
@@ -42,3 +54,71 @@ async def test_every_format_opens_whole_and_resumes(version, store, inline):
         assert (await interrupted.result()).output == "interrupted shipped"
         assert await rt.state("interrupted") == {"seen": [stored.SAMPLE]}
         assert "finished shipped" in (await rt.run("recall", session_id="finished")).output
+
+
+async def finish(rt, case, order):
+    """The result of a stored run, after a person has approved the one pause that it should have."""
+    run = await rt.attach(case.run(order))
+    result = await run.result()
+    kinds = {"pay": [case.pattern.pause], "ship": []}.get(order, ["unknown_outcome"])
+    assert [(pause.kind, pause.name) for pause in result.pauses] == [(kind, order) for kind in kinds], result
+    for pause in result.pauses:
+        await run.answer(pause.id, approve=True, value=case.pattern.value if order == "pay" else None)
+    return await run.result()
+
+
+def receipts(case, order):
+    """Those of `look` and of the act. Hooks mask the pin and the card, cap the amount and then lower it."""
+    looked = "look(pin ****, card ****)" if case.hooked else "look(pin 1234, card 4242)"
+    cents = case.pattern.cents or (900 if case.hooked else 5000)
+    return f"{looked} {order}({cents} cents)" if order in released.ACTS else looked
+
+
+def answer(case, order):
+    text = f"order {order}: {receipts(case, order)}"
+    if case.name == "typed":
+        return released.Report(text=text)
+    from_an_agent = case.pattern.cents is None or order not in released.ACTS
+    return f"{text} Thanks." if case.hooked and from_an_agent else text
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+async def test_the_unfinished_runs_of_every_pattern_resume(case, store, inline):
+    restore(released.FIXTURE, store)
+    orders, world = case.pattern.orders, World()
+    async with inline(released.topology(case, world, hooks=case.hooked)) as rt:
+        for order in orders:
+            assert (await finish(rt, case, order)).output == answer(case, order)
+            assert (await rt.state(case.session(order)))["acts"] == [order]
+
+        before = (await rt.state(released.WITNESS))[str(case)]
+        assert {order for order, _, what in before["finished"] if what == "tool look"} > set(orders)
+        assert not set(world.finished) & set(before["finished"])
+        assert sorted(order for order, _ in world.keys) == sorted(orders)
+        assert {order: key for order, key in world.keys if order != "pay"} == before["keys"]
+
+        for order in orders:
+            world.prompts.clear()
+            assert (await released.take_turn(rt, case, order, "next")).output == answer(case, "next")
+            history = (await rt.session(case.session(order))).history
+            assert [turn[1] for turn in history] == [answer(case, turn) for turn in ("first", order, "next")]
+            if case.pattern.converses:
+                for turn in ("first", order):
+                    assert f"order {turn}: {receipts(case, turn)}" in world.prompts[0].text
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.name == "state"], ids=str)
+async def test_a_state_operation_of_an_unfinished_run_counts_once(case, store, inline):
+    restore(released.FIXTURE, store)
+    async with inline(released.topology(case, World(), hooks=case.hooked)) as rt:
+        for order in case.pattern.orders:
+            assert (await finish(rt, case, order)).status == "completed"
+            session = case.session(order)
+            assert await rt.state(session) == {
+                "orders": ["first", order],
+                "balance": 80,
+                "refusals": 2,
+                "looks": 2,
+                "acts": [order],
+            }
+            assert (await rt.user_state(session), (await rt.app_state())[session]) == ({"turns": 2}, 2)
