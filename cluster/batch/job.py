@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 from elenco.actors.client.result import Result
 from elenco.actors.errors import DefinitionError
+from elenco.actors.kernel.actor import Actor
 from elenco.cluster.batch import lines
+from elenco.cluster.batch.fingerprint import fingerprint
 from elenco.cluster.batch.lines import RunId
 from elenco.cluster.batch.output import Output, check_name
 from elenco.cluster.batch.reading import files
-from elenco.cluster.batch.worksheet import Task, Worksheet, worksheet
+from elenco.cluster.batch.spending import Spending
+from elenco.cluster.batch.worksheet import Entry, Task, Worksheet, worksheet
 
 _LISTED = 10
 
@@ -20,30 +23,61 @@ _LISTED = 10
 @dataclass
 class Job:
     actor: str
+    #: The fingerprint of the app as it is now.
+    app: str
+    #: Those of the apps that earlier tries ran. None stands for a line that does not say.
+    earlier_apps: set[str | None]
     sheet: Worksheet
     output: Output
     #: How many rows this try has to run.
     pending: int
     #: A run that an earlier try recorded, and so one that the job's store should have.
     witness: RunId | None
+    spending: Spending = field(default_factory=Spending)
+    #: How many rows this try has given a result that the output lacked.
+    added: int = 0
+
+    @property
+    def app_changed(self) -> bool:
+        return bool(self.earlier_apps - {self.app, None})
 
     def run_id(self, task: Task) -> RunId:
         return RunId(self.output.job, task.digest, task.copy, task.attempt)
 
     def record(self, task: Task, result: Result) -> None:
-        offset = self.output.append(lines.encode(task.row, result, self.actor))
-        self.sheet.record(self.run_id(task), result.status, task.row.line, offset)
+        run, before = self.run_id(task), self.spending.count(result)
+        ran = before is None or before.updated != result.updated
+        if not ran and self.sheet.has_line(run, result.status):
+            return  # it is still at the pause that its line shows
+        app = self._app_of_an_earlier_run() if before else self.app
+        offset = self.output.append(lines.encode(task.row, result, self.actor, app))
+        reused = vars(before.usage) if before else {}
+        self.sheet.record(run, Entry(result.status, task.row.line, offset, app, reused, ran))
+        self.added += 1
 
     def tidy(self) -> None:
         """Leave one line for each row, in the input's order."""
         self.output.sync()
         if not self.sheet.is_tidy():
             self.output.rewrite(self.sheet.layout())
+        self.output.unsign()
+
+    def _app_of_an_earlier_run(self) -> str | None:
+        """The store does not say which version began a run, so it is ours only if no other has run."""
+        if self.app_changed:
+            return lines.MIXED
+        return self.app if self.earlier_apps == {self.app} else None
 
 
 @contextmanager
 def open_job(
-    inputs: Path, output: Path, actor: str, *, field: str | None = "input", retry_failed: bool = False
+    inputs: Path,
+    output: Path,
+    root: Actor,
+    *,
+    field: str | None = "input",
+    retry_failed: bool = False,
+    keep_old_answers: bool = False,
 ) -> Iterator[Job]:
     """`field` names each row's input, and None stands for the whole row."""
     check_name(output, inputs)
@@ -51,13 +85,31 @@ def open_job(
         for row in files.read(inputs, field):
             sheet.add(row)
         _require_rows(sheet, inputs)
-        with Output(output, actor) as opened:
+        with Output(output, root.name, app := fingerprint(root)) as opened:
             witness = None
             for number, offset, witness, line in opened.scan():
-                sheet.record(witness, line.status, line.line, offset, number)
+                entry = Entry(line.status, line.line, offset, line.app, line.usage, number=number)
+                sheet.record(witness, entry)
             _refuse_strays(sheet, inputs, output)
+            opened.read_marker()
+            earlier_apps = {*sheet.reused(), *opened.unrecorded_apps}
+            job = Job(
+                root.name, app, earlier_apps, sheet, opened, sheet.plan(retry_failed=retry_failed), witness
+            )
+            # Whoever retries the failed rows after a repair has chosen to keep the other answers.
+            if job.app_changed and not (keep_old_answers or sheet.retries()):
+                raise _changed_app(job)
             opened.begin()
-            yield Job(actor, sheet, opened, sheet.plan(retry_failed=retry_failed), witness)
+            yield job
+
+
+def _changed_app(job: Job) -> DefinitionError:
+    return DefinitionError(
+        f"another version of {job.actor!r} has worked on this job, so nothing has run, and the file is left "
+        "as it is. Its instructions, models, tools or other code have changed. For new answers to every row, "
+        "give -o another name. To keep the old ones and run only the other rows, add --keep-old-answers.",
+        place=job.output.name,
+    )
 
 
 def _require_rows(sheet: Worksheet, inputs: Path) -> None:

@@ -24,6 +24,8 @@ async def clear_leftovers(job: Job, store: Catalog) -> Leftovers:
             elif not job.sheet.has_row(run):
                 await (await store.attach(str(run))).cancel()
                 cancelled += 1
+            elif status == "running":  # it goes on as soon as the runtime opens, before its row's turn
+                await job.spending.watch(str(run), store)
     return Leftovers(cancelled, foreign)
 
 

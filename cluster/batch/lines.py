@@ -13,6 +13,8 @@ from elenco.cluster.views import plain, run_view
 
 #: How every line begins.
 OPENING = b'{"line": '
+#: In place of an app's fingerprint, for a run that another version of the app may have begun.
+MIXED = "mixed"
 # JSON allows these bare, but terminals obey some, and some readers end a line at others.
 _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x2029)}
 
@@ -39,12 +41,15 @@ class Line(msgspec.Struct):
     run_id: str
     status: Status
     actor: str
+    #: The fingerprint of the app that answered, if that is known.
+    app: str | None = None
+    usage: dict[str, int | float] = {}
 
 
-def encode(row: Row, result: Result, actor: str) -> bytes:
+def encode(row: Row, result: Result, actor: str, app: str | None) -> bytes:
     view: dict[str, Any] = dict(run_view(result))
     given = {"line": row.line, "id": plain(row.id), "input": plain(row.input)}
-    return _dump({**given, "actor": actor, "run_id": view.pop("id"), **view})
+    return _dump({**given, "actor": actor, "app": app, "run_id": view.pop("id"), **view})
 
 
 def decode(data: bytes) -> tuple[RunId, Line] | None:

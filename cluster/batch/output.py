@@ -31,22 +31,27 @@ def check_name(output: Path, inputs: Path) -> None:
 class Output:
     """Locked while it is open. Nothing in it changes before `begin`."""
 
-    def __init__(self, path: Path, actor: str) -> None:
+    def __init__(self, path: Path, actor: str, app: str) -> None:
         self.name = str(path)
         self.job = ""
+        #: Whether the job begins with this command, so that no store has a run of it.
+        self.is_new = False
+        #: The versions of the app that may have begun runs which have no line yet.
+        self.unrecorded_apps: set[str] = set()
         self._actor = actor
+        self._app = app
         self._path = path.resolve()
-        #: Holds the job's id until the first line does.
+        #: Holds the job's id and the app's fingerprint until a line does.
         self._marker = self._path.with_name(f".{self._path.name}.elenco-job")
         self._draft = self._path.with_name(f".{self._path.name}.elenco-new")
         self._end = 0
-        self._marked = False
+        self._next_line_unsigns = False
 
     def __enter__(self) -> Self:
         try:
             if not self._path.exists():  # a new job, which must not get the answers of an old one
                 self._marker.unlink(missing_ok=True)
-            self._file = self._path.open("a+b", buffering=0)
+            self._file = open(self._path, "a+b", buffering=0, opener=_private)
         except OSError as error:
             fact = f"{error.strerror}. Give -o a file that you may write, in a folder that exists."
             raise DefinitionError(fact, place=self.name) from None
@@ -75,6 +80,13 @@ class Output:
                     raise self._refusal(number, "`elenco batch` did not write this", "remove the line")
                 self._end += len(data)
 
+    def read_marker(self) -> None:
+        """Call this after `scan`. A marker of another actor or job is ignored."""
+        with self._writing():
+            words = self._marker.read_text("utf-8").split() if self._marker.exists() else []
+        if words[1:2] == [self._actor] and self.job in ("", words[0]):
+            self.job, self.unrecorded_apps = words[0], set(words[2:])
+
     def begin(self) -> None:
         """Cut off a torn line, and see that the job has an id that outlasts a kill."""
         with self._writing():
@@ -82,14 +94,21 @@ class Output:
             if self._end and os.pread(self._file.fileno(), 1, self._end - 1) != b"\n":
                 self._end += self._file.write(b"\n")
             self._draft.unlink(missing_ok=True)
-            if self.job:
+            if not self.job:
+                self.job, self.is_new = secrets.token_hex(6), True
+                self._mark(set())
+
+    def sign(self) -> None:
+        """Call this before the app runs a row, so that a command after a kill knows who began the run."""
+        with self._writing():
+            self._mark(self.unrecorded_apps | {self._app})
+        self._next_line_unsigns = self.unrecorded_apps <= {self._app}
+
+    def unsign(self) -> None:
+        """Call this once every run that was begun has a line."""
+        if self._end:
+            with self._writing():
                 self._marker.unlink(missing_ok=True)
-                return
-            job, _, actor = (self._marker.read_text("utf-8") if self._marker.exists() else "").partition(" ")
-            self.job, self._marked = job, True
-            if actor != self._actor:
-                self.job = secrets.token_hex(6)
-                _write(self._marker, [f"{self.job} {self._actor}".encode()])
 
     def append(self, data: bytes) -> int:
         """Returns the line's offset. It is not synced, since a lost line is read from the store again."""
@@ -102,10 +121,10 @@ class Output:
                 self._file.truncate(offset)  # a shorter line may yet fit, and must not follow half of this
                 raise
             self._end += len(data)
-            if self._marked:
+            if self._next_line_unsigns:
                 os.fsync(self._file)
-                self._marker.unlink(missing_ok=True)
-                self._marked = False
+                self.unsign()
+                self._next_line_unsigns = False
         return offset
 
     def rewrite(self, kept: Iterable[tuple[int, int | None]]) -> None:
@@ -117,7 +136,6 @@ class Output:
                 return lines.renumbered(old.readline(), moved_to) if moved_to else old.readline()
 
             try:
-                self._draft.touch(0o600)
                 _write(self._draft, (line_at(*each) for each in kept))
                 shutil.copymode(self._path, self._draft)
                 self._draft.replace(self._path)
@@ -132,6 +150,10 @@ class Output:
             )
         with self._writing():
             os.fsync(self._file)
+
+    def _mark(self, apps: set[str]) -> None:
+        _write(self._draft, [" ".join([self.job, self._actor, *sorted(apps)]).encode()])
+        self._draft.replace(self._marker)  # a kill must not leave the job without its id
 
     def _admit(self, number: int, run: RunId, line: Line) -> None:
         if line.actor != self._actor:
@@ -167,8 +189,13 @@ class Output:
             raise ElencoError(fact, place=self.name) from None
 
 
+def _private(path: str, flags: int) -> int:
+    """A new file is its owner's alone, as the store is, since it holds the same inputs and answers."""
+    return os.open(path, flags, 0o600)
+
+
 def _write(path: Path, chunks: Iterable[bytes]) -> None:
-    with path.open("wb") as file:
+    with open(path, "wb", opener=_private) as file:
         file.writelines(chunks)
         file.flush()
         os.fsync(file)

@@ -8,6 +8,7 @@ from elenco.actors.client.result import Result
 from elenco.actors.errors import NotFound, Overloaded, RequestError, SessionBusy
 from elenco.actors.protocol.records import Limits
 from elenco.cluster.batch.job import Job
+from elenco.cluster.batch.lines import RunId
 from elenco.cluster.batch.reading.rows import BadRow, Row
 from elenco.cluster.batch.worksheet import Task
 from elenco.cluster.entrance import Entrance
@@ -22,6 +23,9 @@ class Watcher(Protocol):
 
     def held(self, row: Row, paused_run: str, count: int) -> None:
         """This row and others of its session, `count` in all, wait behind a paused run."""
+
+    def continues(self, row: Row) -> None:
+        """This row's session has turns from outside the job, which the app will see."""
 
     def store_is_new(self) -> None: ...
 
@@ -40,6 +44,7 @@ class Runner:
                 await self._runtime.attach(str(self._job.witness))
             except NotFound:
                 self._watcher.store_is_new()
+        self._job.output.sign()
         lanes = self._job.sheet.lanes()
         try:
             async with asyncio.TaskGroup() as workers:
@@ -54,22 +59,25 @@ class Runner:
 
     async def _work(self, lanes: Iterator[Iterator[Task]]) -> None:
         for lane in lanes:
-            for task in lane:
+            for number, task in enumerate(lane):
                 if self._stopping:
                     return
+                if number == 0 and await self._has_foreign_turns(task.row.session_id):
+                    self._watcher.continues(task.row)
                 if paused_run := await self._settle(task):
                     self._watcher.held(task.row, paused_run, 1 + sum(1 for _ in lane))
 
     async def _settle(self, task: Task) -> str | None:
         """Run a row and record it, or else name the paused run that keeps it from starting."""
-        row, wait = task.row, _FIRST_WAIT
+        row, run_id, wait = task.row, str(self._job.run_id(task)), _FIRST_WAIT
+        await self._job.spending.watch(run_id, None if self._job.output.is_new else self._runtime)
         while not self._stopping:
             try:
                 result = await self._runtime.run(
                     row.input,
                     session_id=row.session_id,
                     user_id=row.user_id,
-                    run_id=str(self._job.run_id(task)),
+                    run_id=run_id,
                     limits=self._limits,
                     on_busy="reject",  # in a queue, it could wait behind a pause for ever
                 )
@@ -87,6 +95,12 @@ class Runner:
                 self._watcher.settled(row, result)
                 break
         return None
+
+    async def _has_foreign_turns(self, session: str | None) -> bool:
+        latest = (await self._runtime.runs(session_id=session, limit=1)).items if session else []
+        return any(
+            (run := RunId.parse(each.id)) is None or run.job != self._job.output.job for each in latest
+        )
 
     async def _paused_run(self, session: str) -> str | None:
         paused = await self._runtime.runs(session_id=session, status="paused", limit=1)

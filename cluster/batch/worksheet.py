@@ -4,7 +4,7 @@ import json
 import sqlite3
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -16,12 +16,31 @@ _SCHEMA = """
     PRAGMA journal_mode = OFF;
     CREATE TABLE rows (line INTEGER PRIMARY KEY, digest, copy, session, user, body, UNIQUE (digest, copy));
     CREATE TABLE bad (line INTEGER PRIMARY KEY, problem);
-    CREATE TABLE results (digest, copy, attempt, status, line, offset, number, PRIMARY KEY (digest, copy));
+    CREATE TABLE results (
+        digest, copy, attempt, status, line, offset, app, reused_usage, ran, number,
+        PRIMARY KEY (digest, copy)
+    );
     CREATE TABLE todo (line INTEGER PRIMARY KEY, session, attempt);
     CREATE INDEX turns ON todo (session, line) WHERE session IS NOT NULL;
 """
 _TASKS = "SELECT body, digest, copy, attempt FROM todo JOIN rows USING (line)"
 _STRAYS = "FROM results LEFT JOIN rows USING (digest, copy) WHERE rows.line IS NULL"
+_REUSED = "FROM results JOIN rows USING (digest, copy) WHERE NOT ran"
+
+
+class Entry(NamedTuple):
+    """A line of the output."""
+
+    status: str
+    line: int
+    offset: int
+    app: str | None
+    #: What its run had spent before this command began.
+    reused_usage: Mapping[str, float]
+    #: Whether this command did any of the run's work.
+    ran: bool = False
+    #: Its place in the output as this command found it.
+    number: int | None = None
 
 
 class Task(NamedTuple):
@@ -54,13 +73,18 @@ class Worksheet:
             },
         )
 
-    def record(self, run: RunId, status: str, line: int, offset: int, number: int | None = None) -> None:
+    def record(self, run: RunId, entry: Entry) -> None:
         """Note a line of the output. A row's last line is the one that counts."""
         self.lines += 1
         self._execute(
-            "INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (run.digest, run.copy, run.attempt, status, line, offset, number),
+            "INSERT OR REPLACE INTO results VALUES (:digest, :copy, :attempt, "
+            ":status, :line, :offset, :app, :reused_usage, :ran, :number)",
+            {**run._asdict(), **entry._asdict(), "reused_usage": json.dumps(entry.reused_usage)},
         )
+
+    def has_line(self, run: RunId, status: str) -> bool:
+        query = "SELECT count(*) FROM results WHERE (digest, copy, attempt, status) = (?, ?, ?, ?)"
+        return bool(self._one(query, run.digest, run.copy, run.attempt, status))
 
     def plan(self, *, retry_failed: bool) -> int:
         """Choose the rows to run, and say how many they are. A paused row keeps its run."""
@@ -123,6 +147,28 @@ class Worksheet:
             "WHERE rows.line NOT IN (SELECT line FROM bad) GROUP BY 1 UNION SELECT 'bad', count(*) FROM bad"
         )
         return Counter(dict(counts))
+
+    def ran(self) -> int:
+        """How many rows this command has worked on and recorded."""
+        return int(self._one("SELECT count(*) FROM results WHERE ran"))
+
+    def reused(self) -> Counter[str | None]:
+        """How many rows have a result that this command had no part in, by the app that gave it."""
+        return Counter(dict(self._execute(f"SELECT app, count(*) {_REUSED} GROUP BY app")))
+
+    def reused_usage(self) -> dict[str, float]:
+        """What earlier commands spent on the results that the rows have now."""
+        return dict(
+            self._execute(
+                "SELECT key, sum(value) FROM results JOIN rows USING (digest, copy), json_each(reused_usage) "
+                "GROUP BY key"
+            )
+        )
+
+    def retries(self) -> bool:
+        """Whether the plan gives any unsuccessful row a new run."""
+        planned = "status != 'paused' AND rows.line IN (SELECT line FROM todo)"
+        return bool(self._one(f"SELECT EXISTS (SELECT 1 {_REUSED} AND {planned})"))
 
     def strays(self) -> Iterator[int]:
         """The output's lines that no row accounts for. Failures may go, if any other line has a row."""

@@ -39,7 +39,7 @@ class Desk:
         self.inputs.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
 
     def open(self, **options):
-        return open_job(self.inputs, self.output, "desk", **options)
+        return open_job(self.inputs, self.output, self.actor, **options)
 
     async def run(self, concurrency=4, retry_failed=False, **options):
         self.watcher = Mock(Watcher)

@@ -4,13 +4,14 @@ import asyncio
 import signal
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
 
-from elenco.actors.errors import DefinitionError
+from elenco.actors.errors import DefinitionError, StoreError
 from elenco.actors.protocol.records import Limits
 from elenco.cluster.batch.job import Job, open_job
 from elenco.cluster.batch.leftovers import clear_leftovers
@@ -47,6 +48,9 @@ def batch(
         bool,
         flag("Rows", "--retry-failed", "Run again those that failed, reached a limit or were cancelled."),
     ] = False,
+    keep_old_answers: Annotated[
+        bool, flag("Rows", "--keep-old-answers", "Go on with a job although its app has changed.")
+    ] = False,
     max_model_calls: Annotated[int | None, _limit("Model calls, over all its agents.", "N")] = None,
     max_tokens: Annotated[int | None, _limit("Tokens in and out, over all its calls.", "N")] = None,
     max_cost: Annotated[float | None, _limit("Cost, for models that have prices.", "AMOUNT")] = None,
@@ -64,7 +68,9 @@ def batch(
         store, root = named_store(store), load(app)
         store = store or f"sqlite:///.elenco/{root.name}.db"
         runtime = Runtime(root, store=store, engine=engine or "ray", address=address)
-        with open_job(inputs, output, root.name, field=field, retry_failed=retry_failed) as job:
+        with open_job(
+            inputs, output, root, field=field, retry_failed=retry_failed, keep_old_answers=keep_old_answers
+        ) as job:
             view = BatchView(job, str(inputs), store_option(store))
             view.introduce()
             work = partial(_run_rows, runtime, Runner(job, runtime, view, limits), view, concurrency)
@@ -91,10 +97,19 @@ async def _complete(
         job.tidy()
     except asyncio.CancelledError:
         view.stopped()
+        with suppress(StoreError):  # the signal decides how the command ends
+            await _count_unfinished(job, store)
         view.summarise(job.sheet.statuses(), stdout, as_json=as_json)
         raise
+    await _count_unfinished(job, store)
     view.summarise(counts := job.sheet.statuses(), stdout, as_json=as_json)
     return _exit(counts)
+
+
+async def _count_unfinished(job: Job, store: str) -> None:
+    if job.spending.open:
+        async with visiting(store) as catalog:
+            await job.spending.count_unfinished(catalog)
 
 
 async def _run_rows(runtime: Runtime, runner: Runner, view: BatchView, concurrency: int) -> None:

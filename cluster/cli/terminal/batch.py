@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
@@ -39,8 +39,8 @@ class BatchView:
         self._console = console(sys.stderr)
         self._began = time.monotonic()
         self._said: Counter[str] = Counter()
-        self._usage: Counter[str] = Counter()
-        self._settled = self._failed = 0
+        self._failed = self._continued = 0
+        self._stopped = False
         self._total = job.sheet.rows()
         self._done = self._total - job.pending
         columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
@@ -58,6 +58,8 @@ class BatchView:
             self._say("warning", found[0], fact)
         for line, session in self._job.sheet.overtaken():
             self._say_some("warning", line, f"this row runs after later rows of session {session!r}.")
+        if self._job.app_changed:
+            self._print("warning", "the app has changed since this job began. Its old answers are kept.")
         if self._done:
             self._console.print(f"{self._done:,} of {self._total:,} rows are in the output already.")
 
@@ -79,8 +81,6 @@ class BatchView:
             yield
 
     def settled(self, row: Row, result: Result) -> None:
-        self._settled += 1
-        self._usage.update(vars(result.usage))
         if result.error:
             self._failed += 1
             self._say_some(result.status.replace("_", " "), row.line, one_line(str(result.error), 500))
@@ -98,6 +98,11 @@ class BatchView:
         self._say_some("waiting", row.line, fact)
         self._advance(count)
 
+    def continues(self, row: Row) -> None:
+        self._continued += 1
+        fact = f"session {row.session_id!r} has turns from before this job, which the app will see."
+        self._say_some("warning", row.line, f"{fact} To start afresh, give another --store.")
+
     def store_is_new(self) -> None:
         self._print(
             "warning",
@@ -106,30 +111,47 @@ class BatchView:
         )
 
     def stopped(self) -> None:
+        self._stopped = True
         self._print("stopped", "repeat the command to finish the job.")
 
     def summarise(self, counts: Counter[str], stdout: TextIO, *, as_json: bool) -> None:
-        seconds, usage = time.monotonic() - self._began, {**vars(Usage()), **self._usage}
+        job, seconds = self._job, time.monotonic() - self._began
+        ran, reused = job.sheet.ran(), job.sheet.reused()
+        usage, reused_usage = _usage(job.spending.usage), _usage(job.sheet.reused_usage())
+        other_app = reused.total() - reused[job.app] - reused[None]
         if as_json:
             summary = {
-                "output": self._job.output.name,
+                "output": job.output.name,
+                "app": job.app,
                 "rows": counts.total(),
                 **{status: counts[status] for status in _STATUSES},
-                "bad_rows": [vars(row) for row in islice(self._job.sheet.bad_rows(), _BAD_ROWS_IN_JSON)],
-                "added": self._settled,
+                "bad_rows": [vars(row) for row in islice(job.sheet.bad_rows(), _BAD_ROWS_IN_JSON)],
+                "added": job.added,
+                "ran": ran,
                 "seconds": round(seconds, 3),
                 "usage": usage,
+                "reused": reused.total(),
+                "reused_usage": reused_usage,
+                "reused_from_other_app": other_app,
+                "reused_from_unknown_app": reused[None],
+                "continued_sessions": self._continued,
             }
             print(json.dumps(summary), file=stdout, flush=True)
             return
         parts = ", ".join(f"{counts[each]:,} {each.replace('_', ' ')}" for each in _STATUSES if counts[each])
-        report = [f"{one_line(self._job.output.name)}: {parts}."]
-        if self._settled:
-            cost = f", cost {usage['cost']:,.4f}" if usage["cost"] else ""
-            report.append(
-                f"Added {self._settled:,} in {seconds:.1f} s. Model calls: {usage['model_calls']:,}. "
-                f"Tokens: {usage['input_tokens']:,} in, {usage['output_tokens']:,} out{cost}."
-            )
+        report = [f"{one_line(job.output.name)}: {parts}."]
+        if ran or self._stopped or any(usage.values()):
+            report.append(f"Ran {ran:,} in {seconds:.1f} s. {_usage_text(usage)}")
+        else:
+            report.append("Ran nothing, and spent nothing.")
+        if reused:
+            report.append(f"Reused {counted(reused.total(), 'result')} of earlier commands.")
+        if other_app:
+            report.append(f"Another version of the app gave {other_app:,} of those.")
+        if reused[None]:
+            report.append(f"It is not known which version of the app gave {reused[None]:,} of those.")
+        if reused.total() == counts.total():
+            report.append("For new answers to every row, give -o another name.")
         if counts["failed"] or counts["limit_reached"] or counts["cancelled"]:
             report.append("To run the unsuccessful rows again, add --retry-failed.")
         if counts["paused"]:
@@ -157,3 +179,16 @@ class BatchView:
     def _print(self, label: str, text: str) -> None:
         """Through the bar's own console, which keeps the bar below."""
         self._console.print(Text.assemble((f"{label}: ", "bold red"), one_line(text)), soft_wrap=True)
+
+
+def _usage(counts: Mapping[str, float]) -> dict[str, float]:
+    """Costs are counted in billionths, so rounding removes only the error of adding floats."""
+    return {name: round(counts.get(name, zero), 9) for name, zero in vars(Usage()).items()}
+
+
+def _usage_text(usage: Mapping[str, float]) -> str:
+    cost = f", cost {usage['cost']:,.4f}" if usage["cost"] else ""
+    return (
+        f"Model calls: {usage['model_calls']:,}. "
+        f"Tokens: {usage['input_tokens']:,} in, {usage['output_tokens']:,} out{cost}."
+    )
