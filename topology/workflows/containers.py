@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
 from elenco.actors import (
@@ -13,6 +14,7 @@ from elenco.actors import (
     DefinitionError,
     Sketch,
     StepOutput,
+    new_identity,
     require_count,
     require_name,
     require_unique,
@@ -28,6 +30,7 @@ class Container(Part):
     def __init__(self, name: str | None, steps: Iterable[Steplike]) -> None:
         self.named = name is not None
         self.name = require_name(type(self).__name__.lower() if name is None else name)
+        self.identity = new_identity(self.name)
         self.parts = as_parts(self.name, steps)
 
     def spread(self, claim: Callable[[str], str]) -> "Container":
@@ -162,12 +165,11 @@ class Router(Container):
         choices = list(choices) if isinstance(choices, Iterator) else choices
         super().__init__(name, choices)
         self._selector = Callback(self.name, selector, "a StepInput")
-        # A choice is known by its shape: on a host, a selector from an imported module returns a copy.
-        self._shapes = {
-            self._shape(choice): part.name for choice, part in zip(choices, self.parts, strict=True)
-        }
-        if len(self._shapes) < len(self.parts):
-            raise DefinitionError("two of its choices look the same. Give each a name=.", place=self.name)
+        self._choices = {part.name: choice for choice, part in zip(choices, self.parts, strict=True)}
+        self._targets = {part.name: part.target for part in self.parts if isinstance(part, Step)}
+        #: For each choice, the copy that the selector last returned. Running a choice can change its
+        #: attributes, and then it would no longer equal its copy.
+        self._copies: dict[str, object] = {}
 
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
         async def select() -> list[str]:
@@ -180,23 +182,74 @@ class Router(Container):
         return []
 
     def _names(self, chosen: Any) -> list[str]:
-        names = [part.name for part in self.parts]
-        wrapping = [part.name for part in self.parts if isinstance(part, Step) and part.target is chosen]
-        if name := (
-            chosen if isinstance(chosen, str) and chosen in names else self._shapes.get(self._shape(chosen))
-        ):
-            return [name]
-        if chosen is None or isinstance(chosen, list | tuple):
+        if isinstance(chosen, str) and chosen in self._choices:
+            return [chosen]
+        if len(matches := self._matches(chosen)) == 1:
+            if callable(chosen) or isinstance(chosen, Part):  # a list may hold other steps next time
+                self._copies[matches[0]] = chosen
+            return matches
+        if chosen is None or (isinstance(chosen, list | tuple) and not matches):
             return [name for each in chosen or () for name in self._names(each)]
-        if len(wrapping) == 1:
-            return wrapping
-        raise DefinitionError(f"router {self.name!r} chose {chosen!r:.80}. Its choices are {listed(names)}.")
+        if matches:
+            fact = f"That may mean any of {listed(matches)}. Return a name."
+        else:
+            fact = f"Its choices are {listed(self._choices)}. Return one of those very steps, or its name."
+        raise DefinitionError(f"router {self.name!r} chose {chosen!r:.80}. {fact}")
 
-    def _shape(self, step: Any) -> str | None:
-        try:
-            return _as_part(self.name, step).sketch().tree()
-        except DefinitionError:
-            return None
+    def _matches(self, chosen: object) -> list[str]:
+        """The choices that `chosen` is, or else that it is a copy of. A step's target stands for the step."""
+        for same, candidates in (
+            (_is_identical, self._choices),
+            (_is_identical, self._targets),
+            (_is_identical, self._copies),
+            (_is_copy, self._choices),
+            (_is_copy, self._targets),
+        ):
+            if names := [name for name, candidate in candidates.items() if same(candidate, chosen)]:
+                return names
+        return []
+
+
+def _is_identical(a: object, b: object) -> bool:
+    """On a host the choices arrive by pickle, but a selector from a module returns the module's own."""
+    if isinstance(a, Part | Actor) and isinstance(b, Part | Actor):
+        return a.identity == b.identity
+    return a is b
+
+
+def _is_copy(original: object, other: object) -> bool:
+    """Whether the two would do the same: they have equal code and values, and identical actors.
+
+    A list, a partial, a closure or an object's method has no identity that survives the trip to a host.
+    """
+    pending: list[tuple[Any, Any]] = [(original, other)]
+    compared: dict[tuple[int, int], object] = {}  # holds each pair, so that its ids are not used again
+    while pending:
+        a, b = pair = pending.pop()
+        if _is_identical(a, b) or compared.setdefault((id(a), id(b)), pair) is not pair:
+            continue
+        if isinstance(a, list | tuple) and isinstance(b, list | tuple) and len(a) == len(b):
+            pending += zip(a, b, strict=True)
+        elif type(a) is not type(b) or isinstance(a, list | tuple | type | BuiltinFunctionType | Actor):
+            return False
+        elif isinstance(a, str | bytes | int | float | set | frozenset | CodeType):
+            if a != b:
+                return False
+        else:
+            try:
+                pending.append((_state(a), _state(b)))
+            except (TypeError, ValueError):  # pickle could not have copied it
+                return False
+    return True
+
+
+def _state(value: object) -> object:
+    if isinstance(value, Part):
+        return {name: each for name, each in vars(value).items() if name not in ("identity", "_copies")}
+    if isinstance(value, FunctionType):
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return value.__module__, value.__code__, value.__defaults__, value.__kwdefaults__, cells
+    return list(value.items()) if isinstance(value, dict) else value.__reduce_ex__(4)
 
 
 async def in_sequence(parts: Sequence[Part], flow: Flow, given: StepInput) -> StepOutput:
