@@ -8,19 +8,23 @@ import os
 import shutil
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import ray
 
 
 def main(folder: str) -> None:
+    # Ray opens the folder that it is given to all users, so it gets one inside our private one. The name is
+    # short because the paths of Ray's sockets are limited.
+    inner = Path(folder, "r")
     try:
         ray.init(
             address="local",
             include_dashboard=False,
             log_to_driver=False,
             object_store_memory=512 * 2**20,  # only large batches pass through it
-            _temp_dir=folder,
+            _temp_dir=str(inner),
         )
         print(f"address={ray.get_runtime_context().gcs_address}", flush=True)
         sys.stdin.readline()

@@ -58,7 +58,7 @@ class Code:
             copy = scratch / f"elenco-code-{hashlib.sha256(self.archive).hexdigest()[:24]}"
             if not copy.exists():
                 with tempfile.TemporaryDirectory(dir=scratch) as draft:
-                    Path(draft, "code").mkdir()
+                    Path(draft, "code").mkdir(0o700)  # every user of the node can enter Ray's folder
                     zipfile.ZipFile(io.BytesIO(self.archive)).extractall(Path(draft, "code"))
                     with suppress(OSError):  # another host on this node was quicker
                         Path(draft, "code").rename(copy)

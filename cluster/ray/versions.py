@@ -17,8 +17,16 @@ _PLAIN = (str, bytes, int, float, bool, type(None), list, tuple, dict)
 class _Outliner(pickle.Pickler):
     """Keeps settings, such as instructions and keys, and only the names of what differs between processes."""
 
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self._identities: set[int] = set()
+
     def persistent_id(self, obj: object) -> object:
+        if id(obj) in self._identities:  # it depends on whether the app was imported or run as a script
+            return "identity"
         kind = type(obj)
+        if (kind.__module__.startswith("elenco.") or isinstance(obj, Actor)) and hasattr(obj, "identity"):
+            self._identities.add(id(obj.identity))
         if kind in _PLAIN or kind.__module__.startswith("elenco.") or isinstance(obj, Actor | Model):
             return None
         if isinstance(obj, set | frozenset):

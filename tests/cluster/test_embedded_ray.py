@@ -2,12 +2,15 @@
 
 import os
 import signal
+import stat
+import sys
 
 import pytest
 from support.gates import until
 from support.scripts import saying
 
 import elenco as e
+from elenco.cluster.ray.shipping import Code
 
 pytestmark = pytest.mark.ray
 
@@ -108,7 +111,7 @@ async def reach(caller, moment, style):
     if moment == "mid-run":
         await caller.reaches((caller.work / "waiting").exists)
     else:
-        await caller.reaches(lambda: any(caller.tmp.glob("*/session_*")))
+        await caller.reaches(lambda: any(caller.tmp.glob("*/*/session_*")))
 
 
 @pytest.mark.parametrize("moment", ["start-up", "mid-run"])
@@ -129,8 +132,38 @@ async def test_ray_follows_a_caller_that_is_killed(caller, moment):
     assert not caller.leftovers()
 
 
+def open_to_others(folder):
+    return [each for each in folder.iterdir() if stat.S_IMODE(each.stat().st_mode) & 0o077]
+
+
+async def test_other_users_cannot_enter_the_folder_of_a_running_ray(caller):
+    caller.start(WAITING, "async", under=["sh", "-c", 'umask 0; exec "$@"', "sh"])
+    await caller.reaches((caller.work / "waiting").exists)
+    assert any(caller.tmp.rglob("raylet.out"))
+    assert open_to_others(caller.tmp) == []
+
+
+def test_other_users_cannot_read_the_copy_of_the_code_on_a_node(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Code.collect(copy=True).install(local=False, scratch=tmp_path)
+    assert any(tmp_path.rglob("*.py"))
+    assert open_to_others(tmp_path) == []
+
+
 async def test_run_sync_works_inside_a_running_event_loop(store):
     options = {"engine": "inline", "store": store}
     assert e.run_sync(saying("clerk"), "hi", session_id="ana", **options).output == "clerk(hi)"
     with pytest.raises(e.RequestError, match="limits="):
         e.run_sync(saying("clerk"), "hi", limits=3, **options)
+
+
+async def test_an_app_has_one_version_whether_it_is_imported_or_run_as_a_script(caller):
+    program = """
+        from elenco.cluster.ray.versions import fingerprint
+
+        root = e.Workflow("flow", steps=[e.Steps(e.Agent("clerk", model=e.ScriptedModel("hi")))])
+        print(fingerprint(root, e.Runtime(root)._blueprint, None))
+        import main
+    """
+    as_a_script, imported = await caller.run(program)
+    assert as_a_script == imported
