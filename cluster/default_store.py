@@ -14,7 +14,11 @@ FOLDER = Path(".elenco")
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/")
 
 
-def claim(root: Actor, folder: Path) -> Path:
+def url_for(root: Actor, folder: Path = FOLDER) -> str:
+    return f"sqlite:///{_claim(root, folder)}"
+
+
+def _claim(root: Actor, folder: Path) -> Path:
     """The first source file to use a root's name gets `NAME.db`, and any other gets a store of its own."""
     source = _source_of(root, folder.parent)
     try:

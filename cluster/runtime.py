@@ -174,7 +174,7 @@ class Runtime(Entrance):
 
     def _open_store(self) -> None:
         if not self._settings.store:
-            url = f"sqlite:///{default_store.claim(self._directory.root, self._default_folder)}"
+            url = default_store.url_for(self._directory.root, self._default_folder)
             self._settings = replace(self._settings, store=url)
             shards = {name: replace(each, store=url) for name, each in self._blueprint.shards.items()}
             self._blueprint = replace(self._blueprint, shards=shards)

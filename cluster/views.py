@@ -14,7 +14,7 @@ from elenco.actors.client.result import Node, Result
 from elenco.actors.errors import ElencoError
 from elenco.actors.models.chat import Message
 from elenco.actors.models.media import Media
-from elenco.actors.protocol.records import Status
+from elenco.actors.protocol.records import Status, Takes
 from elenco.actors.protocol.wire import RunInfo, SessionInfo
 
 #: Anything nested deeper is shown as "...".
@@ -25,6 +25,16 @@ class ErrorView(TypedDict):
     type: str
     message: str
     place: str
+    #: The file and line that raised. Only the app's developer is shown it, and not the gateway's callers.
+    location: NotRequired[str]
+
+
+class FailureView(TypedDict):
+    position: str
+    kind: str
+    name: str
+    path: str
+    error: ErrorView
 
 
 class UsageView(TypedDict):
@@ -42,6 +52,9 @@ class PauseView(TypedDict):
     path: str
     name: str
     details: Any
+    position: str
+    takes: Takes
+    schema: dict[str, Any] | None
 
 
 class NodeView(TypedDict):
@@ -70,6 +83,7 @@ class RunView(TypedDict):
     updated: float
     output: Any
     error: ErrorView | None
+    errors: list[FailureView]
     usage: UsageView
     pauses: list[PauseView]
     input: NotRequired[Any]
@@ -107,7 +121,7 @@ class EventView(TypedDict):
     run: NotRequired[RunView]
 
 
-def run_view(result: Result, *, tree: bool = False) -> RunView:
+def run_view(result: Result, *, tree: bool = False, located: bool = False) -> RunView:
     view: RunView = {
         "id": result.run_id,
         "session_id": result.session_id,
@@ -115,7 +129,12 @@ def run_view(result: Result, *, tree: bool = False) -> RunView:
         "created": result.created,
         "updated": result.updated,
         "output": plain(result.output) if result.status == "completed" else None,
-        "error": error_view(result.error),
+        "error": error_view(result.error, located),
+        "errors": [
+            FailureView(position=node.position, kind=node.kind, name=node.name, path=node.path, error=error)
+            for node in result.errors
+            if (error := error_view(node.error, located))
+        ],
         "usage": cast(UsageView, dict(vars(result.usage))),
         "pauses": [
             {
@@ -124,13 +143,16 @@ def run_view(result: Result, *, tree: bool = False) -> RunView:
                 "path": each.path,
                 "name": each.name,
                 "details": plain(each.details),
+                "position": each.position,
+                "takes": each.takes,
+                "schema": each.schema,
             }
             for each in result.pauses
         ],
     }
     if tree:
         view["input"] = plain(result.input)
-        view["tree"] = _node_view(result.tree) if result.tree else None
+        view["tree"] = _node_view(result.tree, located) if result.tree else None
     return view
 
 
@@ -165,9 +187,14 @@ def event_view(event: Event, run_id: str) -> EventView:
     }
 
 
-def error_view(error: ElencoError | None) -> ErrorView | None:
+def error_view(error: ElencoError | None, located: bool = False) -> ErrorView | None:
     """Without its traceback, which is for the app's developer and not for its callers."""
-    return {"type": type(error).__name__, "message": error.message, "place": error.place} if error else None
+    if error is None:
+        return None
+    view = ErrorView(type=type(error).__name__, message=error.message, place=error.place)
+    if located and error.location:
+        view["location"] = error.location
+    return view
 
 
 def plain(value: Any, depth: int = 0) -> Any:
@@ -193,7 +220,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 def _fields(value: Any) -> Any:
     if isinstance(value, Message):  # without what only its provider should read
         calls = [{"id": each.id, "name": each.name, "arguments": each.arguments} for each in value.tool_calls]
-        return {"role": value.role, "content": value.content, "tool_calls": calls}
+        return {"role": value.role, "content": value.content, "tool_calls": calls, "model": value.model}
     if isinstance(value, Media):
         return {"name": value.name, "media_type": value.media_type, "url": value.link}
     if dataclasses.is_dataclass(value):
@@ -201,8 +228,8 @@ def _fields(value: Any) -> Any:
     return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
 
 
-def _node_view(node: Node) -> NodeView:
-    children = [_node_view(child) for child in node.children]
+def _node_view(node: Node, located: bool) -> NodeView:
+    children = [_node_view(child, located) for child in node.children]
     return {
         "position": node.position,
         "kind": node.kind,
@@ -211,7 +238,7 @@ def _node_view(node: Node) -> NodeView:
         "status": node.status,
         "input": plain(node.input),
         "output": plain(node.output),
-        "error": error_view(node.error),
+        "error": error_view(node.error, located),
         "started": node.started,
         "seconds": node.seconds,
         "input_tokens": node._spent["input_tokens"] + sum(each["input_tokens"] for each in children),

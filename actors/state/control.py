@@ -17,6 +17,8 @@ from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import MAX_QUEUED_PER_SESSION, Settings
 from elenco.actors.stores.store import Store
 
+CANCELLED_CLEANLY = "the run was cancelled."
+
 _EXPIRED = values.encode(Decision(approve=False, note="No one answered in time.", expired=True))
 _posted = msgspec.msgpack.Decoder(wire.Answer | wire.Cancel)
 
@@ -133,7 +135,7 @@ def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
 def _cancellation(ledger: Ledger) -> Fault:
     names = ", ".join(map(repr, ledger.tree.at_work()[:10]))
     doubt = f" {names} had begun, and may have acted or may still act." if names else ""
-    return Fault.of(Cancelled(f"the run was cancelled.{doubt}"))
+    return Fault.of(Cancelled(CANCELLED_CLEANLY + doubt))
 
 
 def _given_up(pause: Record) -> ReplayError:

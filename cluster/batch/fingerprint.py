@@ -19,7 +19,17 @@ from elenco.actors.models.model import Model
 
 #: Attributes that say where and how fast the work is done, and with whose keys. None changes an answer.
 _INCIDENTAL = {
-    *("identity", "_defining_file", "hosting", "_api_key", "_base_url", "_headers", "headers", "env"),
+    *(
+        "identity",
+        "defining_file",
+        "needs_whole_history",
+        "hosting",
+        "_api_key",
+        "_base_url",
+        "_headers",
+        "headers",
+        "env",
+    ),
     *("timeout", "deadline", "max_retries", "prices"),
     *("max_concurrency", "requests_per_minute", "tokens_per_minute"),
 }

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from elenco.actors.errors import ElencoError
+from elenco.cluster import default_store
 from elenco.cluster.cli.loading import load
 from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.sources.source import Source
@@ -25,7 +26,7 @@ def local_app(
 ) -> tuple[Runtime, LocalApp]:
     """The source works once the runtime is open."""
     store, root = named_store(store), load(app)
-    store = store or f"sqlite:///.elenco/{root.name}.db"
+    store = store or default_store.url_for(root)
     runtime = Runtime(root, store=store, engine=engine or "ray", address=address)
     return runtime, LocalApp(runtime, store_option(store))
 

@@ -34,7 +34,7 @@ def spans_of(run: Settled, *, content: bool) -> Iterator[Span]:
         n for n, record in enumerate(records[:-1]) if (record.act, record.name) == (Act.STATUS, "paused")
     ]
     given = {each.position for each in records[: max(pauses, default=0)] if each.act in ENDS}
-    result = Result(tenants.bare(order.run), tenants.bare(order.session), records)
+    result = Result(tenants.bare(order.run), tenants.bare(order.session), records, None)
     common: Attributes = {"gen_ai.conversation.id": result.session_id, "elenco.run.id": result.run_id}
     if tenant := tenants.tenant_of(order.run):
         common["elenco.tenant"] = tenant

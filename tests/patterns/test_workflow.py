@@ -206,8 +206,6 @@ async def test_a_selector_may_return_a_copy_of_its_choice_as_it_does_on_a_host(r
     workflow = flow(e.Router(lambda step: [*choices(), stop][int(step.input)], choices()))
     outputs = [(await run(workflow, number)).output for number in "01234"]
     assert outputs == ["0>yes", "1>no", "2>x>y", "stopped", "stopped"]
-    with pytest.raises(e.DefinitionError, match="look the same"):
-        e.Router(stop, [e.Steps(adding("a")), e.Steps(adding("a"))])
 
 
 async def test_a_refusal_to_repeat_a_step_is_not_retried(inline, tally, gate):

@@ -12,7 +12,6 @@ from elenco.actors.kernel.host import Host
 from elenco.actors.observer import Observer
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.actors.state.service import StateActor
-from elenco.actors.stores import urls
 from simulation.faulty_io import HOST_TIMEOUT, FaultyDatabase, FaultyTransport
 from simulation.virtual_loop import Process
 
@@ -152,5 +151,5 @@ class FaultyRuntime(e.Runtime):
         )
 
     async def __aenter__(self):
-        with mock.patch.object(urls, "check"):  # opening would create the file
+        with mock.patch.object(self, "_open_store"):  # opening would create the file
             return await super().__aenter__()

@@ -1,6 +1,7 @@
 """A network and a database that fail."""
 
 import asyncio
+import sqlite3
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -72,7 +73,10 @@ class FaultyDatabase(SQLite):
         self._faults = faults
         self._witness = witness
         self._rows = []
-        super().__init__(Path(":memory:"))
+        super().__init__(Path("unused"))
+
+    def _connect(self):
+        return sqlite3.connect(":memory:", isolation_level=None)
 
     def execute_many(self, statement, rows):
         super().execute_many(statement, rows := list(rows))

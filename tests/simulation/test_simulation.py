@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from elenco.actors.kernel.replay import Replay
+from elenco.actors.kernel.journal import Journal
 from elenco.actors.protocol.records import Act
 from elenco.actors.state.ledger import Call, Ledger
 from simulation.guarantees import CHECKS
@@ -77,13 +77,13 @@ def test_missing_deduplication_is_caught(monkeypatch, check):
 
 
 def test_a_replay_that_forgets_results_is_caught(monkeypatch):
-    find = Replay.find
+    find = Journal.find
     monkeypatch.setattr(
-        Replay, "find", lambda self, act, at: None if act == Act.ENDED else find(self, act, at)
+        Journal, "find", lambda self, act, at: None if act == Act.ENDED else find(self, act, at)
     )
     assert caught_by("recorded_work_never_starts_again")
 
 
 def test_a_payment_retried_without_asking_is_caught(monkeypatch):
-    monkeypatch.setattr(Replay, "crashed_in", lambda replay, began: False)
+    monkeypatch.setattr(Journal, "crashed_in", lambda journal, began: False)
     assert caught_by("payments_need_approval")

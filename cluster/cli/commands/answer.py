@@ -33,6 +33,12 @@ def answer(
     value: Annotated[
         str | None, typer.Option(metavar="JSON", help="The reply to a question: JSON, or plain text.")
     ] = None,
+    arguments: Annotated[
+        str | None,
+        typer.Option(
+            metavar="JSON", help="The arguments of the tool call that you change as you approve it."
+        ),
+    ] = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Wait for the run, and end as `elenco run` does.")
     ] = False,
@@ -44,7 +50,12 @@ def answer(
     """Approve or reject what a paused run waits for."""
     if approve == reject:
         raise DefinitionError("an answer needs one decision. Give either --approve or --reject.")
-    decision = Decision(approve, note, None if value is None else _parsed(value))
+    changes = None if arguments is None else _parsed("--arguments", arguments)
+    if arguments is not None and not isinstance(changes, dict):
+        raise DefinitionError("""it must be a JSON object, such as '{"cents": 1000}'.""", place="--arguments")
+    decision = Decision(
+        approve, note, None if value is None else _parsed("--value", value), arguments=changes
+    )
     finish(_answer(opened(store, url, tenant), run, pause, decision, wait, as_json))
 
 
@@ -76,7 +87,10 @@ async def _answer(
         if wait:
             return report(await source.result(run), source.options, sys.stdout, as_json)
         show_pauses(
-            run, [each for each in before["pauses"] if each["id"] != pause], source.options, sys.stderr
+            run,
+            [each for each in before["pauses"] if pause not in (each["id"], each["position"])],
+            source.options,
+            sys.stderr,
         )
         if as_json:
             print_json(await source.peek(run))
@@ -96,7 +110,7 @@ def _only_pause(run: RunView) -> str:
             raise DefinitionError(f"run {run['id']!r} has {len(several)} open pauses. Name one: {listed}")
 
 
-def _parsed(value: str) -> Any:
+def _parsed(option: str, value: str) -> Any:
     try:
         return from_json(value.encode(errors="surrogateescape"), allow_inf_nan=False)
     except ValueError as error:
@@ -104,4 +118,4 @@ def _parsed(value: str) -> Any:
             return value
         # An answer cannot be taken back, so a slip of the quotes must not pass for text.
         fact = f"it begins as JSON, and is not: {error}. Mend it, or write text as a JSON string."
-        raise DefinitionError(fact, place="--value") from None
+        raise DefinitionError(fact, place=option) from None

@@ -13,6 +13,7 @@ import typer
 
 from elenco.actors.errors import DefinitionError, StoreError
 from elenco.actors.protocol.records import Limits
+from elenco.cluster import default_store
 from elenco.cluster.batch.job import Job, open_job
 from elenco.cluster.batch.leftovers import clear_leftovers
 from elenco.cluster.batch.runner import Runner
@@ -66,7 +67,7 @@ def batch(
     allow_many_connections()
     with reserved_stdout() as stdout:
         store, root = named_store(store), load(app)
-        store = store or f"sqlite:///.elenco/{root.name}.db"
+        store = store or default_store.url_for(root)
         runtime = Runtime(root, store=store, engine=engine or "ray", address=address)
         with open_job(
             inputs, output, root, field=field, retry_failed=retry_failed, keep_old_answers=keep_old_answers

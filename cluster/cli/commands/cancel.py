@@ -2,6 +2,7 @@
 
 from contextlib import AbstractAsyncContextManager
 
+from elenco.actors.state.control import CANCELLED_CLEANLY
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.sources.choice import opened
@@ -31,4 +32,6 @@ async def _cancel(opening: AbstractAsyncContextManager[Source], run: str, as_jso
         return Exit.FAILED
     if not as_json:
         print(printable(f"Cancelled run {run}."))
+        if ended["error"] and ended["error"]["message"] != CANCELLED_CLEANLY:
+            complain(ended["error"]["message"], label="warning")
     return Exit.COMPLETED

@@ -26,7 +26,7 @@ def runs(
     url: parameters.Url = None,
 ) -> None:
     """List runs, newest first."""
-    finish(_list(opened(store, url, tenant), status, session, limit, as_json))
+    finish(_list(opened(store, url, tenant, read_only=True), status, session, limit, as_json))
 
 
 async def _list(

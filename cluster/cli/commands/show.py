@@ -18,7 +18,7 @@ def show(
     url: parameters.Url = None,
 ) -> None:
     """Show a run as a tree, with its times, tokens, retries and open pauses."""
-    finish(_show(opened(store, url, tenant), run, as_json))
+    finish(_show(opened(store, url, tenant, read_only=True), run, as_json))
 
 
 async def _show(opening: AbstractAsyncContextManager[Source], run: str, as_json: bool) -> Exit:

@@ -4,15 +4,15 @@ import os
 import shlex
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from elenco.actors.errors import BadValue, DefinitionError
 from elenco.actors.stores import urls
+from elenco.cluster import default_store
 from elenco.cluster.cli.options import refuse_beside, store_file
 from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.sources.store import StoreSource
-from elenco.cluster.engines.visitor import visiting
+from elenco.cluster.engines.visitor import reading, visiting
 
 if TYPE_CHECKING:
     from elenco.cluster.cli.sources.gateway import GatewaySource
@@ -21,7 +21,9 @@ STORE, URL = "ELENCO_STORE", "ELENCO_URL"
 
 
 @asynccontextmanager
-async def opened(store: str | None, url: str | None, tenant: str | None) -> AsyncIterator[Source]:
+async def opened(
+    store: str | None, url: str | None, tenant: str | None, *, read_only: bool = False
+) -> AsyncIterator[Source]:
     refuse_beside({"url": url, "store": store}, "url", ("store",), "whose gateway has its own")
     if url is not None or (store is None and os.environ.get(URL)):
         if tenant is not None:
@@ -31,7 +33,7 @@ async def opened(store: str | None, url: str | None, tenant: str | None) -> Asyn
             yield source
         return
     store = existing_store(store)
-    async with visiting(store) as catalog:
+    async with (reading if read_only else visiting)(store) as catalog:
         options = store_option(store)
         if tenant is not None:
             try:
@@ -71,7 +73,7 @@ def store_option(store: str) -> str:
 
 
 def _only_store() -> str:
-    found = sorted(f"sqlite:///{file}" for file in Path(".elenco").glob("*.db"))
+    found = sorted(f"sqlite:///{file}" for file in default_store.FOLDER.glob("*.db"))
     if not found:
         raise DefinitionError(f"there is no store in .elenco/ here. Give --store, or set {STORE}.")
     if len(found) > 1:

@@ -25,10 +25,10 @@ class StoreSource:
         return list(map(listed_run, page.items)), page.next
 
     async def peek(self, run: str, *, tree: bool = False) -> RunView:
-        return run_view(await (await self._catalog.attach(run)).peek(), tree=tree)
+        return run_view(await (await self._catalog.attach(run)).peek(), tree=tree, located=True)
 
     async def result(self, run: str) -> RunView:
-        return run_view(await (await self._catalog.attach(run)).result())
+        return run_view(await (await self._catalog.attach(run)).result(), located=True)
 
     async def events(self, run: str, after: int) -> AsyncIterator[EventView]:
         async for event in (await self._catalog.attach(run)).events(after=after):
@@ -36,7 +36,13 @@ class StoreSource:
 
     async def answer(self, run: str, pause: str, decision: Decision) -> None:
         found = await self._catalog.attach(run)
-        await found.answer(pause, approve=decision.approve, note=decision.note, value=decision.value)
+        await found.answer(
+            pause,
+            approve=decision.approve,
+            note=decision.note,
+            value=decision.value,
+            arguments=decision.arguments,
+        )
 
     async def cancel(self, run: str) -> None:
         await (await self._catalog.attach(run)).cancel()

@@ -23,6 +23,8 @@ def pause_text(pause: PauseView, limit: int | None = None) -> str:
             return f"{path} may have run {call} before a crash, and asks to run it again"
         case "error":
             return f"{path} asks to try again after an error in {detailed}"
+        case "replay_error":
+            return f"{path} cannot be replayed, and asks to try again: {one_line(details, limit)}"
         case _:
             return f"{path} asks {detailed}"
 

@@ -37,7 +37,7 @@ class Prompt:
     async def decision(self, pause: PauseView) -> Decision | None:
         """None leaves the pause open."""
         self._stderr.print(Text(pause_text(pause), "yellow"), soft_wrap=True)
-        question = pause["kind"] == "question"
+        question = pause["kind"] not in ("approval", "error") and pause["takes"] == "value"
         while line := await self.line("Your reply (n declines)> " if question else "Approve? (y/n)> "):
             if decision := decision_in(line, question=question):
                 return decision

@@ -3,6 +3,7 @@
 import errno
 import json
 import sys
+from pathlib import Path
 from typing import Any, TextIO
 
 from rich.console import Console
@@ -29,7 +30,13 @@ def one_line(value: Any, limit: int | None = None) -> str:
 
 
 def error_text(error: ErrorView) -> str:
-    return f"{error['place']}: {error['message']}" if error["place"] else error["message"]
+    text = f"{error['place']}: {error['message']}" if error["place"] else error["message"]
+    return text + where_raised(error)
+
+
+def where_raised(error: ErrorView) -> str:
+    location = error.get("location", "").removeprefix(f"{Path.cwd()}/")
+    return f" ({location})" if location else ""
 
 
 def print_json(value: object, file: TextIO | None = None) -> None:

@@ -7,9 +7,9 @@ from rich.text import Text
 
 from elenco.actors.protocol.records import UNFINISHED, Status
 from elenco.cluster.cli.terminal.figures import counted, duration
-from elenco.cluster.cli.terminal.text import one_line
+from elenco.cluster.cli.terminal.text import one_line, printable, where_raised
 from elenco.cluster.engines.engine import ActorInfo
-from elenco.cluster.views import NodeView
+from elenco.cluster.views import ErrorView, NodeView
 
 _ARGUMENTS, _ERROR = 60, 200  # characters
 _ASCII = str.maketrans("├└│─", "|`|-")
@@ -69,7 +69,7 @@ def _label(node: NodeView, pids: Mapping[str, Sequence[int]]) -> Text:
     if node["status"] != "completed":
         parts.append(status_text(node["status"]))
     if error := _own_error(node):
-        parts[-1].append(f": {one_line(error, _ERROR)}")
+        parts[-1].append(f": {one_line(error['message'], _ERROR)}{printable(where_raised(error))}")
     return Text("  ").join(parts)
 
 
@@ -87,13 +87,13 @@ def _name(node: NodeView) -> Text:
             return Text(one_line(kind if kind == node["name"] else f"{kind} {node['name']}"), "green")
 
 
-def _own_error(node: NodeView) -> str | None:
+def _own_error(node: NodeView) -> ErrorView | None:
     """An error is told where it arose, and not again by each node that passed it up."""
     error = node["error"]
     if not error or node["status"] == "cancelled":
         return None
     below = {child["error"]["message"] for child in node["children"] if child["error"]}
-    return None if error["message"] in below else error["message"]
+    return None if error["message"] in below else error
 
 
 def _verdict(answer: Any) -> str:
