@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic_core import to_json, to_jsonable_python
 
 from elenco.actors.models.media import File, Media, media_of, parts_of
+from elenco.actors.models.rendering import render
 from elenco.actors.protocol.values import stored_as
 
 #: Any other choice is the name of the tool to call.
@@ -107,8 +108,8 @@ class Prompt:
         return "\n".join(message.content for message in self.messages)
 
     def tokens(self) -> int:
-        specs = [spec.fields() for spec in self.tools]
-        return sum(message.tokens() for message in self.messages) + tokens_in(as_text(specs))
+        specs = to_json([spec.fields() for spec in self.tools], fallback=str).decode()
+        return sum(message.tokens() for message in self.messages) + tokens_in(specs)
 
 
 def tokens_in(text: str) -> int:
@@ -131,17 +132,12 @@ def message_from(role: Role, value: Any, **fields: Any) -> Message:
 def as_text(value: Any) -> str:
     """How a model is shown a value: text as it is, and anything else as JSON."""
     if isinstance(value, str):
-        return value
+        return str.__str__(value)  # a subclass, such as an enum, can print as something else
     if isinstance(value, Media):
         return f"[{value.name or type(value).__name__.lower()}]"
     if media_of(value):
         return "\n".join(map(as_text, value))
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        value = value._asdict()
-    try:
-        return to_json(value, fallback=str).decode()
-    except ValueError:  # such as bytes that are not text
-        return repr(value)
+    return render(value)
 
 
 def call_tool(name: str, /, **arguments: Any) -> ToolCall:

@@ -8,6 +8,7 @@ loaded and still fits, and as plain data elsewhere.
 import dataclasses
 import json
 import sys
+from collections import Counter
 from collections.abc import Callable, ItemsView, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -26,9 +27,12 @@ from pydantic import AnyUrl, BaseModel
 from pydantic_core import to_jsonable_python
 
 from elenco.actors.errors import BadValue
+from elenco.actors.protocol.adapters import adapter_for, from_mapping
+from elenco.actors.protocol.tables import Frame, Row, Series, Table
 
 MAX_BYTES = 16 * 2**20
 MAX_NESTED_OBJECTS = 32  # each level costs the decoder 40 KB of C stack
+_TOO_DEEP = f"it holds itself, or objects nested more than {MAX_NESTED_OBJECTS} deep"
 
 C = TypeVar("C", bound=type)
 
@@ -54,18 +58,23 @@ _EXTENSIONS = (
     _Extension(11, PurePath, str, Path),
     _Extension(13, complex, lambda z: [z.real, z.imag], lambda z: complex(*z)),
     _Extension(14, Fraction, lambda f: [f.numerator, f.denominator], lambda f: Fraction(*f)),
+    _Extension(16, Row, Row.flatten, lambda stored: Row.of(*stored)),
+    _Extension(17, Table, Table.flatten, Table.rebuild),
+    _Extension(18, Series, Series.flatten, lambda stored: Series(*stored)),
+    _Extension(19, Frame, Frame.flatten, lambda stored: Frame(*stored)),
 )
 _INSTANCE, _MODEL = 12, 15
 _PLAIN: dict[Any, Callable[[Any], Any]] = {
-    str: str,
-    float: float,
+    str: str.__str__,  # what a subclass holds, and not how it prints
+    float: float.__float__,
     bytes: bytes,
-    Mapping: dict,
+    Mapping: from_mapping,
     Sequence: list,
     ValuesView | ItemsView: list,
     SimpleNamespace: vars,
     IPv4Address | IPv6Address | AnyUrl: str,
 }
+_NATIVE = frozenset({type(None), bool, float, str, bytes, list, dict})
 _REBUILD = {extension.code: extension.rebuild for extension in _EXTENSIONS}
 
 _dataclass_fields = lru_cache(1024)(dataclasses.fields)
@@ -126,15 +135,26 @@ _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surroga
 def _pack(value: Any, depth: int, exact: bool = False) -> bytes:
     """With `exact`, a value that would come back as another type raises TypeError."""
     if depth > MAX_NESTED_OBJECTS:
-        raise ValueError(f"it holds itself, or objects nested more than {MAX_NESTED_OBJECTS} deep")
-    flatten = partial(_flatten, depth + 1, exact)
+        raise ValueError(_TOO_DEEP)
+    changed: list[type] = []
+    flatten = partial(_flatten, depth + 1, exact, changed)
     data: bytes = msgpack.packb(
         value, default=flatten, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
     )
+    if changed:
+        _unpack(data, object_pairs_hook=_require_distinct_keys)
     return data
 
 
-def _flatten(depth: int, exact: bool, value: Any) -> Any:
+def _require_distinct_keys(pairs: list[tuple[Any, Any]]) -> None:
+    """Two keys can be stored as one, such as None and pandas' NA, and then an entry would be lost."""
+    if len(dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"it holds a dict in which several keys would come back as {key!r:.80}")
+
+
+def _flatten(depth: int, exact: bool, changed: list[type], value: Any) -> Any:
+    """`changed` collects the types of the possible keys that will come back as something else."""
     if isinstance(value, BaseModel) and not _hides_something(type(value)):
         # As it stands if it can be, because validators need not give the same result twice.
         with suppress(TypeError):
@@ -142,16 +162,36 @@ def _flatten(depth: int, exact: bool, value: Any) -> Any:
             return msgpack.ExtType(_MODEL, _pack(state, depth, exact=True))
     if (fields := _fields(value)) is not NotImplemented:
         return msgpack.ExtType(_INSTANCE, _pack([_name(type(value)), fields], depth, exact))
-    for extension in _EXTENSIONS:
-        if isinstance(value, extension.covers) and not isinstance(value, ItemsView):  # which is no real set
-            return msgpack.ExtType(extension.code, _pack(extension.flatten(value), depth, exact))
-    if exact:
+    if extension := _extension_for(value.__class__):
+        return msgpack.ExtType(extension.code, _pack(extension.flatten(value), depth, exact))
+    if exact and not isinstance(value, datetime | timedelta):  # pandas' own lose more as a model's JSON
         raise TypeError
+    plain = _simplified(value)
+    if type(value).__hash__ is not None:
+        changed.append(type(value))
+    if type(plain) in _NATIVE or (type(plain) is int and -(2**63) <= plain < 2**64):
+        return plain
+    if depth > MAX_NESTED_OBJECTS:
+        raise ValueError(_TOO_DEEP)
+    return _flatten(depth + 1, exact, changed, plain)  # msgpack asks only once for each value
+
+
+@lru_cache(1024)
+def _extension_for(cls: type) -> _Extension | None:
+    if adapter_for(cls) or issubclass(cls, ItemsView):  # which is no real set
+        return None
+    return next((extension for extension in _EXTENSIONS if issubclass(cls, extension.covers)), None)
+
+
+def _simplified(value: Any) -> Any:
+    """What stands for a value that cannot come back as its own type."""
+    if adapter := adapter_for(value.__class__):
+        return adapter(value)
     if isinstance(value, range) and value[MAX_BYTES:]:
         raise ValueError(f"it holds a range of over {MAX_BYTES:,} numbers")
-    if callable(getattr(value, "to_dict", None)):  # a table of pandas, or a reply from some SDK
+    if callable(getattr(value, "to_dict", None)):  # such as a reply from some SDK
         return value.to_dict()
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars, and their kin
+    if hasattr(value, "tolist"):  # such as a tensor
         return value.tolist()
     for family, plain in _PLAIN.items():
         if isinstance(value, family):

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, SecretStr
 
 import elenco as e
 from elenco.actors.models.chat import as_text
-from elenco.actors.protocol import values
+from elenco.actors.protocol import tables, values
 from elenco.actors.protocol.records import Fault
 
 
@@ -74,6 +74,20 @@ def test_the_state_actor_can_rewrite_a_value_without_knowing_its_types(value):
 )
 def test_what_programs_ordinarily_return(value, back):
     assert values.decode(values.encode(value)) == back
+
+
+@pytest.mark.parametrize(
+    ("stored", "value"),
+    [
+        ("c709109292a161a162920102", tables.Row.of(["a", "b"], [1, 2])),
+        ("c70e119491a16191a47965617291910190", tables.Table.of(["a"], [[1]], ["year"])),
+        ("c711129381a1610191a463697479a5746f74616c", tables.Series({"a": 1}, ["city"], "total")),
+        ("c713139381a16181000191a46369747991a479656172", tables.Frame({"a": {0: 1}}, ["city"], ["year"])),
+    ],
+)
+def test_a_stored_table_stays_readable(stored, value):
+    back = values.decode(bytes.fromhex(stored))
+    assert (type(back), back, vars(back)) == (type(value), value, vars(value))
 
 
 def test_a_secret_field_is_not_stored():
