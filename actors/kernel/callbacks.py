@@ -1,11 +1,12 @@
 """Calling a user's function that may or may not take the context."""
 
+import ast
 import copy
 import inspect
-import re
 import typing
 from collections.abc import Callable
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any
 
 from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel.context import Context
@@ -17,9 +18,38 @@ def wants(parameter: inspect.Parameter, kind: type) -> bool:
     annotation = parameter.annotation
     if annotation is parameter.empty:
         return kind is Context and parameter.name == "ctx"
+    return _stands_for(annotation, kind)
+
+
+def _stands_for(annotation: Any, kind: type) -> bool:
+    """`kind` itself, or that made optional or annotated. Text is not evaluated, so it needs no import."""
+    if isinstance(annotation, typing.ForwardRef):
+        annotation = annotation.__forward_arg__
     if isinstance(annotation, str):
-        return kind.__name__ in re.findall(r"\w+", annotation)
-    return kind in (annotation, *typing.get_args(annotation))
+        try:
+            return _spells(ast.parse(annotation.strip(), mode="eval").body, kind)
+        except SyntaxError:
+            return False
+    if typing.get_origin(annotation) in (typing.Union, UnionType, Annotated):
+        first, *others = typing.get_args(annotation)
+        options = [first] if typing.get_origin(annotation) is Annotated else [first, *others]
+        return any(_stands_for(each, kind) for each in options)
+    return annotation is kind
+
+
+def _spells(node: ast.expr, kind: type) -> bool:
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name == kind.__name__
+        case ast.Constant(value=str(text)):
+            return _stands_for(text, kind)
+        case ast.BinOp(left=left, right=right):
+            return _spells(left, kind) or _spells(right, kind)
+        case ast.Subscript(value=ast.Name(id=form) | ast.Attribute(attr=form), slice=inside):
+            options = inside.elts if isinstance(inside, ast.Tuple) else [inside]
+            if form in ("Optional", "Union", "Annotated"):
+                return any(_spells(each, kind) for each in (options[:1] if form == "Annotated" else options))
+    return False
 
 
 class Callback:

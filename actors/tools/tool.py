@@ -1,10 +1,11 @@
 """Tools: typed functions that a model may call."""
 
+import copy
 import inspect
-import itertools
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any, TypedDict, Unpack, overload
 
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
@@ -14,10 +15,8 @@ from elenco.actors.kernel.approval import Approval, ApprovalOption
 from elenco.actors.kernel.context import Context, OnCrash
 from elenco.actors.models.chat import Message, ToolCall, ToolSpec
 from elenco.actors.protocol.values import stored_as
+from elenco.actors.tools import callables, results
 from elenco.actors.tools.signature import Signature
-
-MAX_ITEMS = 100_000
-_TOO_MANY = f"its result has over {MAX_ITEMS:,} items. Return a page of them."
 
 
 class ToolOptions(TypedDict, total=False):
@@ -61,6 +60,7 @@ class Tool:
     """
 
     effect, final, raises = True, False, False
+    _is_unbound = False
 
     def __init__(
         self,
@@ -76,11 +76,25 @@ class Tool:
         raises: bool = False,
         choices: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.name = name or _name_of(function)
+        if isinstance(function, staticmethod):
+            function = function.__func__
+        if not (callable(function) or isinstance(function, classmethod)):
+            raise DefinitionError(
+                f"{function!r:.80} is not a tool. Pass the function itself, without calling it."
+            )
+        # A partial or a decorator around a tool must not shed its options, least of all its approval.
+        if inner := next((each for each in callables.layers(function) if isinstance(each, Tool)), None):
+            name, description = name or inner.name, description or inner._description
+            approval, on_crash = approval or inner.approval.option, on_crash or inner._chosen_on_crash
+            timeout, final = inner.timeout if timeout is None else timeout, final or inner.final
+        self.name: str = name or _name_of(function)
         self.function = function
-        self.approval = Approval(self.name, approval, "the arguments")
+        update_wrapper(self, function, ("__module__", "__name__", "__qualname__", "__doc__"), updated=())
+        self._description: str | None = description
+        self._chosen_on_crash: OnCrash | None = on_crash
+        self.approval: Approval = Approval(self.name, approval, "the arguments")
         self.on_crash: OnCrash = on_crash or ("pause" if approval else "retry")
-        self.timeout = timeout
+        self.timeout: float | None = timeout
         self.effect = effect
         self.final = final
         self.raises = raises
@@ -92,10 +106,34 @@ class Tool:
                 f"tool {self.name!r} yields. Return its result, and report with ctx.emit()."
             )
         self._choices = choices or {}
+        self._is_unbound = callables.is_method_being_defined(function)
+        if not self._is_unbound:
+            self._describe(function)
+            return
+        # Local types are in reach only now. Those defined further down must wait until it is bound.
+        with suppress(DefinitionError):
+            self._describe(function.__get__(object(), object))
+
+    def _describe(self, function: Callable[..., Any]) -> None:
         self._signature = Signature(self.name, function, (Context, Occasion))
         for argument, allowed in self._choices.items():
             self._signature.schema["properties"][argument]["enum"] = list(allowed)
-        self.spec = ToolSpec(self.name, description or self._signature.description, self._signature.schema)
+        self.spec = ToolSpec(
+            self.name, self._description or self._signature.description, self._signature.schema
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """On a method, each instance has a tool of its own."""
+        if not self._is_unbound:
+            return self
+        if instance is None and not isinstance(self.function, classmethod):
+            return partial(self)  # it can be called with an instance, but no agent takes it for a tool
+        method = self.function.__get__(instance, owner)
+        if not hasattr(self, "spec"):
+            self._describe(method)
+        bound = copy.copy(self)
+        vars(bound).update(function=method, __wrapped__=method, _is_unbound=False)
+        return bound
 
     async def offer(self, ctx: Context) -> ToolSpec | None:
         """What the model is told of it."""
@@ -115,12 +153,12 @@ class Tool:
         named = {**arguments, **{name: provided[kind] for name, kind in self._signature.provided.items()}}
         positional = [named.pop(name) for name in self._signature.positional]
         work = partial(self.function, *positional, **named)
+        if inspect.iscoroutinefunction(work):
+            return await results.read(await work())
         # A cursor can be read only on the thread that made it.
-        return await _gathered(
-            await (work() if inspect.iscoroutinefunction(work) else threads.call(lambda: _listed(work())))
-        )
+        return await results.read(await threads.call(lambda: results.read_on_this_thread(work())))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """A decorated function can still be called as it was."""
         return self.function(*args, **kwargs)
 
@@ -136,7 +174,7 @@ def tool(
     function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOptions]
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Give a function tool options. A function that needs none can go in `tools=` as it is."""
-    return Tool(function, **options) if function else partial(Tool, **options)
+    return Tool(function, **options) if function is not None else partial(Tool, **options)
 
 
 def delegation(actor: Actor) -> Tool:
@@ -149,32 +187,13 @@ def delegation(actor: Actor) -> Tool:
     return Tool(delegate, name=actor.name, description=description, effect=False)
 
 
-async def _gathered(result: Any) -> Any:
-    """A cursor, a `map` or a generator becomes a list while its tool's timeout still counts."""
-    if not isinstance(result, AsyncIterator):
-        return await threads.call(_listed, result) if isinstance(result, Iterator) else result
-    items = []
-    async for item in result:
-        items.append(item)
-        if len(items) > MAX_ITEMS:
-            raise BadValue(_TOO_MANY)
-    return items
-
-
-def _listed(result: Any) -> Any:
-    if not isinstance(result, Iterator):
-        return result
-    if len(items := list(itertools.islice(result, MAX_ITEMS + 1))) > MAX_ITEMS:
-        raise BadValue(_TOO_MANY)
-    return items
-
-
 def _name_of(function: Callable[..., Any]) -> str:
-    inner = function.func if isinstance(function, partial) else function
-    if not callable(inner):
-        raise DefinitionError(
-            f"{function!r:.80} is not a tool. Pass the function itself, without calling it."
-        )
+    named = (
+        each
+        for each in callables.layers(function)
+        if hasattr(each, "__name__") or not isinstance(each, partial)
+    )
+    inner = next(named)
     if (name := getattr(inner, "__name__", type(inner).__name__)) == "<lambda>":
         raise DefinitionError("a lambda has no name to show a model. Use def, or tool(function, name=...).")
     return name

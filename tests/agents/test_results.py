@@ -35,7 +35,7 @@ async def rows():
         (lambda: SimpleNamespace(a=ip_address("::1")), '{"a":"::1"}'),
         (lambda: (Fraction(1, 3), 2j), '["1/3","2j"]'),
         (lambda: bytearray(b"\xff"), r"b'\xff'"),
-        (lambda: sqlite3.connect(":memory:").execute("SELECT 1, 'a'"), '[[1,"a"]]'),
+        (lambda: sqlite3.connect(":memory:").execute("SELECT 1 AS n"), '[{"n":1}]'),
     ],
 )
 async def test_ordinary_values_reach_the_model(ask, make, shown):

@@ -90,7 +90,10 @@ async def test_every_kind_of_callable_and_parameter_name_works():
 
 
 def test_a_decorated_function_can_still_be_called():
-    double = e.tool(name="double", description="Twice")(lambda n: 2 * n)
+    @e.tool(description="Twice")
+    def double(n: int):
+        return 2 * n
+
     assert (double(4), double.spec.description) == (8, "Twice")
 
 
