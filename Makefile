@@ -3,9 +3,13 @@ PYTHON ?= python3 python3.13 python3.12 python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install javascript-clients demo test lint
 
 install: $(INSTALLED)
+
+# The gateway's tests call it with these, and skip without them.
+javascript-clients:
+	cd tests/gateway/javascript && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
 
 demo: $(INSTALLED)
 	@$(BIN)/elenco demo $(ARGS)

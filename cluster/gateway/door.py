@@ -8,7 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from elenco.cluster.gateway.gateway import Gateway
-from elenco.cluster.gateway.refusals import Refusal
+from elenco.cluster.gateway.refusals import COUNTED_AS, Refusal
 
 MAX_DEPTH = 64
 _GUARDED = ("/v1/", "/metrics")
@@ -24,7 +24,8 @@ class Door:
         async def answer(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_EVERY_ANSWER]
-                self._gateway.meter.request_served(getattr(scope.get("route"), "path", ""), message["status"])
+                route = getattr(scope.get("route"), "path", "")
+                self._gateway.meter.request_served(route, scope.get(COUNTED_AS, message["status"]))
             await send(message)
 
         async def again() -> Message:

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive
 
 from elenco.cluster.gateway.access import Access
-from elenco.cluster.gateway.refusals import Refusal, unavailable
+from elenco.cluster.gateway.refusals import Refusal, Unavailable
 from elenco.cluster.metrics.meter import Meter
 from elenco.cluster.runtime import Inside
 
@@ -43,7 +43,7 @@ class Gateway:
 
     def require_open(self) -> None:
         if self.draining:
-            raise unavailable("this gateway is stopping")
+            raise Unavailable("this gateway is stopping")
 
     @contextmanager
     def listener(self) -> Iterator[None]:
@@ -68,7 +68,7 @@ class Gateway:
                 await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
             if task.done() and not task.cancelled():
                 return task.result()
-            raise ClientDisconnect if gone.done() else unavailable("this gateway is stopping")
+            raise ClientDisconnect if gone.done() else Unavailable("this gateway is stopping")
         finally:
             self._waits.discard(task)
             task.cancel()

@@ -1,8 +1,7 @@
 """Every error as a status and one shape of body, which OpenAI's clients can read too."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -12,13 +11,13 @@ from starlette.responses import JSONResponse
 from typing_extensions import TypedDict
 
 from elenco.actors import errors
-from elenco.cluster.entrance import new_id
 from elenco.cluster.views import plain
 
 log = logging.getLogger("elenco.gateway")
 
-#: OpenAI's clients obey this.
-NO_RETRY = {"x-should-retry": "false"}
+#: A key of a request's scope. It holds the status for the metrics, where the caller was given another
+#: so that it would not repeat the request. Alerts on server errors must still see that request.
+COUNTED_AS = "elenco.counted_as"
 
 _STATUSES: dict[type[errors.ElencoError], int] = {
     errors.NotFound: 404,
@@ -30,6 +29,7 @@ _STATUSES: dict[type[errors.ElencoError], int] = {
 }
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _MEANINGS = {
+    400: "Do not repeat the request. Its run, if it has one, is named in X-Run-Id.",
     401: "The key is missing or unknown.",
     403: "This caller may not do that.",
     404: "There is no such thing.",
@@ -38,7 +38,6 @@ _MEANINGS = {
     415: "The body is not marked as JSON.",
     422: "The request is not valid.",
     429: "There are too many runs or listeners. Nothing was stored.",
-    502: "The run did not complete.",
     503: "The gateway is stopping, or cannot reach its cluster or its store.",
 }
 
@@ -60,8 +59,16 @@ class Refusal(Exception):
         self.body: ProblemBody = {"error": {"type": type, "message": plain(message)}}
         self.headers = {**_HEADERS.get(status, {}), **(headers or {})}
 
-    def response(self, more_headers: Mapping[str, str] | None = None) -> JSONResponse:
-        return JSONResponse(self.body, self.status, {**self.headers, **(more_headers or {})})
+    def response(self) -> JSONResponse:
+        return JSONResponse(self.body, self.status, self.headers)
+
+
+class Unavailable(Refusal):
+    def __init__(self, fact: str) -> None:
+        super().__init__(
+            503, "Unavailable", f"{fact}. No accepted run is lost. Try again, with the same run_id."
+        )
+        self.fact = fact
 
 
 def refusal_of(error: Exception) -> Refusal:
@@ -78,30 +85,16 @@ def refusal_of(error: Exception) -> Refusal:
             )
         case errors.ElencoError() if type(error) in _STATUSES:
             return Refusal(_STATUSES[type(error)], type(error).__name__, str(error))
-    log.warning("a request could not be served: %s", error)  # callers are not told, as it can name the store
-    return unavailable("the gateway cannot reach its cluster or its store")
-
-
-def unavailable(fact: str) -> Refusal:
-    return Refusal(503, "Unavailable", f"{fact}. No accepted run is lost. Try again, with the same run_id.")
+        case errors.ElencoError():
+            # Callers are not told the cause, as it can name the store.
+            log.warning("a request could not be served: %s", error)
+            return Unavailable("the gateway cannot reach its cluster or its store")
+    log.error("a request failed inside the gateway", exc_info=error)
+    return Refusal(500, "InternalError", "the gateway failed. Its log has the cause.")
 
 
 def naming(run_id: str) -> dict[str, str]:
     return {"x-run-id": (escaped := quote(run_id, safe="")), "location": f"/v1/runs/{escaped}"}
-
-
-@contextmanager
-def starting(given: str | None) -> Iterator[str]:
-    """The id of a run to start. A caller that gave none would start a second run by trying again."""
-    run_id = new_id() if given is None else given
-    try:
-        yield run_id
-    except (errors.ElencoError, Refusal) as error:
-        refusal = refusal_of(error)
-        if refusal.status == 503 and given is None:
-            refusal.body["error"]["message"] += f" It is {run_id!r}."
-            refusal.headers |= naming(run_id) | NO_RETRY
-        raise refusal from None
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:

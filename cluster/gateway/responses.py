@@ -10,9 +10,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from elenco.actors.errors import ElencoError
 from elenco.cluster.gateway.gateway import Gateway
-from elenco.cluster.gateway.refusals import Refusal, refusal_of
+from elenco.cluster.gateway.refusals import Refusal
 
 #: A stream says something this often, or a proxy would take it for dead.
 HEARTBEAT = 15.0
@@ -42,6 +41,7 @@ class EventStream(Response):
         gateway: Gateway,
         place: ExitStack,
         frames: AsyncGenerator[bytes, None],
+        refuse: Callable[[Exception], Refusal],
         last_words: Callable[[Refusal], bytes],
         headers: Mapping[str, str],
     ) -> None:
@@ -55,9 +55,9 @@ class EventStream(Response):
             | dict(headers)
         )
         self._gateway = gateway
-        self._own_headers = headers
         self._place = place
         self._frames = frames
+        self._refuse = refuse
         self._last_words = last_words
         self._begun = False
 
@@ -68,10 +68,10 @@ class EventStream(Response):
                 await self._gateway.attend(receive, self._pour(send))
             except ClientDisconnect:
                 return None
-            except (ElencoError, Refusal) as error:
+            except Exception as error:  # of any kind, since clients repeat a request that is cut off
                 if not self._begun:
-                    return await refusal_of(error).response(self._own_headers)(scope, receive, send)
-                last = self._last_words(refusal_of(error))
+                    return await self._refuse(error).response()(scope, receive, send)
+                last = self._last_words(self._refuse(error))
         if not self._begun:
             # So that a browser stops reconnecting.
             return await Response(status_code=204)(scope, receive, send)

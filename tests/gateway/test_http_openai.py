@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
-from support.scripts import broken, calling, delegating_to, echoing, saying
+from support.scripts import calling, delegating_to, echoing, saying
 from support.server import completion
 
 import elenco as e
@@ -52,10 +52,10 @@ async def test_a_stopping_gateway_names_the_run_and_the_sdk_starts_no_second(ser
         plain = asyncio.create_task(http.post("/v1/runs", json={"input": "go", "wait": True}))
         await tally.reaches(2)
         http.gateway.dismiss()
-        with pytest.raises(openai.InternalServerError) as caught:
+        with pytest.raises(openai.BadRequestError) as caught:
             await chat
         for response, run_id in zip([caught.value.response, await plain], tally.entries, strict=True):
-            assert (response.status_code, response.headers["x-run-id"]) == (503, run_id)
+            assert (response.status_code, response.headers["x-run-id"]) == (400, run_id)
             assert run_id in response.text
         assert len((await http.runtime.runs()).items) == 2
 
@@ -161,25 +161,6 @@ async def test_headers_continue_a_session_and_name_a_run(served):
                 model="root", messages=messages, extra_headers=headers
             )
     assert (reply.id, reply.choices[0].message.content) == ("2", "root saw [one\nroot saw [one]\ntwo]")
-
-
-@e.actor
-async def asks(ctx, message):
-    await ctx.pause("colour")
-
-
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize(
-    ("root", "words"), [(broken, "out of order"), (asks, "waits for a person: 'colour'")]
-)
-async def test_a_failure_or_a_pause_is_an_error_and_the_sdk_starts_no_second_run(served, root, words, stream):
-    async with served(root) as http, sdk(http) as client:
-        with pytest.raises(openai.APIError, match=words):
-            async for _ in await client.chat.completions.create(
-                model=root.name, messages=HELLO, stream=stream
-            ):
-                pass
-        assert len((await http.read("/v1/runs"))["items"]) == 1
 
 
 @given(

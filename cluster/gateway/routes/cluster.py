@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from elenco.cluster.gateway.gateway import Gateway, gateway_of
-from elenco.cluster.gateway.refusals import Refusal, documented, unavailable
+from elenco.cluster.gateway.refusals import Refusal, Unavailable, documented
 from elenco.cluster.gateway.responses import json
 from elenco.cluster.gateway.topology import TopologyView
 
@@ -32,7 +32,7 @@ async def ready(request: Request) -> Response:
     try:
         await asyncio.wait_for(gateway.recent(gateway.runtime.ping), READY_SECONDS)
     except TimeoutError:
-        raise unavailable("the state actor or its store does not answer") from None
+        raise Unavailable("the state actor or its store does not answer") from None
     return json({"status": "ok"})
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Header, Request, Response
@@ -14,10 +14,12 @@ from elenco.actors.client.run import Run
 from elenco.actors.errors import NotFound
 from elenco.actors.models.chat import as_text
 from elenco.cluster.gateway.chat import ChatMessage, Dictation, conversation
-from elenco.cluster.gateway.gateway import gateway_of, runtime_of
-from elenco.cluster.gateway.refusals import NO_RETRY, Refusal, documented, naming, starting
+from elenco.cluster.gateway.gateway import gateway_of
+from elenco.cluster.gateway.open_webui import refuse_background_task
+from elenco.cluster.gateway.refusals import Refusal, documented, naming
 from elenco.cluster.gateway.responses import EVENT_STREAM, EventStream, frame, json
 from elenco.cluster.gateway.routes.common import Id, PathId
+from elenco.cluster.gateway.starts import NOT_REPEATED, RunStart
 from elenco.cluster.views import plain
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
@@ -49,7 +51,7 @@ async def show_model(request: Request, model: PathId) -> Response:
     return json(_model(request, model))
 
 
-@router.post("/chat/completions", responses={200: EVENT_STREAM} | documented(404, 409, 413, 415, 429, 502))
+@router.post("/chat/completions", responses={200: EVENT_STREAM} | documented(400, 404, 409, 413, 415, 429))
 async def complete_chat(
     request: Request,
     body: ChatRequest,
@@ -59,37 +61,40 @@ async def complete_chat(
     idempotency_key: Annotated[
         str | None, Header(description="The run's id, so that a retry finds it.")
     ] = None,
+    x_openwebui_task: Annotated[
+        str | None, Header(description="A background task of Open WebUI, which is refused. Empty for a chat.")
+    ] = None,
 ) -> Response:
     """One run. The completion's `id` is the run's."""
-    gateway, runtime = gateway_of(request), runtime_of(request)
+    gateway = gateway_of(request)
     gateway.require_open()
     _model(request, body.model)
+    refuse_background_task(x_openwebui_task, body.messages[-1], streamed=bool(body.stream))
     message, history = conversation(body.messages)
-    with starting(idempotency_key) as run_id, ExitStack() as place:
-        options: dict[str, Any] = {
-            "session_id": x_session_id and unquote(x_session_id),
-            "run_id": run_id,
-            "user_id": body.user or None,
-            "history": None if x_session_id else history,
-            "on_busy": "reject",  # behind a paused run, the caller would wait with no word of why
-            "traceparent": request.headers.get("traceparent"),
-        }
+    with RunStart(request, idempotency_key) as start, ExitStack() as place:
         place.enter_context(gateway.listener())
+        run = await start.start(
+            message,
+            session_id=x_session_id and unquote(x_session_id),
+            user_id=body.user or None,
+            history=None if x_session_id else history,
+            on_busy="reject",  # behind a paused run, the caller would wait with no word of why
+            stream=bool(body.stream),
+        )
         if body.stream:
-            run = await runtime.start(message, stream=True, **options)
-            chunks = _chunks(run, body, Dictation(set(runtime.directory.root.voices(body.model))))
-            headers = naming(run_id) | NO_RETRY
-            return EventStream(gateway, place.pop_all(), chunks, lambda end: frame(end.body), headers)
-        result = await gateway.attend(request.receive, runtime.run(message, **options))
+            chunks = _chunks(run, body, Dictation(set(gateway.runtime.directory.root.voices(body.model))))
+            return EventStream(
+                gateway, place.pop_all(), chunks, start.refusal, lambda end: frame(end.body), naming(run.id)
+            )
+        result = await gateway.attend(request.receive, run.result())
+        return json(_completion(result, body.model), 200, naming(run.id))
+
+
+def _completion(result: Result, model: str) -> dict[str, object]:
     said = {"role": "assistant", "content": _answer(result), "refusal": None}
     choice = {"index": 0, "message": said, "finish_reason": "stop", "logprobs": None}
-    head = {
-        "id": result.run_id,
-        "object": "chat.completion",
-        "created": int(result.created),
-        "model": body.model,
-    }
-    return json(head | {"choices": [choice], "usage": _usage(result)}, 200, naming(run_id))
+    head = {"id": result.run_id, "object": "chat.completion", "created": int(result.created), "model": model}
+    return head | {"choices": [choice], "usage": _usage(result)}
 
 
 async def _chunks(run: Run, body: ChatRequest, dictation: Dictation) -> AsyncGenerator[bytes, None]:
@@ -118,18 +123,16 @@ def _model(request: Request, asked: str | None = None) -> dict[str, object]:
 
 
 def _answer(result: Result) -> str:
-    """A pause or a failure is an error, and one that the SDK must not answer with a second run."""
+    """A pause or a failure is an error, since a client would take any text for the answer."""
     if result.status == "completed":
         return str(plain(as_text(result.output)))
-    headers = naming(result.run_id) | NO_RETRY
     if result.error:
         fact = f"run {result.run_id!r} ended as {result.status}: {result.error}"
-        raise Refusal(502, type(result.error).__name__, fact, headers)
+        raise Refusal(NOT_REPEATED, type(result.error).__name__, fact)
     waits = ", ".join(f"{pause.name!r} ({pause.kind}, pause_id {pause.id})" for pause in result.pauses)
-    route = f"{headers['location']}/answers"
-    raise Refusal(
-        409, "Paused", f"run {result.run_id!r} waits for a person: {waits}. Answer at {route}.", headers
-    )
+    route = f"{naming(result.run_id)['location']}/answers"
+    fact = f"run {result.run_id!r} waits for a person: {waits}. Answer at {route}."
+    raise Refusal(NOT_REPEATED, "Paused", fact)
 
 
 def _usage(result: Result) -> dict[str, object]:

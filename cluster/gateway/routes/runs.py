@@ -1,6 +1,6 @@
 """Starting, finding, following and steering runs."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import ExitStack, aclosing
 from typing import Annotated, Any
 
@@ -13,9 +13,10 @@ from elenco.actors.errors import BadValue, RequestError
 from elenco.actors.protocol.records import MAX_DEPTH, UNSETTLED, Limits, Status
 from elenco.actors.protocol.wire import OnBusy
 from elenco.cluster.gateway.gateway import Gateway, gateway_of, runtime_of
-from elenco.cluster.gateway.refusals import Refusal, documented, naming, starting
+from elenco.cluster.gateway.refusals import Refusal, documented, naming, refusal_of
 from elenco.cluster.gateway.responses import EVENT_STREAM, EventStream, frame, json
 from elenco.cluster.gateway.routes.common import After, Body, Id, Limit, PathId
+from elenco.cluster.gateway.starts import RunStart
 from elenco.cluster.views import ListedRun, RunView, event_view, listed_run, run_view
 
 router = APIRouter(prefix="/v1/runs", tags=["runs"])
@@ -61,29 +62,29 @@ class RunPage(TypedDict):
     "",
     response_model=RunView,
     responses={200: EVENT_STREAM, 202: {"model": RunView, "description": "The run is stored, and not over."}}
-    | documented(404, 409, 413, 415, 429),
+    | documented(400, 404, 409, 413, 415, 429),
 )
 async def start_run(request: Request, body: NewRun) -> Response:
     """Start a run. A `traceparent` header joins its trace to the caller's."""
-    gateway, runtime = gateway_of(request), runtime_of(request)
+    gateway = gateway_of(request)
     gateway.require_open()
-    with starting(body.run_id) as run_id, ExitStack() as place:
+    with RunStart(request, body.run_id, repeatable=body.run_id is not None) as start, ExitStack() as place:
         options: dict[str, Any] = {
             "session_id": body.session_id,
             "user_id": body.user_id,
-            "run_id": run_id,
             "limits": body.limits and Limits(**vars(body.limits)),
             "on_busy": body.on_busy,
-            "traceparent": request.headers.get("traceparent"),
         }
         if body.stream if body.wait is None else body.wait:
             place.enter_context(gateway.listener())
             if body.stream:
-                return _events(gateway, place, await runtime.start(body.input, stream=True, **options), -1)
-            result = await gateway.attend(request.receive, runtime.run(body.input, **options))
+                run = await start.start(body.input, stream=True, **options)
+                return _events(gateway, place, run, -1, start.refusal)
+            result = await start.run(body.input, **options)
         else:
-            result = await (await runtime.start(body.input, stream=body.stream, **options)).peek()
-    return json(run_view(result), 202 if result.status in UNSETTLED else 200, naming(run_id))
+            run = await start.start(body.input, stream=body.stream, **options)
+            result = await gateway.attend(request.receive, run.peek())
+        return json(run_view(result), 202 if result.status in UNSETTLED else 200, naming(start.run_id))
 
 
 @router.get("", response_model=RunPage)
@@ -131,7 +132,8 @@ async def follow_run(
     """A run's events until it ends or pauses. The last has the run, as `run`."""
     with ExitStack() as place:
         place.enter_context(gateway_of(request).listener())
-        return _events(gateway_of(request), place, await runtime_of(request).attach(run_id), last_event_id)
+        run = await runtime_of(request).attach(run_id)
+        return _events(gateway_of(request), place, run, last_event_id, refusal_of)
 
 
 @router.post("/{run_id}/answers", response_model=RunView, responses=documented(404, 409, 413, 415))
@@ -150,7 +152,9 @@ async def cancel_run(request: Request, run_id: PathId) -> Response:
     return json(run_view(await run.peek()))
 
 
-def _events(gateway: Gateway, place: ExitStack, run: Run, after: int) -> Response:
+def _events(
+    gateway: Gateway, place: ExitStack, run: Run, after: int, refuse: Callable[[Exception], Refusal]
+) -> Response:
     async def frames() -> AsyncGenerator[bytes, None]:
         async with aclosing(run._progress(after)) as progress:
             async for events, result in progress:
@@ -163,4 +167,4 @@ def _events(gateway: Gateway, place: ExitStack, run: Run, after: int) -> Respons
     def interrupted(refusal: Refusal) -> bytes:
         return frame(refusal.body, "stream.interrupted")  # no event of a run has a dot in its type
 
-    return EventStream(gateway, place.pop_all(), frames(), interrupted, naming(run.id))
+    return EventStream(gateway, place.pop_all(), frames(), refuse, interrupted, naming(run.id))
