@@ -17,13 +17,45 @@ def fact(within, name):
     return within.locator(f"dt:text-is('{name}') + dd")
 
 
+def group(page, run_id):
+    """A run's section of the inbox."""
+    return page.get_by_role("region", name=f"Run {run_id}", exact=True)
+
+
 def row(page, name):
     """An actor in the graph, or a call in the timeline."""
     return page.locator(f"[role=treeitem]:has(:is(strong, .name):text-is('{name}'))")
 
 
+def confirmations(page, *accepted):
+    """Accepts or dismisses the browser's next questions, in turn, and lists all that it asks."""
+    asked, replies = [], iter(accepted)
+
+    async def answer(dialog):
+        asked.append(dialog.message)
+        await (dialog.accept() if next(replies, False) else dialog.dismiss())
+
+    page.on("dialog", answer)
+    return asked
+
+
 async def visit(page, view):
     await page.get_by_role("navigation").get_by_role("link", name=view).click()
+
+
+async def give_key(page, key):
+    await page.get_by_role("dialog").get_by_label("Key").fill(key)
+    async with page.expect_event("load"):
+        await page.keyboard.press("Enter")
+
+
+async def answer_elsewhere(http, run_id, name=None):
+    """Approve a pause as a colleague would, and wait until the run ends or pauses again."""
+    pauses = (await http.read(f"/v1/runs/{run_id}"))["pauses"]
+    [pause_id] = [pause["id"] for pause in pauses if name in (None, pause["name"])]
+    answer = {"pause_id": pause_id, "approve": True}
+    (await http.post(f"/v1/runs/{run_id}/answers", json=answer)).raise_for_status()
+    await http.read(f"/v1/runs/{run_id}", wait=True)
 
 
 async def say(page, message):

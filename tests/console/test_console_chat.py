@@ -1,7 +1,7 @@
 import asyncio
 
 from playwright.async_api import expect
-from support.scripts import delegating_to, saying
+from support.scripts import calling, delegating_to, saying
 
 import elenco as e
 
@@ -60,6 +60,20 @@ async def test_a_chat_is_one_session_in_which_runs_are_approved_and_stopped(page
 
         await page.get_by_role("link", name="New chat").click()
         await expect(page.get_by_role("heading", name="Say something")).to_be_visible()
+
+
+async def test_work_after_a_pause_shows_below_its_card_and_repeats_no_call(page, served):
+    @e.tool
+    async def refund(ctx: e.Context) -> str:
+        await ctx.pause("check", kind="approval")
+        raise ValueError("the bank refused")
+
+    async with served(e.Agent("cashier", model=calling(e.call_tool("refund")), tools=[refund])) as http:
+        await page.goto(f"{http.url}/#chat")
+        await say(page, "go")
+        await button(page, "Approve").click()
+        await expect(page.locator(".pause + .work .problem")).to_contain_text("the bank refused")
+        await expect(page.get_by_text("refund {}")).to_have_count(1)
 
 
 async def test_a_message_that_is_refused_is_given_back(page, served):

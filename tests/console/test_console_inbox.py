@@ -3,13 +3,9 @@ from support.scripts import calling
 
 import elenco as e
 
-from .pages import button, cashier, in_browser
+from .pages import button, cashier, group, in_browser
 
 pytestmark = in_browser
-
-
-def group(page, run_id):
-    return page.get_by_role("region", name=f"Run {run_id}", exact=True)
 
 
 async def output(page, http, run_id):
@@ -36,7 +32,7 @@ async def test_tools_are_approved_rejected_or_cancelled(page, served):
         assert "Too much." in await output(page, http, "bo")
         page.once("dialog", lambda dialog: dialog.accept())
         await button(group(page, "cy"), "Cancel run").click()
-        await expect(group(page, "cy")).to_have_count(0)
+        await expect(group(page, "cy").locator(".status")).to_have_text("cancelled")
         assert (await http.read("/v1/runs/cy"))["status"] == "cancelled"
         assert paid == ["ana"]
 

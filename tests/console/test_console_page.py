@@ -10,16 +10,11 @@ import elenco as e
 from elenco.cluster.gateway.gateway import Gateway
 from elenco.cluster.gateway.server import bound, serving
 
-from .pages import button, cashier, fact, in_browser, row, say, visit
+from .pages import button, cashier, fact, give_key, in_browser, row, say, visit
 
 pytestmark = in_browser
 
 MARKUP = '<b>bold</b><img src="/picture.png"><script>document.title = 1</script>&amp;'
-
-
-async def give_key(page, key):
-    await page.get_by_role("dialog").get_by_label("Key").fill(key)
-    await page.keyboard.press("Enter")
 
 
 async def tab_to(page, target):

@@ -1,11 +1,12 @@
 import asyncio
 
 from playwright.async_api import expect
+from support.gates import until
 from support.scripts import desk
 
 import elenco as e
 
-from .pages import button, cashier, fact, in_browser, row
+from .pages import button, cashier, confirmations, fact, in_browser, row
 
 pytestmark = in_browser
 
@@ -96,14 +97,15 @@ async def test_a_run_is_cancelled_only_once_that_is_confirmed(page, served):
     async with served(cashier([])) as http:
         await http.run(run_id="job")
         await page.goto(f"{http.url}/#run?id=job")
-        page.once("dialog", lambda dialog: dialog.dismiss())
+        asked = confirmations(page, False, True)
         await button(page, "Cancel run").click()
+        await until(lambda: asked)
+        assert "No tool is at work" in asked[0]
         assert (await http.read("/v1/runs/job"))["status"] == "paused"
 
-        page.once("dialog", lambda dialog: dialog.accept())
         await button(page, "Cancel run").click()
         await expect(page.locator("h1 + [role=status]")).to_have_text("cancelled")
-        await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+        await expect(button(page, "Approve")).to_be_disabled()
         assert (await http.read("/v1/runs/job"))["status"] == "cancelled"
 
 

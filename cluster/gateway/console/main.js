@@ -2,8 +2,10 @@
 
 import { connection, get } from "./lib/api.js";
 import { h, render } from "./lib/dom.js";
+import { keyDropped } from "./lib/key.js";
 import { poll } from "./lib/poll.js";
 import { current, href } from "./lib/route.js";
+import { guardButtons } from "./lib/steady.js";
 import { chat } from "./views/chat.js";
 import { inbox } from "./views/inbox.js";
 import { run } from "./views/run.js";
@@ -50,12 +52,20 @@ connection.onchange = (outage) => {
 addEventListener("hashchange", () => {
   show();
   if (document.activeElement === document.body) main.focus(); // the link that led here is gone
+}, { signal: keyDropped });
+
+keyDropped.addEventListener("abort", () => {
+  visit.abort();
+  main.replaceChildren();
+  name = paused = undefined;
+  draw();
 });
 
+guardButtons(main);
 show();
 poll(async () => {
   name ??= (await get("models")).data[0].id;
   const page = await get("runs", { status: "paused", limit: 99 });
   paused = page.next ? "99+" : page.items.length || null;
   draw();
-});
+}, keyDropped);

@@ -1,6 +1,6 @@
 // The gateway's public API. Addresses are relative, so a proxy can serve it all under a prefix.
 
-import { key, replaceKey } from "./key.js";
+import { key, keyAccepted, keyDropped, keyRefused } from "./key.js";
 import { query } from "./route.js";
 
 /** Longer than two of a stream's heartbeats. */
@@ -43,23 +43,21 @@ function runPath(id) {
 }
 
 async function json(path, body) {
-  const response = await request(path, { body }, () => AbortSignal.timeout(PATIENCE));
+  const response = await request(path, { body }, AbortSignal.timeout(PATIENCE));
   return parse(await response.text().catch(unreachable));
 }
 
 /** Server-sent events, in the batches that they arrive in. EventSource cannot send a key. */
 async function* events(path, options, signal) {
-  let stalled, timer;
+  const stalled = new AbortController();
+  let timer;
   const expect = () => {
     clearTimeout(timer);
     timer = setTimeout(() => stalled.abort(), PATIENCE);
   };
   try {
-    const response = await request(path, options, () => {
-      stalled = new AbortController();
-      expect();
-      return AbortSignal.any([signal, stalled.signal]);
-    });
+    expect();
+    const response = await request(path, options, AbortSignal.any([signal, stalled.signal]));
     if (response.status === 204) return;
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     for (let rest = ""; ; expect()) {
@@ -77,28 +75,25 @@ async function* events(path, options, signal) {
   }
 }
 
-/** Each try gets a new signal, so the time that a person takes to find a key does not count. */
-async function request(path, { body, headers }, newSignal) {
-  for (;;) {
-    const tried = key();
-    const signal = newSignal();
-    const response = await fetch(`v1/${path}`, {
-      method: body ? "POST" : "GET",
-      body: JSON.stringify(body),
-      headers: {
-        ...headers,
-        ...(body && { "Content-Type": "application/json" }),
-        ...(tried && { Authorization: `Bearer ${tried}` }),
-      },
-      signal,
-    }).catch((error) => unreachable(error, signal.reason?.name === "AbortError"));
-    const error = response.ok ? null : await refusal(response);
-    // Other routes answer without the store, so they cannot tell that an outage is over.
-    if (path.startsWith("runs")) report(error?.outage ? "The gateway is not ready." : null);
-    if (!error) return response;
-    if (error.status !== 401) throw error;
-    await replaceKey(tried);
-  }
+/** Once the key is dropped, requests in flight are aborted and no other is sent. */
+async function request(path, { body, headers }, signal) {
+  const response = await fetch(`v1/${path}`, {
+    method: body ? "POST" : "GET",
+    body: JSON.stringify(body),
+    headers: {
+      ...headers,
+      ...(body && { "Content-Type": "application/json" }),
+      ...(key && { Authorization: `Bearer ${key}` }),
+    },
+    signal: AbortSignal.any([signal, keyDropped]),
+  }).catch((error) => unreachable(error, signal.reason?.name === "AbortError"));
+  const error = response.ok ? null : await refusal(response);
+  // Other routes answer without the store, so they cannot tell that an outage is over.
+  if (path.startsWith("runs")) report(error?.outage ? "The gateway is not ready." : null);
+  if (error?.status === 401) keyRefused();
+  if (error) throw error;
+  keyAccepted();
+  return response;
 }
 
 async function refusal(response) {
@@ -114,5 +109,5 @@ function unreachable(cause, onPurpose = false) {
 }
 
 function report(outage) {
-  if (outage !== connection.outage) connection.onchange((connection.outage = outage));
+  if (!keyDropped.aborted && outage !== connection.outage) connection.onchange((connection.outage = outage));
 }

@@ -30,58 +30,95 @@ const KINDS = new Map(Object.entries({
     no: ["Fail it", "Failed"],
     advice: "A crash cut this short, and it may already have acted. Check before you run it again.",
   },
+  replay_error: {
+    title: "Code changed",
+    yes: ["Replay", "Replayed"],
+    no: ["Fail the run", "Failed"],
+    advice: "The code no longer matches what this run has done. Restore the code and replay the run, or fail it for good.",
+  },
 }));
 
 export class Pauses {
-  #entries = new Map();
+  #cards = new Map(); // by the pause's id
   #onchange;
 
   constructor(onchange) {
     this.#onchange = onchange;
   }
 
-  get size() {
-    return this.#entries.size;
+  get waiting() {
+    return [...this.#cards.values()].some((card) => card.waiting);
+  }
+
+  /** Returns the cards that are new. It takes no card away, or the next would slide into its place. */
+  update(run) {
+    const added = run.pauses.filter((pause) => !this.#cards.has(pause.id))
+      .map((pause) => new Card(run.id, pause, this.#onchange));
+    for (const card of added) this.#cards.set(card.pause.id, card);
+    // After one answer a run works for a while and lists no pauses, though its others still wait.
+    if (run.status === "paused" || isOver(run)) {
+      const listed = new Set(run.pauses.map((pause) => pause.id));
+      for (const [id, card] of this.#cards) {
+        card.withdrawn = !listed.has(id);
+        card.remark = run.status === "cancelled" && run.error?.message; // it names the tools that were at work
+      }
+    }
+    return added;
+  }
+
+  /** For cards that a person has cleared away. Should one's pause be listed again, it gets a new card. */
+  forget(cards) {
+    for (const card of cards) this.#cards.delete(card.pause.id);
+  }
+
+  runDeleted() {
+    for (const card of this.#cards.values()) card.withdrawn = true;
+  }
+
+  draw() {
+    return [...this.#cards.values()].map((card) => card.draw());
+  }
+}
+
+/** It answers only the pause that it was made for, and has the same size whatever becomes of that pause. */
+class Card {
+  /** The run no longer waits for this pause. */
+  withdrawn = false;
+  remark;
+  #runId;
+  #onchange;
+  #answered; // what the person did here, such as "Approved"
+  #sending = false;
+  #error;
+
+  constructor(runId, pause, onchange) {
+    this.#runId = runId;
+    this.pause = pause;
+    this.#onchange = onchange;
   }
 
   get waiting() {
-    return [...this.#entries.values()].filter((entry) => !entry.outcome).length;
+    return !this.#answered && !this.withdrawn;
   }
 
-  /** A card that a person has touched stays, so nothing typed is lost and no other card slides under a click. */
-  update(run) {
-    this.runId = run.id;
-    for (const pause of run.pauses) if (!this.#entries.has(pause.id)) this.#entries.set(pause.id, { pause });
-    // After one answer a run works for a while and lists no pauses, though its others still wait.
-    if (run.status !== "paused" && !isOver(run)) return;
-    const listed = new Set(run.pauses.map((pause) => pause.id));
-    for (const [id, entry] of this.#entries) {
-      if (listed.has(id)) continue;
-      if (entry.touched) entry.outcome ??= "No longer waiting";
-      else this.#entries.delete(id);
-    }
+  get #takesValue() {
+    return this.pause.takes ? this.pause.takes === "value" : this.pause.kind === "question";
   }
 
-  cards() {
-    return [...this.#entries.values()].map((entry) => this.#card(entry));
-  }
-
-  #card(entry) {
-    const { pause, outcome } = entry;
-    const kind = KINDS.get(pause.kind) ?? KINDS.get("question"); // an app can name kinds of its own
-    const asks = kind === KINDS.get("question");
-    const readonly = Boolean(outcome);
+  draw() {
+    const { pause } = this;
+    const asks = this.#takesValue;
+    const kind = KINDS.get(pause.kind) ?? KINDS.get(asks ? "question" : "approval"); // an app can name kinds of its own
+    const readonly = !this.waiting;
     // Not `disabled`, which would drop the focus. Not `submit`, or Enter in the note would approve.
     const button = (selector, approve, [label, done]) => h(selector, {
       type: "button",
-      "aria-disabled": (readonly || entry.sending) && "true",
-      onfocus: touch,
-      onclick: (event) => this.#answer(entry, event.target.form, approve, done),
+      "aria-disabled": (readonly || this.#sending) && "true",
+      onclick: (event) => this.#answer(event.target.form, approve, done),
     }, label);
-    const touch = () => (entry.touched = true);
     return h("form.pause", {
       key: pause.id,
-      class: outcome && "settled",
+      class: readonly && "settled",
       "aria-label": `${kind.title}: ${pause.name}`,
       onsubmit: (event) => event.preventDefault(),
     },
@@ -89,32 +126,40 @@ export class Pauses {
         h("span.tag.paused", kind.title),
         h("h2", pause.name),
         h("span.id.muted.grow", pause.path),
-        h("strong.outcome", { role: "status" }, outcome)),
+        h("strong.outcome", { role: "status" }, this.#answered ?? (this.withdrawn && "No longer waiting"))),
       pause.details !== null && value(pause.details),
-      h("p.muted", kind.advice),
-      asks && h("textarea", { name: "text", rows: 2, "aria-label": "Your answer", placeholder: "Your answer", readonly, onfocus: touch }),
+      asks && h("textarea", { name: "text", rows: 2, "aria-label": "Your answer", placeholder: "Your answer", readonly }),
+      h("div.advice",
+        h("p.muted", kind.advice),
+        problem(this.#error) || (this.remark && h("p.remark", this.remark))),
       h("div.actions",
         asks && checkbox("JSON", { name: "json" }),
         pause.kind !== "error" &&
-          h("input.grow", { name: "note", "aria-label": "Note", placeholder: "Note (optional)", autocomplete: "off", readonly, onfocus: touch }),
-        button("button.primary", true, kind.yes),
-        button("button", false, kind.no)),
-      problem(entry.error));
+          h("input.grow", { name: "note", "aria-label": "Note", placeholder: "Note (optional)", autocomplete: "off", readonly }),
+        button("button.primary.guarded", true, kind.yes),
+        button("button.guarded", false, kind.no)));
   }
 
-  async #answer(entry, form, approve, done) {
-    if (entry.outcome || entry.sending) return;
-    Object.assign(entry, { touched: true, sending: true, error: null });
+  async #answer(form, approve, done) {
+    if (!this.waiting || this.#sending) return;
+    this.#sending = true;
+    this.#error = null;
     this.#onchange();
     try {
-      const { note, text } = form.elements;
-      const reply = text?.value ? typed(form) : null;
-      await answerPause(this.runId, { pause_id: entry.pause.id, approve, note: note?.value, value: reply });
-      entry.outcome = done;
+      const value = this.#takesValue ? replyIn(form) : undefined;
+      if (this.#takesValue && approve && value === undefined) throw new Error("The answer is empty. Write one, or decline.");
+      await answerPause(this.#runId, { pause_id: this.pause.id, approve, note: form.elements.note?.value, value });
+      this.#answered = done;
     } catch (error) {
-      entry.error = error;
+      this.#error = error;
     }
-    entry.sending = false;
+    this.#sending = false;
     this.#onchange();
   }
+}
+
+/** What a person wrote, or undefined if that says nothing. JSON's 0, false and [] are real answers. */
+function replyIn(form) {
+  const reply = form.elements.text.value.trim() && typed(form);
+  return reply === null || (typeof reply === "string" && !reply.trim()) ? undefined : reply;
 }

@@ -13,7 +13,9 @@ const AGAIN = 1000; // milliseconds
 
 export class Turn {
   status = "queued";
-  #parts = new Map(); // texts, tool calls and handoffs, by position
+  // The work that led to each pause, and that pause's cards. Later work goes below, so no card is pushed down.
+  #stages = [];
+  #parts = new Map(); // texts, tool calls and handoffs since the last of those, by position
   #spoke = new Set(); // calls that have streamed text
   #last = -1;
 
@@ -24,6 +26,10 @@ export class Turn {
 
   get over() {
     return Boolean(this.error || (this.run && isOver(this.run)));
+  }
+
+  get hasCards() {
+    return this.#stages.length > 0;
   }
 
   /** Follow the run to its end, through pauses and outages. Its id makes it safe to send twice. */
@@ -40,6 +46,7 @@ export class Turn {
         }
       } catch (error) {
         if (!error.outage && !(this.stored && error.status === 429)) this.error = error;
+        if (error.status === 404) this.pauses.runDeleted();
         this.onchange();
       }
       if (!this.over) await sleep(AGAIN, signal);
@@ -62,37 +69,38 @@ export class Turn {
     } else if (type === "actor_finished" && parent !== null) {
       if (error || (data !== null && !this.#spoke.has(call))) parts.set(position, { path, text: data, error, done: true });
     } else if (type === "tool_started") {
-      parts.set(position, { path, action: `${name} ${text(data, 0)}` });
+      // A tool that was waiting on a pause starts again after it, and must not look like a second call.
+      const shown = this.#stages.some((stage) => stage.parts.has(position));
+      if (!shown) parts.set(position, { path, action: `${name} ${text(data, 0)}` });
     } else if (type === "handoff") {
       parts.set(position, { path, action: `hands off to ${data?.to}`, done: true });
     } else if (part && type.endsWith("_finished")) {
       Object.assign(part, { done: true, error });
+    } else if (type === "tool_finished" && error) { // it began in an earlier stage
+      parts.set(position, { path, action: name, error, done: true });
     } else if (type === "run_running") {
       this.status = "running";
     }
     if (run) {
       Object.assign(this, { run, status: run.status });
-      this.pauses.update(run);
+      const cards = this.pauses.update(run);
+      if (cards.length) {
+        this.#stages.push({ parts, cards });
+        this.#parts = new Map();
+      }
     }
   }
 
-  /** The members' work folds away once a later turn needs the room. */
+  /** The members' work folds away once a later turn needs the room, unless that would move a card. */
   draw(latest) {
     const { run, over } = this;
     const answered = run?.status === "completed";
     const parts = [...this.#parts].filter(([, part]) => !(answered && part.text === run.output && part.path === this.#root));
-    const earlier = parts.length - SHOWN_PARTS;
+    const open = latest || !over || this.hasCards;
     return h("article.turn", { key: this.id },
       this.input !== undefined && h("div.said", value(this.input)),
-      parts.length > 0 && h("details.work", { open: latest || !over },
-        h("summary", count(new Set(parts.map(([, part]) => part.path)).size, "actor"), this.status === "running" ? " at work" : " worked on this"),
-        earlier > 0 && h("p.muted", `${count(earlier, "earlier step")} can be seen in the timeline.`),
-        parts.slice(-SHOWN_PARTS).map(([key, part]) =>
-          h("div.part", { key, class: !part.done && this.status === "running" && "live", "--depth": part.path.split("/").length - 1 },
-            h("span.who", part.path),
-            part.action ? h("code.action", part.action.slice(0, 300)) : part.text !== null && value(part.text),
-            failure(part.error)))),
-      this.pauses.cards(),
+      this.#stages.map((stage) => [work([...stage.parts], true, false), stage.cards.map((card) => card.draw())]),
+      work(parts, open, this.status === "running"),
       h("div.ending", { "aria-live": "polite" }, answered && h("div.answer", value(run.output)), failure(run?.error)),
       problem(this.error),
       h("div.foot.muted",
@@ -104,4 +112,16 @@ export class Turn {
   get #root() {
     return this.#parts.values().next().value.path.split("/")[0];
   }
+}
+
+function work(parts, open, running) {
+  const earlier = parts.length - SHOWN_PARTS;
+  return parts.length > 0 && h("details.work", { open },
+    h("summary", count(new Set(parts.map(([, part]) => part.path)).size, "actor"), running ? " at work" : " worked on this"),
+    earlier > 0 && h("p.muted", `${count(earlier, "earlier step")} can be seen in the timeline.`),
+    parts.slice(-SHOWN_PARTS).map(([key, part]) =>
+      h("div.part", { key, class: !part.done && running && "live", "--depth": part.path.split("/").length - 1 },
+        h("span.who", part.path),
+        part.action ? h("code.action", part.action.slice(0, 300)) : part.text !== null && value(part.text),
+        failure(part.error))));
 }

@@ -1,6 +1,6 @@
 // Small pieces that several views show.
 
-import { cancelRun, parse } from "../lib/api.js";
+import { parse } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, statusName, text } from "../lib/format.js";
 import { href } from "../lib/route.js";
@@ -16,6 +16,9 @@ export const loading = () => h("p.empty", "Loading…");
 /** For a read that is tried again. An outage has the page's banner instead. */
 export const trouble = (error) => error && !error.outage && problem(error);
 export const problem = (error) => error && h("p.problem", { role: "alert" }, error.message);
+
+/** Errors of a view with cards. They float at its foot, where they push no card aside. */
+export const notices = (...errors) => errors.some(Boolean) && h("div.notices", errors.map(problem));
 
 /** The error of a run or a call. */
 export const failure = (error) =>
@@ -46,12 +49,4 @@ export function typed(form) {
   } catch (error) {
     throw new Error(`That is not JSON (${error.message}). Correct it, or untick JSON to send it as text.`);
   }
-}
-
-/** `done` gets the error, or null. */
-export function cancelButton(id, done) {
-  const onclick = () => {
-    if (confirm(`Cancel run ${id}? It cannot be resumed.`)) cancelRun(id).then(() => done(null), done);
-  };
-  return h("button.danger", { type: "button", onclick }, "Cancel run");
 }

@@ -1,9 +1,10 @@
 // A conversation with the topology, in one session.
 
-import { cancelRun, get, getRun } from "../lib/api.js";
+import { get, getRun } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
 import { poll } from "../lib/poll.js";
 import { href, remember } from "../lib/route.js";
+import { cancelButton } from "../parts/cancel.js";
 import { Turn } from "../parts/turn.js";
 import { checkbox, empty, loading, problem, sessionLink, trouble, typed } from "../parts/widgets.js";
 
@@ -16,11 +17,15 @@ let draft = ""; // it outlasts a look at another view
 const newId = () => [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(36).padStart(7, "0")).join("");
 const newSession = () => `chat-${newId()}`;
 
+const isAtEnd = (log) => log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+
 export function chat(element, params, signal) {
   const session = params.session || sessionStorage.getItem(STORED) || newSession();
   const [kept, another] = [draft, newSession()];
   const turns = [];
   let page, error, refused;
+  // The log follows new text until a card appears. Scrolling on would bring the next card to the same spot.
+  let held = false;
   sessionStorage.setItem(STORED, session);
   remember("chat", { session });
 
@@ -39,10 +44,16 @@ export function chat(element, params, signal) {
     }
     const turn = turns.at(-1);
     field.value = draft = "";
-    refuse(null);
-    element.querySelector(".log").scrollTop = Number.MAX_SAFE_INTEGER;
+    refused = null;
+    showLatest();
     await turn.follow(session, signal);
     if (!turn.stored) field.value ||= draft ||= message; // it never arrived, so give it back
+  }
+
+  function showLatest() {
+    held = false;
+    element.querySelector(".log").scrollTop = Number.MAX_SAFE_INTEGER;
+    draw();
   }
 
   function refuse(failed) {
@@ -52,19 +63,20 @@ export function chat(element, params, signal) {
 
   function draw() {
     const log = element.querySelector(".log");
-    const atEnd = log && log.scrollHeight - log.scrollTop - log.clientHeight < 40;
+    const following = log && !held && isAtEnd(log);
     const busy = unfinished();
     render(element,
       h("div.title",
         h("h1", "Chat"),
         h("span.muted.grow.clipped", "Session ", sessionLink(session)),
         h("a.button", { href: href("chat", { session: another }) }, "New chat")),
-      h("div.log", { role: "region", "aria-label": "Conversation", tabindex: 0 },
+      h("div.log", { role: "region", "aria-label": "Conversation", tabindex: 0, onscroll: offerLatest },
         trouble(error),
         !page && !trouble(error) && loading(),
         page?.next && h("p.muted", `These are the session's last ${RECALLED_TURNS} turns.`),
         page && !turns.length && empty("Say something", "Your message starts a run, and each member's work appears as it happens."),
         turns.map((turn) => turn.draw(turn === turns.at(-1)))),
+      h("div.latest", h("button", { type: "button", hidden: true, onclick: showLatest }, "Show the latest")),
       problem(refused),
       h("form.composer", { onsubmit: send },
         h("textarea", {
@@ -80,9 +92,15 @@ export function chat(element, params, signal) {
         h("div.actions",
           checkbox("JSON", { name: "json" }),
           h("span.muted.grow.hint", busy?.status === "paused" ? "Answer the pause above, or stop the run." : "Enter sends. Shift+Enter starts a new line."),
-          busy?.stored && h("button.danger", { type: "button", onclick: () => cancelRun(busy.id).then(() => refuse(null), refuse) }, "Stop"),
+          busy?.stored && cancelButton({ id: busy.id, status: busy.status, created: busy.run?.created }, refuse, { label: "Stop", alwaysAsk: false }),
           h("button.primary", { "aria-disabled": (busy || !page) && "true" }, "Send"))));
-    if (atEnd) log.scrollTop = log.scrollHeight;
+    if (following) log.scrollTop = log.scrollHeight;
+    held ||= turns.some((turn) => turn.pauses.waiting);
+    offerLatest();
+  }
+
+  function offerLatest() {
+    element.querySelector(".latest button").hidden = isAtEnd(element.querySelector(".log"));
   }
 
   /** The journal has every event, so earlier turns are heard again. One at a time: a browser has few connections. */

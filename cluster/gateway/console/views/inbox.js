@@ -1,81 +1,115 @@
-// Every pause that waits for a person. New ones join at the end, so nothing moves under a click.
+// Every pause that waits for a person. Cards join only at the end, and leave only when the person clears
+// them, so nothing moves under the pointer.
 
 import { get, getRun, isOver } from "../lib/api.js";
 import { h, render } from "../lib/dom.js";
 import { count, moment } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
+import { cancelButton } from "../parts/cancel.js";
 import { Pauses } from "../parts/pauses.js";
-import { cancelButton, empty, loading, problem, runLink, sessionLink, status, trouble } from "../parts/widgets.js";
+import { empty, loading, notices, runLink, sessionLink, status, trouble } from "../parts/widgets.js";
 
 const LISTED = 1000;
 /** Each run on show costs a request, so they are taken this many at a time. */
 const BATCH = 20;
+/** Colleagues can answer all day beside an open tab, so no run joins a page with this many sections. */
+const MAX_SECTIONS = 200;
 
 export function inbox(element, _, signal) {
-  const entries = new Map();
-  let page, error;
+  const entries = new Map(); // the runs that are followed, by id
+  // Each has cards of one run. A run that pauses again gets another, unless its own is still the last.
+  let sections = [];
+  let page, error, refused, made = 0;
 
-  async function refresh(entry) {
+  /** The run as it stands, null if it was deleted, or undefined if it cannot be read. */
+  async function fetchRun(entry) {
     try {
-      entry.run = await getRun(entry.run.id, { tree: false });
+      const run = await getRun(entry.id, { tree: false });
       entry.error = null;
+      return run;
     } catch (failed) {
       if (failed.outage) throw failed;
-      if (failed.status === 404) return entries.delete(entry.run.id);
-      return (entry.error = failed); // one run's trouble must not hide the others
+      if (failed.status === 404) return null;
+      entry.error = new Error(`Run ${entry.id}: ${failed.message}`); // one run's trouble must not hide the others
     }
-    entry.pauses.update(entry.run);
-    if (!entry.pauses.size) entries.delete(entry.run.id);
+  }
+
+  function update(entry, run) {
+    if (run === null || (entry.run && entry.run.created !== run.created)) {
+      entry.deleted = true;
+      entry.pauses.runDeleted();
+      return entries.delete(entry.id);
+    }
+    entry.run = run;
+    const cards = entry.pauses.update(run);
+    if (cards.length && sections.at(-1)?.entry === entry) sections.at(-1).cards.push(...cards);
+    else if (cards.length) sections.push({ key: made++, entry, cards });
+    if (isOver(run) || !isShown(entry)) entries.delete(entry.id);
   }
 
   async function read() {
     const fresh = await get("runs", { status: "paused", limit: LISTED });
     const listed = new Map(fresh.items.map((run) => [run.id, run]));
-    const changed = [...entries.values()].filter(({ run, pauses, error }) =>
-      listed.has(run.id) ? listed.get(run.id).updated !== run.updated || error || !pauses.size : !isOver(run));
-    const room = BATCH - [...entries.values()].filter(({ pauses }) => pauses.waiting).length;
-    const added = fresh.items.filter((run) => !entries.has(run.id)).reverse().slice(0, Math.max(room, 0))
-      .map((run) => ({ run, pauses: new Pauses(draw) }));
-    for (const entry of added) entries.set(entry.run.id, entry);
-    await Promise.all([...changed, ...added].map(refresh));
+    const changed = [...entries.values()].filter(({ id, run, error }) =>
+      error || !run || listed.get(id)?.updated !== run.updated);
+    const waiting = [...entries.values()].filter(({ pauses }) => pauses.waiting).length;
+    const room = Math.max(Math.min(BATCH - waiting, MAX_SECTIONS - sections.length), 0);
+    const added = fresh.items.filter(({ id }) => !entries.has(id)).reverse().slice(0, room)
+      .map(({ id }) => ({ id, pauses: new Pauses(draw) }));
+    for (const entry of added) entries.set(entry.id, entry);
+    const asked = [...changed, ...added];
+    const runs = await Promise.all(asked.map(fetchRun));
+    // In the order of asking and not of arrival, so that the oldest run comes first.
+    for (const [index, entry] of asked.entries()) {
+      const cleared = entries.get(entry.id) !== entry;
+      if (!cleared && runs[index] !== undefined) update(entry, runs[index]);
+    }
     page = fresh;
   }
 
-  const settled = () => [...entries.values()].filter(({ pauses }) => pauses.size && !pauses.waiting);
+  const isShown = (entry) => sections.some((section) => section.entry === entry);
+  const isAnswered = ({ cards }) => !cards.some((card) => card.waiting);
 
   function clear() {
-    for (const { run } of settled()) entries.delete(run.id);
+    const cleared = sections.filter(isAnswered);
+    sections = sections.filter((section) => !isAnswered(section));
+    for (const { entry, cards } of cleared) {
+      entry.pauses.forget(cards);
+      if (entries.get(entry.id) === entry && !isShown(entry)) entries.delete(entry.id);
+    }
+    refused = null;
     draw();
   }
 
-  function group(entry) {
-    const { run, pauses } = entry;
-    const cancelled = (failed) => {
-      entry.refused = failed;
-      draw();
-    };
-    return h("section.paused-run", { key: run.id, "aria-label": `Run ${run.id}` },
+  function cancelled(failed) {
+    refused = failed;
+    draw();
+  }
+
+  function section({ key, entry: { run, deleted }, cards }) {
+    const shown = deleted ? { ...run, status: "deleted" } : run;
+    return h("section.paused-run", { key, "aria-label": `Run ${run.id}` },
       h("div.title",
-        h("span.muted.grow", "Run ", runLink(run.id), " in session ", sessionLink(run.session_id), ` · ${moment(run.created)}`),
-        run.status !== "paused" && status(run.status),
-        !isOver(run) && cancelButton(run.id, cancelled)),
-      problem(entry.refused ?? entry.error),
-      pauses.cards());
+        h("span.muted.grow.clipped", "Run ", runLink(run.id), " in session ", sessionLink(run.session_id), ` · ${moment(run.created)}`),
+        shown.status !== "paused" && status(shown.status),
+        cancelButton(shown, cancelled)),
+      cards.map((card) => card.draw()));
   }
 
   function draw() {
     const unseen = page?.items.filter((run) => !entries.has(run.id)).length;
+    const next = sections.length < MAX_SECTIONS ? "as you answer these" : "once you clear the answered ones";
     render(element,
       h("div.title",
         h("h1", "Inbox"),
-        h("span.muted.grow", page?.items.length > 0 && `${page.next ? "Over " : ""}${count(page.items.length, "paused run")}`),
-        h("button", { onclick: clear, "aria-disabled": !settled().length && "true" }, "Clear answered")),
-      trouble(error),
+        h("span.muted.grow.clipped", page?.items.length > 0 && `${page.next ? "Over " : ""}${count(page.items.length, "paused run")}`),
+        h("button", { onclick: clear, "aria-disabled": !sections.some(isAnswered) && "true" }, "Clear answered")),
       !page ? !trouble(error) && loading() : [
-        [...entries.values()].filter(({ pauses, error }) => pauses.size || error).map(group),
-        unseen > 0 && h("p.empty", `${count(unseen, "more run")} will follow as you answer these.`),
-        !entries.size && !unseen && empty("Nothing is waiting", "Approvals, questions and failed steps appear here when a run pauses."),
-      ]);
+        sections.map(section),
+        unseen > 0 && h("p.empty", `${count(unseen, "more run")} will follow ${next}.`),
+        !sections.length && !entries.size && !unseen && empty("Nothing is waiting", "Approvals, questions and failed steps appear here when a run pauses."),
+      ],
+      notices(!error?.outage && error, refused, ...[...entries.values()].map((entry) => entry.error)));
   }
 
   draw();

@@ -5,10 +5,11 @@ import { h, render } from "../lib/dom.js";
 import { duration, moment, number, text } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { href } from "../lib/route.js";
+import { cancelButton } from "../parts/cancel.js";
 import { Pauses } from "../parts/pauses.js";
 import { Timeline } from "../parts/timeline.js";
 import {
-  cancelButton, checkbox, empty, facts, failure, loading, problem, sessionLink, status, trouble, value,
+  checkbox, empty, facts, failure, loading, notices, sessionLink, status, trouble, value,
 } from "../parts/widgets.js";
 
 const HEADINGS = { actor: ["Message", "Answer"], tool: ["Arguments", "Result"], pause: ["Details", "Answer"] };
@@ -16,7 +17,7 @@ const HEADINGS = { actor: ["Message", "Answer"], tool: ["Arguments", "Result"], 
 export function run(element, { id = "" }, signal) {
   const timeline = new Timeline(draw);
   const pauses = new Pauses(draw);
-  let shown, error, refused;
+  let shown, error, refused, cancellable;
 
   function cancelled(failed) {
     refused = failed;
@@ -36,12 +37,12 @@ export function run(element, { id = "" }, signal) {
     render(element,
       h("div.title",
         h("h1.id", id),
-        h("span.grow", { role: "status" }, shown && status(shown.status)),
+        h("span.grow.run-status", { role: "status" }, shown && status(shown.status)),
         shown && h("a.button", { href: href("chat", { session: shown.session_id }) }, "Open in chat"),
-        shown && !isOver(shown) && cancelButton(id, cancelled)),
-      trouble(error),
-      problem(refused),
-      shown ? [summary(shown), failure(shown.error), pauses.cards(), calls()] : !trouble(error) && loading());
+        cancellable && cancelButton(shown, cancelled)),
+      // The cards come before all that can grow, so that nothing pushes them down.
+      shown ? [pauses.draw(), failure(shown.error), summary(shown), calls()] : !trouble(error) && loading(),
+      notices(!error?.outage && error, refused));
   }
 
   function calls() {
@@ -63,6 +64,7 @@ export function run(element, { id = "" }, signal) {
   draw();
   poll(async () => {
     shown = await getRun(id);
+    cancellable ||= !isOver(shown);
     pauses.update(shown);
     if (shown.tree) timeline.showRun(shown);
     return !isOver(shown);
