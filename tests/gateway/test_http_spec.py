@@ -23,18 +23,22 @@ CHECKS = (
     "response_headers_conformance",
     "response_schema_conformance",
 )
-#: Without these, nearly every request would end in 404.
+#: Without these, nearly every request would be refused.
 CONFIG = """
 [dictionaries]
 runs.values = {runs}
 pauses.values = {pauses}
 models.values = ["desk"]
+roles.values = ["user"]
+tasks.values = [""]
 
 [parameters]
 "path.run_id" = {{ dictionary = "runs", probability = 0.8 }}
 "path.session_id" = {{ dictionary = "runs", probability = 0.8 }}
 "path.model" = {{ dictionary = "models", probability = 0.5 }}
 "body.model" = {{ dictionary = "models", probability = 0.9 }}
+"body.messages[*].role" = {{ dictionary = "roles", probability = 0.9 }}
+"header.x-openwebui-task" = {{ dictionary = "tasks", probability = 0.9 }}
 "body.pause_id" = {{ dictionary = "pauses", probability = 0.8 }}
 """
 
