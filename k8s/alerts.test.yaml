@@ -54,7 +54,7 @@ tests:
       - *up
       - {series: 'elenco_http_requests_total{job="elenco", route="/v1/runs", status="200"}', values: 0+100x60}
       - {series: 'elenco_http_requests_total{job="elenco", route="/readyz", status="503"}', values: 0+50x60}
-      - {series: 'elenco_http_requests_total{job="elenco", route="/v1/chat/completions", status="502"}', values: 0+9x60}
+      - {series: 'elenco_http_requests_total{job="elenco", route="/v1/chat/completions", status="400"}', values: 0+9x60}
       - {series: 'elenco_http_requests_total{job="elenco", route="/v1/runs", status="503"}', values: 0+2x29 60+4x30}
     promql_expr_test:
       - *quiet

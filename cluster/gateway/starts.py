@@ -44,7 +44,7 @@ class RunStart:
         try:
             return await self._submit(runtime_of(self._request).start(message, **self._options(options)))
         except (StoreError, ClusterError) as error:
-            self._may_exist = getattr(error, "run_id", self.run_id) is not None
+            self._may_exist = error.run_id is not None
             raise
 
     async def run(self, message: Any, **options: Any) -> Result:

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from elenco.actors.errors import DefinitionError
 from elenco.actors.kernel.actor import Actor
-from elenco.cluster.ray.shipping import _is_users
+from elenco.cluster.ray.shipping import is_users_file
 
 # Bounds on the search. A dict with more entries than this holds data, and not clients.
 MAX_DEPTH, MAX_ENTRIES, MAX_OBJECTS = 16, 2_000, 200_000
@@ -90,7 +90,7 @@ def importable_modules(packages: Collection[str]) -> list[ModuleType]:
         if package in ("__main__", "elenco", "ray") or package in sys.stdlib_module_names:
             continue
         has_file = names.get("__name__") == name and isinstance(names.get("__file__"), str)
-        if has_file and (package in packages or _is_users(Path(names["__file__"]))):
+        if has_file and (package in packages or is_users_file(Path(names["__file__"]))):
             found.append(module)
     return found
 

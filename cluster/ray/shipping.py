@@ -75,7 +75,9 @@ def sources() -> list[Path]:
 
 def _folders() -> dict[Path, str]:
     searched = [Path(entry).absolute() for entry in sys.path]
-    own = [each for each in searched if os.access(each, os.R_OK) and _is_users(each) and each != _OUR_FOLDER]
+    own = [
+        each for each in searched if os.access(each, os.R_OK) and is_users_file(each) and each != _OUR_FOLDER
+    ]
     app = _app_folder()
     return {
         folder: str("app" / folder.relative_to(app) if app and folder.is_relative_to(app) else number)
@@ -125,7 +127,7 @@ def _app_folder() -> Path | None:
     return Path(named).resolve()
 
 
-def _is_users(path: Path) -> bool:
+def is_users_file(path: Path) -> bool:
     return not str(path).startswith(_INSTALLED) and "site-packages" not in path.parts
 
 
@@ -139,7 +141,7 @@ def _user_modules() -> dict[Path, Path]:
         path = Path(file).absolute()
         spec = vars(module).get("__spec__")
         depth = (spec.name if spec else name).count(".") + (path.stem == "__init__")
-        if _is_users(path) and path.is_file() and depth < len(path.parents):
+        if is_users_file(path) and path.is_file() and depth < len(path.parents):
             found[path] = path.parents[depth]
     return found
 

@@ -97,7 +97,7 @@ async def test_cancelling_keeps_what_an_unfinished_step_has_spent(inline, tally,
 
 
 async def test_a_cancelled_pause_cannot_be_approved(inline, tally):
-    async with inline(desk(e.tool(name="lookup", approval=True)(lambda order_id: tally.add("ran")))) as rt:
+    async with inline(desk(e.tool(name="lookup", approval=True)(lambda order_id="": tally.add("ran")))) as rt:
         run = await rt.start("go")
         (pause,) = (await run.result()).pauses
         await run.cancel()
@@ -118,7 +118,7 @@ async def test_tokens_overshoot_by_no_more_than_the_calls_in_flight(inline, serv
 
 
 async def test_a_budget_is_neither_reset_nor_charged_again_by_a_pause_and_a_restart(inline):
-    root = desk(e.tool(name="lookup", approval=True)(lambda order_id: "paid"))
+    root = desk(e.tool(name="lookup", approval=True)(lambda order_id="": "paid"))
     async with inline(root) as rt:
         paused = [await rt.run("go", limits=e.Limits(model_calls=calls)) for calls in (3, 4)]
     ends = []

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, SecretStr
 import elenco as e
 from elenco.actors.models.chat import as_text
 from elenco.actors.protocol import tables, values
-from elenco.actors.protocol.records import Fault
+from elenco.actors.protocol.faults import Fault
 
 
 class Colour(enum.StrEnum):

@@ -88,6 +88,7 @@ class GatewaySource:
             "approve": decision.approve,
             "note": decision.note,
             "value": decision.value,
+            "arguments": decision.arguments,
         }
         await self._call(RunView, f"{_path(run)}/answers", body)
 

@@ -50,7 +50,10 @@ class Answer(Body):
     pause_id: Id
     approve: bool = Field(description="False rejects a tool, declines a question or skips a step.")
     note: str = ""
-    value: Any = None
+    value: Any = Field(None, description="The reply to a pause that takes a value.")
+    arguments: dict[str, Any] | None = Field(
+        None, description="The arguments of the tool call that you change as you approve it."
+    )
 
 
 class RunPage(TypedDict):
@@ -140,7 +143,9 @@ async def follow_run(
 async def answer_pause(request: Request, run_id: PathId, body: Answer) -> Response:
     """Answer a pause, once. Repeating the same answer does nothing."""
     run = await runtime_of(request).attach(run_id)
-    await run.answer(body.pause_id, approve=body.approve, note=body.note, value=body.value)
+    await run.answer(
+        body.pause_id, approve=body.approve, note=body.note, value=body.value, arguments=body.arguments
+    )
     return json(run_view(await run.peek()))
 
 

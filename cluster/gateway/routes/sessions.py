@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
+from elenco.actors.protocol.records import Status
 from elenco.cluster.gateway.gateway import runtime_of
 from elenco.cluster.gateway.refusals import documented
 from elenco.cluster.gateway.responses import json
@@ -22,6 +23,7 @@ class SessionPage(TypedDict):
 class TurnView(TypedDict):
     input: Any
     output: Any
+    status: Status
 
 
 class SessionView(ListedSession):
@@ -43,8 +45,9 @@ async def show_session(request: Request, session_id: PathId, turns: Limit = 100)
     """A session's state, and its latest turns, oldest first."""
     runtime = runtime_of(request)
     session = await runtime.session(session_id, turns=turns)
-    history = [{"input": plain(input), "output": plain(output)} for input, output in session.history]
-    return json(vars(session) | {"history": history, "state": plain(await runtime.state(session_id))})
+    history = [TurnView(input=plain(t.input), output=plain(t.output), status=t.status) for t in session.turns]
+    listed = {"id": session.id, "user_id": session.user_id, "runs": session.runs, "updated": session.updated}
+    return json(listed | {"history": history, "state": plain(await runtime.state(session_id))})
 
 
 @router.delete("/{session_id}", status_code=204, responses=documented(404, 409))

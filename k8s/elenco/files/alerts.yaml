@@ -36,10 +36,9 @@ groups:
             GET /v1/runs?status=failed lists them, and GET /v1/runs/ID gives one's error and call tree.
             elenco_messages_failed_total names the actors. If a release began it, roll that back.
 
-      # 502 is a chat completion whose run failed, which the alert above covers.
       - alert: ElencoGatewayErrors
         expr: |
-          sum by (job) (rate(elenco_http_requests_total{job="elenco", route=~"/v1/.*", status=~"5..", status!="502"}[5m]))
+          sum by (job) (rate(elenco_http_requests_total{job="elenco", route=~"/v1/.*", status=~"5.."}[5m]))
             / sum by (job) (rate(elenco_http_requests_total{job="elenco", route=~"/v1/.*"}[5m])) > 0.02
         for: 10m
         labels: {severity: critical}

@@ -102,7 +102,7 @@ class Card {
   }
 
   get #takesValue() {
-    return this.pause.takes ? this.pause.takes === "value" : this.pause.kind === "question";
+    return this.pause.takes === "value";
   }
 
   draw() {
