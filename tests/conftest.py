@@ -33,7 +33,13 @@ for number in (signal.SIGHUP, signal.SIGINT):
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-ON_BOTH_STORES = {"test_catalog.py", "test_contract.py", "test_runs.py", "test_scopes.py"}
+ON_BOTH_STORES = {
+    "test_catalog.py",
+    "test_contract.py",
+    "test_ownership.py",
+    "test_runs.py",
+    "test_scopes.py",
+}
 
 
 @pytest.fixture(scope="session")

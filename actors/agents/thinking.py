@@ -127,7 +127,12 @@ class Thinking:
         if (start := window.within(budget // 2).start) == window.start:
             return window, None
         text = window.summary
-        for page in _pages(window.messages[window.start : start], 3 * budget // 4):
+        # The agent itself could never be shown more of one tool result than its budget.
+        dropped = [
+            replace(each, content=clipped(each.content, budget)) if each.role == "tool" else each
+            for each in window.messages[window.start : start]
+        ]
+        for page in _pages(dropped, 3 * budget // 4):
             summarize = partial(self._summarize, text, budget)
             text = _fitted(await self._model_step("summary", _redacting_if_refused, page, summarize), budget)
         return Window(window.messages, start, text), Summary(text, len(window.messages) - start)

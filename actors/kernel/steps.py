@@ -65,8 +65,8 @@ class Step:
             raise strand.suspend(suspended.pauses) from None
         finally:
             activation.steps.discard(position)
-        # Flush a guarded step's end now: if a crash loses it, a person must resolve the step.
-        activation.write(ended, urgent=guarded)
+        # Flush now: until this record is stored, a crash or a cancel leaves the effect in doubt.
+        activation.write(ended, urgent=self.effect or guarded)
         activation.host.observer.step_ended(activation.mailbox.name, ended, time.perf_counter() - started)
         return ended
 

@@ -29,6 +29,11 @@ class _Node:
     def succeeded(self) -> bool:
         return self.ending is not None and self.ending.fault is None
 
+    @property
+    def change(self) -> bytes | None:
+        """What a hook put in the place of its argument."""
+        return self.ending.value if self.ending and self.ending.value != values.NOTHING else None
+
     def is_hook(self, moment: str) -> bool:
         return (self.opening.kind, self.opening.name) == ("hook", moment)
 
@@ -48,14 +53,15 @@ class CallTree:
         """What a failed call or step had done, for the actor that waited for it."""
         self._catch_up()
         node = self._nodes[position]
-        return _bounded(list(self._inside(node, node.opening.act == Act.CALLED and _guards_its_work(node))))
+        withheld = node.opening.act == Act.CALLED and _guards_its_work(node)
+        return self._actions([(child, withheld) for child in node.children])
 
     def actions_of_the_run(self, *, withheld: bool) -> list[Action]:
         """What the whole run had done, for the session's later turns."""
         self._catch_up()
         if (root := self._nodes.get(ROOT)) is None:
             return []
-        return _bounded(list(self._in_the_conversation(root, withheld, False)))
+        return self._actions(list(_in_the_conversation(root, withheld, False)))
 
     def input_was_screened(self) -> bool:
         """Whether the input is known to have passed the `before_run` hooks that lay in its way."""
@@ -95,65 +101,41 @@ class CallTree:
         elif node and record.act in (Act.RETURNED, Act.ENDED, Act.ANSWERED):
             node.ending = record
 
-    def _in_the_conversation(self, call: _Node, withheld: bool, guarded: bool) -> Iterator[Action]:
-        """The root, and any actor that carries on its turn, would have left its tool calls in the history.
+    def _actions(self, tops: list[tuple[_Node, bool]]) -> list[Action]:
+        """The actions at and under these nodes, each of which comes with whether its values are withheld.
 
-        Anything else would have reached the history only through the answer, which `after_run` guards.
+        Steps nest without bound, so this does not recurse.
         """
-        withheld = withheld or not all(hook.succeeded for hook in call.fired("after_run"))
-        guarded = guarded or "after_run" in call.hooks
-        for child in call.children:
-            if child.opening.continues:
-                yield from self._in_the_conversation(child, withheld, guarded)
-            else:
-                yield from self._actions(child, withheld or (guarded and child.opening.kind != "tool"))
+        actions: list[Action] = []
+        pending = [(node, withheld, actions) for node, withheld in reversed(tops)]
+        while pending:
+            node, withheld, found = pending.pop()
+            opening, children = node.opening, node.children
+            if opening.act == Act.CALLED:
+                withheld = withheld or _guards_its_work(node)
+            elif opening.act == Act.PAUSED:
+                if opening.kind == "approval" and (reason := _not_approved(node)):
+                    input, output = None if withheld else opening.value, values.encode(reason)
+                    found.append(Action(node.path, "approval", opening.name, "not_run", input, output))
+            elif opening.kind == "hook":
+                children = []
+            elif opening.kind == "tool" or opening.effect:
+                passed, replacement = self._after_tool(node)
+                found.append(action := _action(node, withheld, passed, replacement))
+                withheld = withheld or not passed
+                children = [] if node.succeeded or replacement else children
+                found = action.inner if found is actions else found
+            pending += ((child, withheld, found) for child in reversed(children))
+        return _bounded(actions)
 
-    def _inside(self, node: _Node, withheld: bool) -> Iterator[Action]:
-        for child in node.children:
-            yield from self._actions(child, withheld)
-
-    def _actions(self, node: _Node, withheld: bool) -> Iterator[Action]:
-        opening = node.opening
-        if opening.act == Act.CALLED:
-            yield from self._inside(node, withheld or _guards_its_work(node))
-        elif opening.act == Act.PAUSED:
-            if opening.kind == "approval" and (reason := _not_approved(node)):
-                input = None if withheld else opening.value
-                yield Action(node.path, "approval", opening.name, "not_run", input, values.encode(reason))
-        elif opening.kind == "tool" or (opening.effect and opening.kind != "hook"):
-            yield self._action(node, withheld)
-        elif opening.kind != "hook":
-            yield from self._inside(node, withheld)
-
-    def _action(self, node: _Node, withheld: bool) -> Action:
-        opening, ending = node.opening, node.ending
-        status: ActionStatus = "in_doubt"
-        output: bytes | None = values.NOTHING
-        if ending and ending.fault:
-            status = "in_doubt" if ending.fault.kind in _CUT_SHORT else "failed"
-            output = values.encode(ending.fault.message)
-        elif ending:
-            status, output = "completed", ending.value
-        inner = [] if node.succeeded else list(self._inside(node, withheld))
-        if opening.kind == "tool" and (node.succeeded or inner):
-            hooks = list(self._hooks_after(node))
-            changes = [
-                hook.ending.value for hook in hooks if hook.ending and hook.ending.value != values.NOTHING
-            ]
-            if len(hooks) < node.hooks.get("after_tool", 0) or not all(hook.succeeded for hook in hooks):
-                output, inner = None, list(self._inside(node, True)) if inner else []
-            elif changes:
-                output, inner = changes[-1], []
-        flat = [each for action in inner for each in (*action.inner, replace(action, inner=[]))]
-        # A delegation's arguments hold the message that the member's hook may have masked or refused.
-        hooks = [hook for child in node.children for hook in child.fired("before_run")]
-        screened = any(
-            not hook.succeeded or (hook.ending and hook.ending.value != values.NOTHING) for hook in hooks
-        )
-        input = None if withheld or screened else opening.value
-        return Action(
-            node.path, opening.kind, opening.name, status, input, None if withheld else output, flat
-        )
+    def _after_tool(self, node: _Node) -> tuple[bool, bytes | None]:
+        """Whether a step's outcome has passed all the hooks that guard it, and what they put in its place."""
+        if node.opening.kind != "tool" or not (node.succeeded or node.children):
+            return True, None  # a bare failure is shown without them
+        hooks = list(self._hooks_after(node))
+        if len(hooks) < node.hooks.get("after_tool", 0) or not all(hook.succeeded for hook in hooks):
+            return False, None
+        return True, next((hook.change for hook in reversed(hooks) if hook.change), None)
 
     def _hooks_after(self, tool: _Node) -> Iterator[_Node]:
         strand, _, last = tool.opening.position.rpartition(".")
@@ -161,6 +143,37 @@ class CallTree:
         while (node := self._nodes.get(f"{strand}.{number}")) and node.is_hook("after_tool"):
             yield node
             number += 1
+
+
+def _in_the_conversation(call: _Node, withheld: bool, guarded: bool) -> Iterator[tuple[_Node, bool]]:
+    """The root, and any actor that carries on its turn, would have left its tool calls in the history.
+
+    Anything else would have reached the history only through the answer, which `after_run` guards.
+    """
+    withheld = withheld or not all(hook.succeeded for hook in call.fired("after_run"))
+    guarded = guarded or "after_run" in call.hooks
+    for child in call.children:
+        if child.opening.continues:
+            yield from _in_the_conversation(child, withheld, guarded)
+        else:
+            yield child, withheld or (guarded and child.opening.kind != "tool")
+
+
+def _action(node: _Node, withheld: bool, passed: bool, replacement: bytes | None) -> Action:
+    opening, ending = node.opening, node.ending
+    status: ActionStatus = "in_doubt"
+    output = values.NOTHING
+    if ending and ending.fault:
+        status = "in_doubt" if ending.fault.kind in _CUT_SHORT else "failed"
+        output = values.encode(ending.fault.message)
+    elif ending:
+        status, output = "completed", ending.value
+    # A delegation's arguments hold the message that the member's hook may have masked or refused.
+    hooks = (hook for child in node.children for hook in child.fired("before_run"))
+    screened = any(hook.change or not hook.succeeded for hook in hooks)
+    input = None if withheld or screened else opening.value
+    shown = None if withheld or not passed else replacement or output
+    return Action(node.path, opening.kind, opening.name, status, input, shown)
 
 
 def _guards_its_work(call: _Node) -> bool:

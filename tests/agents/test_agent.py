@@ -55,7 +55,7 @@ async def test_an_answer_on_the_last_turn_counts(inline, tally, max_turns, statu
     assert (result.status, result.usage.model_calls, len(tally.entries)) == (status, max_turns, ticks)
 
 
-async def test_a_session_remembers_completed_turns_with_their_tool_results(inline):
+async def test_a_session_remembers_its_turns_with_their_tool_results(inline):
     def secret() -> str:
         return "swordfish"
 
@@ -65,12 +65,8 @@ async def test_a_session_remembers_completed_turns_with_their_tool_results(inlin
     async with inline(e.Agent("a", model=e.ScriptedModel(script, "ok"), tools=[secret])) as rt:
         statuses = [(await rt.run(message, session_id="s")).status for message in ("fetch", "break")]
         assert statuses == ["completed", "failed"]
-        assert (await rt.run("recall", session_id="s")).output.split() == [
-            "fetch",
-            "swordfish",
-            "ok",
-            "recall",
-        ]
+        *recalled, note, _ = (await rt.run("recall", session_id="s")).output.split("\n")
+        assert recalled == ["fetch", "", "swordfish", "ok", "break"] and "did not finish" in note
         assert (await rt.run("recall", session_id="other")).output == "recall"
 
 

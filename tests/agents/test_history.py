@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.replay import replayed_at_every_step
+from support.scripts import delegating_to
 from support.server import completion, refusal
 
 import elenco as e
 from elenco.actors.agents.transcript import checked
 from elenco.actors.agents.window import Window
+from elenco.actors.stores.store import Store
 
 TEXT = st.integers(1, 900).map(lambda length: "é" * length)
 
@@ -174,3 +176,51 @@ async def test_a_turn_too_large_to_store_is_clipped_and_the_session_goes_on(inli
     }[kind]
     async with inline(root) as rt:
         assert [(await rt.run("go", session_id="s")).output for _ in range(2)] == ["ok", "ok"]
+
+
+def remembering(name="chef", tokens=8000):
+    model = summing_up(lambda _, marks: "=" + ",".join(dict.fromkeys(marks)))
+    return e.Agent(name, model=model, history_tokens=tokens, summarize=True)
+
+
+@pytest.mark.parametrize("tokens", [300, 8000])
+@pytest.mark.parametrize(
+    "root",
+    [
+        lambda chef: chef,
+        lambda chef: e.Swarm("s", members=[chef]),
+        lambda chef: e.Workflow("w", steps=[chef], add_workflow_history_to_steps=True),
+        lambda chef: e.Team(
+            "t", model=delegating_to("chef"), members=[chef], mode="route", add_team_history_to_members=True
+        ),
+    ],
+    ids=["agent", "swarm", "workflow", "team"],
+)
+async def test_turns_past_history_turns_are_shown_or_summed_up(inline, root, tokens):
+    async with inline(root(remembering(tokens=tokens)), history_turns=2) as rt:
+        results = [await rt.run(f"q{number} {'x' * 100}", session_id="s") for number in range(12)]
+    assert results[-1].output == "=" + ",".join(f"q{number}" for number in range(12))
+
+
+async def test_turns_that_a_summary_stands_for_are_not_read_again(inline, monkeypatch):
+    read, turns = [], Store.turns
+    monkeypatch.setattr(
+        Store, "turns", lambda *given: read.append(len((page := turns(*given)).turns)) or page
+    )
+    async with inline(remembering(tokens=300), history_turns=2) as rt:
+        for number in range(40):
+            read.clear()
+            await rt.run(f"{'x' * 100} {number}", session_id="s")
+    assert 2 <= sum(read) <= 16
+
+
+async def test_no_part_of_a_long_history_or_a_long_message_goes_unread(inline):
+    history = [
+        e.Message("user", " ".join(padded(number) for number in range(120))),
+        e.Message("assistant", "ok"),
+    ]
+    seen = []
+    model = e.ScriptedModel(lambda prompt: seen.append(prompt.user) or "Noted.")
+    async with inline(e.Agent("a", model=model, history_tokens=500, summarize=True)) as rt:
+        await rt.run("go", history=history)
+    assert sum(text.count("x") for text in seen) == 120 * 400

@@ -122,3 +122,15 @@ async def test_a_state_operation_of_an_unfinished_run_counts_once(case, store, i
                 "acts": [order],
             }
             assert (await rt.user_state(session), (await rt.app_state())[session]) == ({"turns": 2}, 2)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+async def test_they_resume_after_a_deploy_that_adds_or_removes_the_hooks(case, store, inline):
+    if urls.is_server(store):
+        pytest.skip("the store has no part in this")
+    restore(released.FIXTURE, store)
+    async with inline(released.topology(case, world := World(), hooks=not case.hooked)) as rt:
+        for order in case.pattern.orders:
+            cents = case.pattern.cents or (900 if case.hooked else 5000)
+            assert f"{order}({cents} cents)" in str((await finish(rt, case, order)).output)
+        assert sorted(order for order, _ in world.keys) == sorted(case.pattern.orders)

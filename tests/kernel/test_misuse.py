@@ -1,7 +1,11 @@
 """User code that does what it should not must harm no run but its own."""
 
 import asyncio
+import importlib
+import re
+import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
@@ -9,7 +13,7 @@ import pytest
 from support.scripts import calling, saying
 
 import elenco as e
-from elenco.actors.kernel import threads
+from elenco.actors.kernel import origin, threads
 
 
 async def test_sync_tools_that_wait_for_other_threads_cannot_starve(inline, monkeypatch):
@@ -153,3 +157,25 @@ async def test_an_act_cannot_pass_for_another(inline, act, message):
     async with inline(root) as rt:
         error = (await rt.run("go")).error
     assert isinstance(error, e.DefinitionError) and message in error.message
+
+
+NAMESAKES = """
+import elenco as e
+
+english, french = (e.Agent("writer", model=e.ScriptedModel(text)) for text in ("Hello", "Bonjour"))
+
+@e.actor(members=[english])
+async def editor(ctx, message):
+    return [await ctx.ask(writer, message) for writer in (english, french, "writer")]
+"""
+
+
+async def test_an_ask_reaches_the_very_actor_that_it_is_given(runtime, tmp_path, monkeypatch):
+    """On Ray the function comes from the host's own import, with other copies of both writers."""
+    (tmp_path / "namesakes.py").write_text(NAMESAKES)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "namesakes", raising=False)
+    monkeypatch.setattr(origin, "_made_during_import", Counter())
+    async with runtime(importlib.import_module("namesakes").editor, placement="dedicated") as rt:
+        assert (await rt.run("Greet")).output == ["Hello", "Bonjour", "Hello"]
+        assert re.search(r'message_seconds_count\{actor="editor/writer"[^}]*\} 2', await rt.metrics())

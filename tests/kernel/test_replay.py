@@ -53,33 +53,6 @@ async def test_a_recorded_failure_and_a_timeout_are_replayed_not_retried(tmp_pat
     assert [node.status for node in result.tree.walk() if node.name == "stuck"] == ["cancelled"]
 
 
-@pytest.mark.parametrize(
-    ("edited", "found"),
-    [
-        (lambda ctx: ctx.step("refund", int), "the step 'refund'"),
-        (lambda ctx: ctx.state.incr("n"), "the state operation incr 'n'"),
-        (lambda ctx: ctx.gather(), "parallel work"),
-    ],
-)
-async def test_an_incompatible_edit_fails_and_names_the_difference(inline, edited, found):
-    def version(first):
-        @e.actor
-        async def root(ctx, message):
-            await first(ctx)
-            return (await ctx.pause("ready")).value
-
-        return root
-
-    async with inline(version(lambda ctx: ctx.step("charge", int))) as rt:
-        paused = await rt.run("go", run_id="job")
-    async with inline(version(edited)) as rt:
-        run = await rt.attach("job")
-        await run.answer(paused.pauses[0].id)
-        error = (await run.result()).error
-    assert isinstance(error, e.ReplayError)
-    assert f"the journal has the step 'charge', but the code now has {found}" in str(error)
-
-
 @pytest.mark.parametrize("on_crash", ["retry", "pause"])
 async def test_a_tool_that_was_cut_short(inline, tally, gate, on_crash):
     @e.tool(on_crash=on_crash)

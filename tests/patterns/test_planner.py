@@ -89,3 +89,10 @@ async def test_rounds_are_bounded(run, options):
 async def test_a_faulty_parser_is_not_blamed_on_the_model(run):
     result = await run(planner("text", prompt="Plan.", parser=str.upper))
     assert isinstance(result.error, e.DefinitionError) and result.usage.model_calls == 1
+
+
+async def test_a_prompt_is_given_the_state_and_nothing_else_is_taken_for_a_placeholder(run):
+    member = e.Agent("m", model=e.ScriptedModel("ok"), description="Knows {state}")
+    model, prompt = e.ScriptedModel(lambda prompt: prompt.messages[0].content), "{members} {state} {other}"
+    planner = e.Planner("p", model=model, members=[member], prompt=prompt, initial_state={"a": "{members}"})
+    assert (await run(planner)).output == '- m: Knows {state} {"a":"{members}"} {other}'

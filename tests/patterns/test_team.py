@@ -136,3 +136,13 @@ async def test_an_actor_among_a_teams_tools_is_not_on_its_roster(run):
     model = e.ScriptedModel([e.call_tool("helper", task="x"), delegate("helper")], relay)
     result = await run(e.Team("t", model=model, members=[saying("a")], tools=[saying("helper")]))
     assert result.output == "helper(x) | Error: there is no member_id 'helper'. Choose from a."
+
+
+async def test_an_answer_is_shared_whatever_it_begins_with_and_a_failure_never_is(run):
+    asks = [
+        e.call_tool("delegate_task_to_member", member_id=name, task="go") for name in ("log", "broken", "c")
+    ]
+    members = [saying("log", "Error: 42 is the most frequent"), broken, saying("c")]
+    leader = e.ScriptedModel(*asks, lambda prompt: prompt.results[-1])
+    shown = (await run(e.Team("t", model=leader, members=members, share_member_interactions=True))).output
+    assert "Error: 42 is the most frequent" in shown and "out of order" not in shown

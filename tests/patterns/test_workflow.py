@@ -245,4 +245,4 @@ async def test_a_long_loop_does_not_add_up_its_passes(run):
 
 def test_a_tool_cannot_lose_its_approval_by_becoming_a_step():
     with pytest.raises(e.DefinitionError, match="ignores @tool"):
-        flow(e.tool(approval=True)(stop))
+        flow(e.tool(approval=True, name="stop")(lambda step="": None))
