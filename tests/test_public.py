@@ -20,7 +20,7 @@ PAGES = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
 # Only what is written as code counts, since a word such as "name" is on every page.
 MANUAL = " ".join(match[0] for match in re.finditer(r"```(?s:.*?)```|`[^`]+`|^    .*", PAGES, re.MULTILINE))
 RELEASED = set((ROOT / "tests/fixtures/public.txt").read_text().splitlines())
-MADE_BY_ELENCO = {"Attempt", "Context", "Event", "Node", "Pause", "Result", "Run", "Usage"}
+MADE_BY_ELENCO = {"Action", "Attempt", "Context", "Event", "Node", "Pause", "Result", "Run", "Usage"}
 USED = [
     e.Runtime,
     e.Run,
@@ -37,7 +37,7 @@ USED = [
 INHERITED = {e.Actor: ["receive", "to_tree", "to_mermaid"], e.Model: ["reply"]}
 INTERNAL = {
     *("Context.permit", "Context.spend", "Context.text_stream", "StepInput.after", "Usage.of"),
-    *("Message(summary=)", "Planner(max_turns=)", "Prompt(path=)", "Turn(finished=)"),
+    *("Message(summary=)", "Planner(max_turns=)", "Prompt(path=)", "Message(redacts=)", "Context.hooks"),
 }
 
 
