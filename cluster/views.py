@@ -1,8 +1,8 @@
 """Runs, events and sessions as JSON, in the same shapes for the gateway and the command line."""
 
 import dataclasses
-import math
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
+from datetime import datetime, timedelta
 from typing import Any, NotRequired, cast
 
 from pydantic import BaseModel
@@ -14,7 +14,9 @@ from elenco.actors.client.result import Node, Result
 from elenco.actors.errors import ElencoError
 from elenco.actors.models.chat import Message
 from elenco.actors.models.media import Media
+from elenco.actors.models.rendering import _restored, json_data
 from elenco.actors.protocol.records import Status, Takes
+from elenco.actors.protocol.tables import Frame, Row, Series, Table
 from elenco.actors.protocol.wire import RunInfo, SessionInfo
 
 #: Anything nested deeper is shown as "...".
@@ -145,7 +147,7 @@ def run_view(result: Result, *, tree: bool = False, located: bool = False) -> Ru
                 "details": plain(each.details),
                 "position": each.position,
                 "takes": each.takes,
-                "schema": each.schema,
+                "schema": plain(each.schema),
             }
             for each in result.pauses
         ],
@@ -198,23 +200,53 @@ def error_view(error: ElencoError | None, located: bool = False) -> ErrorView | 
 
 
 def plain(value: Any, depth: int = 0) -> Any:
-    """Any stored value as data that every JSON encoder takes."""
-    if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()  # half a surrogate pair
+    """Any stored value as data that every JSON encoder takes, with nothing merged or left out.
+
+    It is what a model reads, except that a program gets bytes in base64, media as a URL, and a pydantic
+    model's fields under their own names.
+    """
     if value is None or isinstance(value, int):
         return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
+    if isinstance(value, str | float | datetime | timedelta):
+        return json_data(value)
     if depth >= MAX_DEPTH:
         return "..."
-    if isinstance(fields := _fields(value), Mapping):
-        return {str(plain(key, depth + 1)): plain(each, depth + 1) for key, each in fields.items()}
+    if _is_table(fields := _fields(value)):
+        return _converted(json_data, value, depth + 1)
+    if isinstance(fields, Mapping):
+        return _plain_mapping(fields, depth + 1)
     if isinstance(value, list | tuple | Set):
         return [plain(each, depth + 1) for each in value]
+    return _converted(_serialised, value, depth + 1)
+
+
+def _converted(convert: Callable[[Any], Any], value: Any, depth: int) -> Any:
     try:
-        return plain(to_jsonable_python(value, bytes_mode="base64", by_alias=False, fallback=str), depth + 1)
+        return plain(convert(value), depth)
     except ValueError:  # a user's serialiser can raise
-        return plain(dict(value) if isinstance(value, BaseModel) else repr(value), depth + 1)
+        return plain(dict(value) if isinstance(value, BaseModel) else repr(value), depth)
+    except RecursionError:  # in a table's cell
+        return "..."
+
+
+def _is_table(value: Any) -> bool:
+    if isinstance(value, Row | Table | Series | Frame):
+        return True
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(each, Row) for each in value)
+
+
+def _plain_mapping(mapping: Mapping[Any, Any], depth: int) -> Any:
+    """An object, or a list of `[key, value]` where the keys could not be told apart as text."""
+    pairs = [[plain(key, depth), plain(each, depth)] for key, each in mapping.items()]
+    by_name = {str(key): each for key, each in pairs if not isinstance(key, list | dict)}
+    return by_name if len(by_name) == len(pairs) else pairs
+
+
+def _serialised(value: Any) -> Any:
+    data = to_jsonable_python(value, bytes_mode="base64", by_alias=False, fallback=str)
+    if isinstance(value, BaseModel):
+        return _restored(data, value.model_dump(by_alias=False, warnings=False))
+    return data
 
 
 def _fields(value: Any) -> Any:

@@ -223,7 +223,8 @@ async def test_a_session_shows_its_history_and_state_until_it_is_deleted(served)
         outputs = [(await http.run(text, session_id="s", user_id="ana"))["output"] for text in ("one", "two")]
         session = await http.read("/v1/sessions/s")
         assert session["history"] == [
-            {"input": a, "output": b} for a, b in zip(("one", "two"), outputs, strict=True)
+            {"input": a, "output": b, "status": "completed"}
+            for a, b in zip(("one", "two"), outputs, strict=True)
         ]
         assert (session["user_id"], session["state"]) == ("ana", {"due": "2030-01-02"})
         assert (await http.read("/v1/sessions/s", turns=1))["history"] == session["history"][1:]
@@ -297,4 +298,4 @@ def test_whatever_can_be_stored_can_be_shown(value):
 def test_values_are_shown_as_callers_expect():
     shown = plain({1: Box(Decimal("9.90")), "n": float("nan"), "image": e.Image(b"x", "image/png")})
     image = {"name": "", "media_type": "image/png", "url": "data:image/png;base64,eA=="}
-    assert shown == {"1": {"content": "9.90"}, "n": None, "image": image}
+    assert shown == {"1": {"content": "9.90"}, "n": "NaN", "image": image}
