@@ -13,6 +13,7 @@ from support.scripts import broken, saying
 
 import elenco as e
 from elenco.actors.client.result import Result
+from elenco.actors.protocol import link, wire
 from elenco.cluster.runtime import Inside
 
 JAVASCRIPT = Path(__file__).with_name("javascript")
@@ -86,8 +87,34 @@ def waiting_actor(tally, gate):
     return slow
 
 
+def outage(http, monkeypatch, *, stored):
+    """The store is lost during the first start of each message, after or before it has been sent the run."""
+    [client], seen = http.runtime._clients, set()
+    transport, send = client._link._transport, client.send
+    push, first_starts = transport.push, []
+
+    def send_and_note(request):
+        if isinstance(request, wire.Start) and request.order.message not in seen:
+            seen.add(request.order.message)
+            first_starts.append(future := send(request))
+            if not stored:
+                client.unreachable(e.StoreError("the store is away."))
+            return future
+        return send(request)
+
+    async def push_and_lose_the_reply(batch):
+        reply = await push(batch)
+        if client._link.in_flight().intersection(first_starts):
+            raise e.StoreError("the store is away.")
+        return reply
+
+    monkeypatch.setattr(link, "PATIENCE", 0)
+    monkeypatch.setattr(client, "send", send_and_note)
+    monkeypatch.setattr(transport, "push", push_and_lose_the_reply)
+
+
 def failing_starts(monkeypatch, *, stored):
-    """The first start of each message meets an outage, after or before the store has the run."""
+    """Like `outage`, for clients that call together. A real outage would also fail the others' waits."""
     start, seen = Inside.start, set()
 
     async def start_or_fail(self, message, **options):
@@ -201,11 +228,11 @@ async def test_an_outage_that_stored_nothing_is_tried_again(served, call_with_ev
 
 
 async def test_under_an_idempotency_key_the_sdk_finds_its_run_after_an_outage(served, monkeypatch):
-    failing_starts(monkeypatch, stored=True)
     async with (
         served(saying("clerk")) as http,
         openai.AsyncOpenAI(base_url=f"{http.url}/v1", api_key="none") as client,
     ):
+        outage(http, monkeypatch, stored=True)
         reply = await client.chat.completions.create(
             model="clerk",
             messages=[{"role": "user", "content": "hello"}],
@@ -222,8 +249,8 @@ async def test_under_an_idempotency_key_the_sdk_finds_its_run_after_an_outage(se
 async def test_the_runs_route_invites_a_repeat_only_where_that_is_safe(
     served, monkeypatch, way, stored, run_id, status
 ):
-    failing_starts(monkeypatch, stored=stored)
     async with served(saying("clerk")) as http:
+        outage(http, monkeypatch, stored=stored)
         response = await http.post("/v1/runs", json={"input": "go", "run_id": run_id, **way})
         assert (response.status_code, "retry-after" in response.headers) == (status, status == 503)
         assert response.headers.get_list("x-run-id") == [run.run_id for run in await runs_of(http)]
