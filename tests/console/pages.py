@@ -39,6 +39,12 @@ def confirmations(page, *accepted):
     return asked
 
 
+def answers_sent(page):
+    sent = []
+    page.on("request", lambda each: each.url.endswith("/answers") and sent.append(each.post_data_json))
+    return sent
+
+
 async def visit(page, view):
     await page.get_by_role("navigation").get_by_role("link", name=view).click()
 

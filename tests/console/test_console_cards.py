@@ -7,8 +7,19 @@ from playwright.async_api import expect
 from support.scripts import calling, desk
 
 import elenco as e
+from elenco.cluster.gateway.access import Access
 
-from .pages import answer_elsewhere, button, cashier, confirmations, group, in_browser, say
+from .pages import (
+    answer_elsewhere,
+    answers_sent,
+    button,
+    cashier,
+    confirmations,
+    give_key,
+    group,
+    in_browser,
+    say,
+)
 
 pytestmark = in_browser
 
@@ -30,15 +41,23 @@ async def click_without_moving(page):
     await page.mouse.up()
 
 
-def answers_sent(page):
-    sent = []
-    page.on("request", lambda each: each.url.endswith("/answers") and sent.append(each.post_data_json))
-    return sent
-
-
 async def until_ready(target):
     """Until a button has been still for long enough to take a click."""
     await expect(target).to_have_css("pointer-events", "auto")
+
+
+async def hold_reads(page, pattern):
+    """Stop the page's polling until the returned event is set. No earlier read is still on its way."""
+    held, may_read = asyncio.Event(), asyncio.Event()
+
+    async def hold(route):
+        held.set()
+        await may_read.wait()
+        await route.continue_()
+
+    await page.route(pattern, hold)
+    await held.wait()
+    return may_read
 
 
 @e.actor
@@ -185,17 +204,14 @@ async def test_a_double_click_or_a_held_key_answers_one_pause_once(page, served)
 
 
 async def test_a_card_is_not_taken_over_by_another_run_of_the_same_id(page, served):
-    paid, may_read = [], asyncio.Event()
-
-    async def hold(route):
-        await may_read.wait()
-        await route.continue_()
-
+    paid = []
     async with served(cashier(paid)) as http:
         await http.run("ana", run_id="job", session_id="first")
         await page.goto(f"{http.url}/#inbox")
         await until_ready(button(page, "Approve"))
-        await page.route("**/v1/runs?*", hold)  # so that the page never sees the id unused
+        may_read = await hold_reads(
+            page, "**/v1/runs?*limit=1000"
+        )  # so that the page never sees the id unused
         await http.post("/v1/runs/job/cancel")
         await http.delete("/v1/sessions/first")
         await http.run("bo", run_id="job", session_id="second")
@@ -211,7 +227,7 @@ async def test_a_card_is_not_taken_over_by_another_run_of_the_same_id(page, serv
     assert paid == ["bo"]
 
 
-async def test_an_empty_answer_is_not_sent_and_only_a_question_sends_a_value(page, served):
+async def test_a_question_needs_an_answer_and_an_approval_does_not(page, served):
     @e.actor
     async def order(ctx, message):
         await ctx.pause("count")
@@ -233,24 +249,71 @@ async def test_an_empty_answer_is_not_sent_and_only_a_question_sends_a_value(pag
     assert [each.get("value", "none") for each in sent] == [0, "none"]
 
 
-async def test_a_card_follows_what_its_pause_takes_and_sends_the_id_that_it_was_given(page, served):
-    pauses = [
-        {"id": "0.1~a", "kind": "replay_error", "takes": "nothing", "details": "It found another step."},
-        {"id": "0.2~b", "kind": "signature", "takes": "value", "details": None},
-    ]
-    pauses = [each | {"position": each["id"][:3], "path": "desk", "name": "step"} for each in pauses]
-    sent = answers_sent(page)
-    async with served(cashier([])) as http:
-        run = await http.run(run_id="job") | {"pauses": pauses}
-        await page.route("**/v1/runs/job**", lambda route: route.fulfill(json=run))
-        await page.route("**/answers", lambda route: route.fulfill(json=run))
+async def test_a_card_offers_what_its_pause_takes(page, served):
+    @e.actor
+    async def order(ctx, message):
+        return await ctx.gather(
+            ctx.pause("sign", kind="signature"),
+            ctx.pause("ship", kind="approval"),
+            ctx.pause("look", kind="inspection", takes="nothing"),
+        )
+
+    async with served(order) as http:
+        await http.run(run_id="job")
         await page.goto(f"{http.url}/#inbox")
-        await expect(button(page, "Fail the run")).to_be_visible()
-        await button(page.get_by_role("form", name="Code changed"), "Replay").click()
-        await page.get_by_label("Your answer").fill("Ana")
+        for name, reply in [("Question: sign", "Ana"), ("Approval: ship", "by air")]:
+            await page.get_by_role("form", name=name).get_by_label("Your answer").fill(reply)
+        await expect(card(page, "look").get_by_label("Your answer").or_(button(page, "Edit"))).to_have_count(
+            0
+        )
         await button(page, "Answer").click()
-        await expect(page.locator(".outcome")).to_have_text(["Replayed", "Answered"])
-    assert [(each["pause_id"], each.get("value")) for each in sent] == [("0.1~a", None), ("0.2~b", "Ana")]
+        for name in ("ship", "look"):
+            await button(card(page, name), "Approve").click()
+        await expect(page.locator("main .status")).to_have_text("completed")
+        decisions = (await http.read("/v1/runs/job"))["output"]
+    assert [each["value"] for each in decisions] == ["Ana", "by air", None]
+
+
+@pytest.mark.parametrize("view", ["inbox", "run?id=job", "chat?session=talk"])
+@pytest.mark.parametrize("successor", ["the same id again", "another tenant"])
+async def test_a_stale_card_approves_nothing(page, served, view, successor):
+    """The run changes while the answer is on its way, so that no poll can warn the page."""
+
+    async def replace_the_run(route):
+        if successor == "another tenant":
+            http.gateway.access = Access.of("new:key", "127.0.0.1")
+        else:
+            await http.post("/v1/runs/job/cancel")
+            (await http.delete("/v1/sessions/talk")).raise_for_status()
+        await http.run("bo", run_id="job", session_id="talk")
+        await route.continue_()
+
+    async with served(cashier(paid := []), keys="old:key") as http:
+        http.headers["Authorization"] = "Bearer key"
+        [shown] = (await http.run("ana", run_id="job", session_id="talk"))["pauses"]
+        await page.goto(f"{http.url}/#{view}")
+        await give_key(page, "key")
+        await page.route("**/answers", replace_the_run)
+        async with page.expect_response("**/answers") as answered:
+            await button(page, "Approve").click()
+        assert (await answered.value).status == 404
+        [waiting] = (await http.read("/v1/runs/job"))["pauses"]
+    assert (waiting["position"], waiting["details"], paid) == (shown["position"], {"to": "bo"}, [])
+
+
+async def test_a_chat_does_not_show_another_run_of_the_same_id_under_the_old_message(page, served):
+    async with served(refunds) as http:
+        await http.run("ana", run_id="job", session_id="talk")
+        await page.goto(f"{http.url}/#chat?session=talk")
+        await expect(card(page, "ana")).to_be_visible()
+        may_read = await hold_reads(page, "**/events")  # so that the page never sees the id unused
+        await http.post("/v1/runs/job/cancel")
+        await http.delete("/v1/sessions/talk")
+        await http.run("bo\ncy\ndi", run_id="job")
+        may_read.set()
+        await expect(button(card(page, "ana"), "Approve")).to_be_disabled()
+        await expect(page.locator(".pause h2")).to_have_text(["ana"])
+        await page.unroute_all(behavior="wait")
 
 
 @pytest.mark.parametrize(("view", "label"), [("run?id=job", "Cancel run"), ("chat?session=talk", "Stop")])

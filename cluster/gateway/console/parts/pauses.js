@@ -2,6 +2,7 @@
 
 import { answerPause, isOver } from "../lib/api.js";
 import { h } from "../lib/dom.js";
+import { Arguments } from "./arguments.js";
 import { checkbox, problem, typed, value } from "./widgets.js";
 
 // `yes` and `no` each hold a button's label, and what the card says once it is pressed.
@@ -90,11 +91,17 @@ class Card {
   #answered; // what the person did here, such as "Approved"
   #sending = false;
   #error;
+  #arguments;
 
   constructor(runId, pause, onchange) {
     this.#runId = runId;
     this.pause = pause;
     this.#onchange = onchange;
+    if (pause.takes !== "arguments") return;
+    this.#arguments = new Arguments(pause.details, () => {
+      this.#error = null; // it was about another text
+      onchange();
+    });
   }
 
   get waiting() {
@@ -105,15 +112,28 @@ class Card {
     return this.pause.takes === "value";
   }
 
+  /** An app can name kinds of its own. */
+  get #kind() {
+    return KINDS.get(this.pause.kind) ?? KINDS.get(this.#takesValue ? "question" : "approval");
+  }
+
+  /** Other kinds may take a reply too, but yes or no is a whole answer to them. */
+  get #needsValue() {
+    return this.#takesValue && this.#kind === KINDS.get("question");
+  }
+
   draw() {
     const { pause } = this;
-    const asks = this.#takesValue;
-    const kind = KINDS.get(pause.kind) ?? KINDS.get(asks ? "question" : "approval"); // an app can name kinds of its own
+    const [asks, kind] = [this.#takesValue, this.#kind];
     const readonly = !this.waiting;
+    const locked = readonly || this.#sending;
+    // An edit that was never sent must not look like the call that ran.
+    if (this.withdrawn && !this.#answered && !this.#sending) this.#arguments?.discard();
+    const remark = this.remark || (this.waiting && this.#arguments?.editing && `${kind.yes[0]} sends the arguments as you have edited them.`);
     // Not `disabled`, which would drop the focus. Not `submit`, or Enter in the note would approve.
     const button = (selector, approve, [label, done]) => h(selector, {
       type: "button",
-      "aria-disabled": (readonly || this.#sending) && "true",
+      "aria-disabled": locked && "true",
       onclick: (event) => this.#answer(event.target.form, approve, done),
     }, label);
     return h("form.pause", {
@@ -127,15 +147,22 @@ class Card {
         h("h2", pause.name),
         h("span.id.muted.grow", pause.path),
         h("strong.outcome", { role: "status" }, this.#answered ?? (this.withdrawn && "No longer waiting"))),
-      pause.details !== null && value(pause.details),
-      asks && h("textarea", { name: "text", rows: 2, "aria-label": "Your answer", placeholder: "Your answer", readonly }),
+      this.#arguments?.draw(locked) ?? (pause.details !== null && value(pause.details)),
+      asks && h("textarea", {
+        name: "text",
+        rows: 2,
+        "aria-label": "Your answer",
+        placeholder: this.#needsValue ? "Your answer" : "Your answer (optional)",
+        readonly,
+      }),
       h("div.advice",
         h("p.muted", kind.advice),
-        problem(this.#error) || (this.remark && h("p.remark", this.remark))),
+        problem(this.#error) || (remark && h("p.remark", remark))),
       h("div.actions",
         asks && checkbox("JSON", { name: "json" }),
         pause.kind !== "error" &&
           h("input.grow", { name: "note", "aria-label": "Note", placeholder: "Note (optional)", autocomplete: "off", readonly }),
+        this.#arguments?.button(locked),
         button("button.primary.guarded", true, kind.yes),
         button("button.guarded", false, kind.no)));
   }
@@ -147,9 +174,12 @@ class Card {
     this.#onchange();
     try {
       const value = this.#takesValue ? replyIn(form) : undefined;
-      if (this.#takesValue && approve && value === undefined) throw new Error("The answer is empty. Write one, or decline.");
-      await answerPause(this.#runId, { pause_id: this.pause.id, approve, note: form.elements.note?.value, value });
-      this.#answered = done;
+      if (this.#needsValue && approve && value === undefined) throw new Error("The answer is empty. Write one, or decline.");
+      const changes = approve ? this.#arguments?.changes() : undefined;
+      const note = form.elements.note?.value;
+      await answerPause(this.#runId, { pause_id: this.pause.id, approve, note, value, arguments: changes });
+      this.#answered = changes ? `${done} as edited` : done;
+      if (!changes) this.#arguments?.discard();
     } catch (error) {
       this.#error = error;
     }

@@ -1,6 +1,6 @@
 // One turn of a chat: the message, what the actors write and do about it, and the outcome.
 
-import { followRun, isOver, startRun } from "../lib/api.js";
+import { ApiError, followRun, isOver, startRun } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { count, duration, text } from "../lib/format.js";
 import { sleep } from "../lib/poll.js";
@@ -41,6 +41,9 @@ export class Turn {
           : startRun({ run_id: this.id, session_id, input: this.input }, signal);
         for await (const events of stream) {
           this.stored = true;
+          if (events.some((event) => this.#isAnotherRun(event.run))) {
+            throw new ApiError(404, `Run ${this.id} was deleted, and another has its id.`);
+          }
           for (const event of events) this.#hear(event);
           this.onchange();
         }
@@ -51,6 +54,10 @@ export class Turn {
       }
       if (!this.over) await sleep(AGAIN, signal);
     }
+  }
+
+  #isAnotherRun(run) {
+    return Boolean(run && this.run) && run.created !== this.run.created;
   }
 
   #hear({ id, type, path, call, parent, position, name, data, error, run }) {

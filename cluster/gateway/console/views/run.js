@@ -6,6 +6,7 @@ import { duration, moment, number, text } from "../lib/format.js";
 import { poll } from "../lib/poll.js";
 import { href } from "../lib/route.js";
 import { cancelButton } from "../parts/cancel.js";
+import { failedCalls } from "../parts/failures.js";
 import { Pauses } from "../parts/pauses.js";
 import { Timeline } from "../parts/timeline.js";
 import {
@@ -41,7 +42,7 @@ export function run(element, { id = "" }, signal) {
         shown && h("a.button", { href: href("chat", { session: shown.session_id }) }, "Open in chat"),
         cancellable && cancelButton(shown, cancelled)),
       // The cards come before all that can grow, so that nothing pushes them down.
-      shown ? [pauses.draw(), failure(shown.error), summary(shown), calls()] : !trouble(error) && loading(),
+      shown ? [pauses.draw(), failure(shown.error), failedCalls(shown), summary(shown), calls()] : !trouble(error) && loading(),
       notices(!error?.outage && error, refused));
   }
 
