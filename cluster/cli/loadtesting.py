@@ -10,6 +10,7 @@ from elenco.actors.errors import DefinitionError
 from elenco.cluster.cli import options
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load
+from elenco.cluster.cli.terminal.failures import omit_tracebacks
 from elenco.cluster.cli.terminal.loadtest import LiveView, introduce, summarise, warn
 from elenco.cluster.cli.terminal.progress import waiting
 from elenco.cluster.cli.terminal.streams import reserved_stdout
@@ -53,6 +54,7 @@ def carry_out(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn
         inputs.read(chosen["inputs"]) if chosen["inputs"] else Inputs(chosen["input"] or [inputs.DEFAULT])
     )
     files.check(chosen["inputs"], options.store_file(chosen["store"]))
+    omit_tracebacks()
     with reserved_stdout() as stdout:
         finish(_test(_rigging(plan, chosen), plan, messages, files, stdout))
 

@@ -13,6 +13,8 @@ from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.sources.store import LocalApp
 from elenco.cluster.cli.terminal.events import EventView
+from elenco.cluster.cli.terminal.failures import omit_tracebacks
+from elenco.cluster.cli.terminal.outcome import warn_of_tools_at_work
 from elenco.cluster.cli.terminal.text import complain
 from elenco.cluster.runtime import Runtime
 from elenco.cluster.termination import LAST_WORDS
@@ -26,6 +28,7 @@ def local_app(
 ) -> tuple[Runtime, LocalApp]:
     """The source works once the runtime is open."""
     store, root = named_store(store), load(app)
+    omit_tracebacks()
     store = store or default_store.url_for(root)
     runtime = Runtime(root, store=store, engine=engine or "ray", address=address)
     return runtime, LocalApp(runtime, store_option(store))
@@ -49,8 +52,10 @@ async def see_through(
         if signal.SIGTERM not in interruption.args:
             following.cancel()
             # Left unfinished, the run would be resumed by the next command, with nobody to read its answer.
-            with suppress(ElencoError, TimeoutError):
-                await asyncio.wait_for(source.cancel(run), _CANCEL_SECONDS)
+            with suppress(ElencoError, TimeoutError, OSError):  # after SIGHUP, the terminal is gone
+                async with asyncio.timeout(_CANCEL_SECONDS):
+                    await source.cancel(run)
+                    warn_of_tools_at_work(await source.peek(run))
             raise
         if drain:
             await drain()

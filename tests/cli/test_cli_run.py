@@ -217,7 +217,7 @@ async def test_a_signal_cancels_the_run_and_leaves_no_process(shell, store, tall
         finally:
             process.kill()
     assert (process.returncode, stdout) == (128 + number, "")
-    assert "Traceback" not in stderr
+    assert "Traceback" not in stderr and "warning: 'hang' had begun" in stderr
     assert bool(children) == (engine == "ray")
     await until(lambda: not running(children), seconds=10)
     async with e.Runtime(e.Agent("root", model=e.ScriptedModel("hi")), store=store, engine="inline") as rt:

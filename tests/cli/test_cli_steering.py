@@ -9,6 +9,7 @@ import shlex
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from subprocess import CompletedProcess
 
 import pytest
@@ -50,6 +51,8 @@ async def desk(ctx, message):
             return await ctx.gather(ctx.ask(billing, "one"), ctx.ask(billing, "two"))
         case "ask":
             return (await ctx.pause("colour", NASTY)).value
+        case "work":
+            await ctx.step("wire", asyncio.Event().wait, kind="tool")
         case "fail":
             raise ValueError(NASTY)
     return f"{message} #{await ctx.state.incr('turns')}"
@@ -85,7 +88,12 @@ def gateway(store, monkeypatch):
         def ask(message, run_id="r", runtime=caller.runtime, **options):
             return portal.call(lambda: runtime.run(message, run_id=run_id, **options))
 
-        caller.ask = ask
+        async def start_work(run_id):
+            async for event in (await caller.runtime.start("work", run_id=run_id)).events():
+                if event.type == "tool_started":
+                    return
+
+        caller.ask, caller.start_work = ask, partial(portal.call, start_work)
         yield caller
 
 
@@ -153,6 +161,38 @@ def test_a_value_is_json_or_text(elenco, gateway):
             "answer", str(run), "--approve", "--value", typed, "--wait", "--json", "--url", gateway.url
         )
         assert json.loads(done.stdout)["output"] == value
+
+
+def test_arguments_change_a_call_and_a_refused_answer_leaves_it_open(elenco, ask):
+    ask("refund"), ask("ask", "question")
+    for run, options, code, said in [
+        ("r", ["--approve", "--value", '{"order_id": "o-2"}'], 2, "give --arguments"),
+        ("r", ["--approve", "--arguments", "o-2"], 2, "must be a JSON object"),
+        ("r", ["--approve", "--arguments", '{"order_id": '], 2, "begins as JSON"),
+        ("r", ["--reject", "--arguments", '{"order_id": "o-2"}'], 2, "give --approve"),
+        ("r", ["--approve", "--arguments", '{"order_id": 2}'], 1, "not of type 'string'"),
+        ("question", ["--approve", "--arguments", "{}"], 2, "with --value"),
+    ]:
+        done = elenco("answer", run, *options)
+        assert done.returncode == code and said in done.stderr
+    done = elenco("answer", "r", "--approve", "--arguments", '{"order_id": "o-2"}', "--wait")
+    assert done.stdout.endswith("o-2 refunded\n")
+
+
+def test_only_a_store_shows_the_line_of_a_bug(elenco, gateway, store):
+    gateway.ask("fail")
+    for options in [(), ("--json",)]:
+        assert "test_cli_steering.py, line" in elenco("show", "r", "--store", store, *options).stdout
+        remote = elenco("show", "r", "--url", gateway.url, *options).stdout
+        assert "ValueError" in remote and "test_cli_steering.py" not in remote
+
+
+def test_cancel_names_the_tools_that_may_still_act(elenco, ask, gateway):
+    ask("refund", "idle"), gateway.start_work("busy")
+    assert elenco("cancel", "idle").stderr == ""
+    for options in [(), ("--json",)]:
+        said = elenco("cancel", "busy", *options).stderr
+        assert said == "warning: 'wire' had begun, and may have acted or may still act.\n"
 
 
 def test_cancel_tells_whether_it_ended_the_run(elenco, ask):
@@ -326,6 +366,33 @@ def test_a_pipe_that_gives_no_decision_leaves_the_pause_for_the_next_chat(tmp_pa
     assert "elenco answer " in done.stderr
     done = shell.elenco(*CHAT, "--json", stdin="yes\n")
     assert (done.returncode, json.loads(done.stdout)["output"]) == (0, "refunded")
+
+
+def test_a_pipe_edits_a_call_and_a_refused_edit_is_not_approved_by_the_next_line(gateway, tmp_path):
+    chat = partial(Shell(tmp_path).elenco, "chat", "--url", gateway.url, "--session", "ana")
+    done = chat(stdin='refund\ny {"order_id": 2}\ny\n')
+    assert (done.returncode, done.stdout) == (3, "") and "not of type 'string'" in done.stderr
+    assert chat(stdin='y {"order_id": "o-2"}\n').stdout.endswith("o-2 refunded\n")
+
+
+@pytest.mark.parametrize(("line", "code", "output"), [("y", 0, "done\n"), ("n", 1, "")])
+def test_a_run_whose_code_changed_is_replayed_or_failed(tmp_path, line, code, output):
+    app = """
+        @e.actor
+        async def root(ctx, message):
+            await ctx.step("first", str)
+            await ctx.pause("sure")
+            return "done"
+    """
+    (shell := Shell(tmp_path)).write(app)
+    shell.elenco(*CHAT, stdin="go\n")
+    shell.write(app.replace("first", "renamed"))
+    parked = shell.elenco(*CHAT, stdin="y\ny\n")
+    assert parked.returncode == 3 and "rejecting fails the run" in parked.stderr
+    assert re.search(r"paused: root no longer matches its code: .*'first'.*'renamed'", parked.stderr)
+    shell.write(app)
+    done = shell.elenco(*CHAT, stdin=f"{line}\n")
+    assert (done.returncode, done.stdout) == (code, output)
 
 
 async def test_a_terminal_is_asked_again_and_ctrl_c_cancels_the_run(tmp_path):

@@ -57,15 +57,23 @@ def test_a_long_draft_shows_its_end_and_fits_the_screen():
 
 
 @pytest.mark.parametrize(
-    ("line", "question", "decided"),
+    ("line", "kind", "takes", "decided"),
     [
-        ("Y", False, (True, "", None)),
-        ("No, too much", False, (False, "too much", None)),
-        ("yes, but only half", False, None),
-        ("now what?", False, None),
-        ("north", True, (True, "", "north")),
-        ("n", True, (False, "", "n")),
+        ("Y", "approval", "arguments", Decision(True)),
+        ("No, too much", "approval", "arguments", Decision(False, "too much")),
+        ("yes, but only half", "approval", "arguments", None),
+        ("now what?", "approval", "arguments", None),
+        ('y {"cents": 1}', "approval", "arguments", Decision(True, arguments={"cents": 1})),
+        ('y {"cents": 1', "approval", "arguments", None),
+        ('y {"cents": 1}', "approval", "nothing", None),
+        ('y {"cents": 1}', "approval", "value", Decision(True, value={"cents": 1})),
+        ("north", "approval", "value", None),
+        ("north", "question", "value", Decision(True, value="north")),
+        ("north", "signature", "value", Decision(True, value="north")),
+        ("n", "question", "value", Decision(False, value="n")),
+        ("north", "question", "nothing", None),
+        ("y", "replay_error", "nothing", Decision(True)),
     ],
 )
-def test_a_line_at_a_pause(line, question, decided):
-    assert decision_in(line, question=question) == (decided and Decision(*decided))
+def test_a_line_at_a_pause(line, kind, takes, decided):
+    assert decision_in(line, {"kind": kind, "takes": takes}) == decided

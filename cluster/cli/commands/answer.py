@@ -16,7 +16,13 @@ from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.terminal.outcome import report
 from elenco.cluster.cli.terminal.pauses import pause_text, show_pauses
 from elenco.cluster.cli.terminal.text import complain, print_json, printable
-from elenco.cluster.views import RunView
+from elenco.cluster.views import PauseView, RunView
+
+_REMEDIES = {
+    "value": "Give the reply with --value.",
+    "arguments": "To change the call, give --arguments. Put anything else in --note.",
+    "nothing": "Put anything beside the decision in --note.",
+}
 
 
 def answer(
@@ -53,6 +59,10 @@ def answer(
     changes = None if arguments is None else _parsed("--arguments", arguments)
     if arguments is not None and not isinstance(changes, dict):
         raise DefinitionError("""it must be a JSON object, such as '{"cents": 1000}'.""", place="--arguments")
+    if reject and arguments is not None:
+        raise DefinitionError(
+            "a rejected call does not run. Drop it, or give --approve.", place="--arguments"
+        )
     decision = Decision(
         approve, note, None if value is None else _parsed("--value", value), arguments=changes
     )
@@ -70,6 +80,9 @@ async def _answer(
     async with opening as source:
         before = await source.peek(run)
         pause = _only_pause(before) if pause is None else pause
+        named = [each for each in before["pauses"] if pause in (each["id"], each["position"])]
+        if named:
+            _require_taken(named[0], decision)
         try:
             await source.answer(run, pause, decision)
         except NotFound:
@@ -86,12 +99,7 @@ async def _answer(
             )
         if wait:
             return report(await source.result(run), source.options, sys.stdout, as_json)
-        show_pauses(
-            run,
-            [each for each in before["pauses"] if pause not in (each["id"], each["position"])],
-            source.options,
-            sys.stderr,
-        )
+        show_pauses(run, [each for each in before["pauses"] if each not in named], source.options, sys.stderr)
         if as_json:
             print_json(await source.peek(run))
     return Exit.COMPLETED
@@ -110,6 +118,14 @@ def _only_pause(run: RunView) -> str:
             raise DefinitionError(f"run {run['id']!r} has {len(several)} open pauses. Name one: {listed}")
 
 
+def _require_taken(pause: PauseView, decision: Decision) -> None:
+    """The runtime refuses these too, but its remedies name Python's parameters and not our options."""
+    for option, given in (("value", decision.value), ("arguments", decision.arguments)):
+        if given is not None and pause["takes"] != option:
+            fact = f"the {pause['kind']} {pause['name']!r} takes no {option}, and is still open."
+            raise DefinitionError(f"{fact} {_REMEDIES[pause['takes']]}", place=f"--{option}")
+
+
 def _parsed(option: str, value: str) -> Any:
     try:
         return from_json(value.encode(errors="surrogateescape"), allow_inf_nan=False)
@@ -117,5 +133,6 @@ def _parsed(option: str, value: str) -> Any:
         if not value.lstrip().startswith(("{", "[", '"')):
             return value
         # An answer cannot be taken back, so a slip of the quotes must not pass for text.
-        fact = f"it begins as JSON, and is not: {error}. Mend it, or write text as a JSON string."
+        fact = f"it begins as JSON, and is not: {error}. Mend it"
+        fact += ", or write text as a JSON string." if option == "--value" else "."
         raise DefinitionError(fact, place=option) from None

@@ -23,6 +23,7 @@ from elenco.cluster.cli.loading import load
 from elenco.cluster.cli.options import flag, option, refuse_beside, spelled
 from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.terminal.batch import BatchView
+from elenco.cluster.cli.terminal.failures import omit_tracebacks
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.engines.visitor import visiting
 from elenco.cluster.runtime import Runtime
@@ -67,6 +68,7 @@ def batch(
     allow_many_connections()
     with reserved_stdout() as stdout:
         store, root = named_store(store), load(app)
+        omit_tracebacks()
         store = store or default_store.url_for(root)
         runtime = Runtime(root, store=store, engine=engine or "ray", address=address)
         with open_job(

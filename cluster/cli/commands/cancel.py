@@ -2,11 +2,11 @@
 
 from contextlib import AbstractAsyncContextManager
 
-from elenco.actors.state.control import CANCELLED_CLEANLY
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.sources.choice import opened
 from elenco.cluster.cli.sources.source import Source
+from elenco.cluster.cli.terminal.outcome import warn_of_tools_at_work
 from elenco.cluster.cli.terminal.text import complain, print_json, printable
 
 
@@ -32,6 +32,5 @@ async def _cancel(opening: AbstractAsyncContextManager[Source], run: str, as_jso
         return Exit.FAILED
     if not as_json:
         print(printable(f"Cancelled run {run}."))
-        if ended["error"] and ended["error"]["message"] != CANCELLED_CLEANLY:
-            complain(ended["error"]["message"], label="warning")
+    warn_of_tools_at_work(ended)
     return Exit.COMPLETED

@@ -104,5 +104,8 @@ class _Chat:
                 return outcome
             try:
                 await self.source.answer(run, pause["id"], decision)
-            except RequestError as error:  # it has expired, or someone else was quicker
+            except RequestError as error:  # it has expired, someone else was quicker, or an edit is wrong
                 complain(error)
+                # A pipe's next line was not written for this pause, and could approve the unedited call.
+                if not self.prompt.interactive and pause in (now := await self.source.peek(run))["pauses"]:
+                    return now

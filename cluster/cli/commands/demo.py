@@ -11,6 +11,7 @@ from elenco.actors.errors import DefinitionError
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.terminal.demo import DemoView
+from elenco.cluster.cli.terminal.failures import omit_tracebacks
 from elenco.cluster.cli.terminal.progress import counting, waiting
 from elenco.cluster.cli.terminal.text import complain
 from elenco.cluster.demo import crowd
@@ -57,6 +58,7 @@ def demo(
     real = None if model is None else OpenAIModel(model, base_url=base_url)
     if real:
         real.check()
+    omit_tracebacks()
     finish(_demo(real, sessions or (REAL_SESSIONS if real else SIMULATED_SESSIONS)))
 
 

@@ -18,10 +18,11 @@ from elenco.cluster.batch.job import Job
 from elenco.cluster.batch.leftovers import Leftovers
 from elenco.cluster.batch.reading import files
 from elenco.cluster.batch.reading.rows import BadRow, Row
+from elenco.cluster.cli.terminal.failures import by_bug, failure_text, survived
 from elenco.cluster.cli.terminal.figures import counted
 from elenco.cluster.cli.terminal.pauses import pause_text
-from elenco.cluster.cli.terminal.text import console, one_line
-from elenco.cluster.views import run_view
+from elenco.cluster.cli.terminal.text import console, error_text, one_line, where_raised
+from elenco.cluster.views import RunView, run_view
 
 #: How many failures, pauses, waits and warnings of each kind get a line. The output has every run.
 _SHOWN = 20
@@ -39,7 +40,8 @@ class BatchView:
         self._console = console(sys.stderr)
         self._began = time.monotonic()
         self._said: Counter[str] = Counter()
-        self._failed = self._continued = 0
+        self._bugs: set[tuple[str, ...]] = set()  # each gets one line, however many rows meet it
+        self._failed = self._continued = self._with_failed_calls = 0
         self._stopped = False
         self._total = job.sheet.rows()
         self._done = self._total - job.pending
@@ -81,13 +83,24 @@ class BatchView:
             yield
 
     def settled(self, row: Row, result: Result) -> None:
-        if result.error:
-            self._failed += 1
-            self._say_some(result.status.replace("_", " "), row.line, one_line(str(result.error), 500))
-        for pause in run_view(result)["pauses"] if result.status == "paused" else ():
-            command = f"elenco answer {result.run_id} {pause['id']} {self._options} --approve"
-            self._say_some("paused", row.line, f"{pause_text(pause)}. To approve: {command}")
+        if result.errors or result.status != "completed":
+            self._say_troubles(row, run_view(result, located=True))
         self._advance(1)
+
+    def _say_troubles(self, row: Row, run: RunView) -> None:
+        if error := run["error"]:
+            self._failed += 1
+            fact = one_line(error_text(error), 500) + where_raised(error)
+            self._say_some(run["status"].replace("_", " "), row.line, fact)
+        bugs = by_bug(survived(run))
+        self._with_failed_calls += bool(bugs) and run["status"] == "completed"
+        for bug, failures in bugs.items():
+            if bug not in self._bugs and len(self._bugs) <= _SHOWN:
+                self._bugs.add(bug)
+                self._say_some("failed call", row.line, failure_text(failures[0], len(failures)))
+        for pause in run["pauses"]:
+            command = f"elenco answer {run['id']} {pause['id']} {self._options} --approve"
+            self._say_some("paused", row.line, f"{pause_text(pause).rstrip('.')}. To approve: {command}")
 
     def refused(self, row: BadRow) -> None:
         self._say("bad row", row.line, row.problem)
@@ -128,6 +141,7 @@ class BatchView:
                 "bad_rows": [vars(row) for row in islice(job.sheet.bad_rows(), _BAD_ROWS_IN_JSON)],
                 "added": job.added,
                 "ran": ran,
+                "with_failed_calls": self._with_failed_calls,
                 "seconds": round(seconds, 3),
                 "usage": usage,
                 "reused": reused.total(),
@@ -144,6 +158,9 @@ class BatchView:
             report.append(f"Ran {ran:,} in {seconds:.1f} s. {_usage_text(usage)}")
         else:
             report.append("Ran nothing, and spent nothing.")
+        if self._with_failed_calls:
+            rows = counted(self._with_failed_calls, "row")
+            report.append(f"{rows} completed although a call failed. See `errors` in the output.")
         if reused:
             report.append(f"Reused {counted(reused.total(), 'result')} of earlier commands.")
         if other_app:

@@ -78,8 +78,8 @@ class EventView:
                 return "queued", "behind an earlier run of this session, which is unfinished or paused"
             case "tool_started" if not name.startswith(_DELEGATION):
                 return path, f"calls {call_text(name, data, _DETAIL)}"
-            case "tool_finished" if error := event["error"]:
-                return path, f"got an error from {name}: {one_line(error['message'], _DETAIL)}"
+            case "tool_finished" if event["error"]:  # the outcome gives the error, with its file and line
+                return path, f"got an error from {name}"
             case "tool_refused":
                 return path, f"made a bad call: {one_line(data['reason'], _DETAIL)}"
         return None

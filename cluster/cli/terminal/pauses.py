@@ -24,7 +24,8 @@ def pause_text(pause: PauseView, limit: int | None = None) -> str:
         case "error":
             return f"{path} asks to try again after an error in {detailed}"
         case "replay_error":
-            return f"{path} cannot be replayed, and asks to try again: {one_line(details, limit)}"
+            choices = "Approving replays it again, and rejecting fails the run for good."
+            return f"{path} no longer matches its code: {one_line(details, limit)} {choices}"
         case _:
             return f"{path} asks {detailed}"
 

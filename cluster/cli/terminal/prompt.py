@@ -4,6 +4,7 @@ import asyncio
 import re
 import sys
 
+from pydantic_core import from_json
 from rich.text import Text
 
 from elenco.actors.errors import DefinitionError
@@ -37,19 +38,46 @@ class Prompt:
     async def decision(self, pause: PauseView) -> Decision | None:
         """None leaves the pause open."""
         self._stderr.print(Text(pause_text(pause), "yellow"), soft_wrap=True)
-        question = pause["kind"] not in ("approval", "error") and pause["takes"] == "value"
-        while line := await self.line("Your reply (n declines)> " if question else "Approve? (y/n)> "):
-            if decision := decision_in(line, question=question):
+        label, remedy = _wording(pause)
+        while line := await self.line(label):
+            if decision := decision_in(line, pause):
                 return decision
-            remark("That is no decision. Write y, or n and perhaps a reason.")
+            remark(f"That is no decision. {remedy}")
             if not self.interactive:  # it was the next message, and a later `yes` is not meant for this
                 break
         return None
 
 
-def decision_in(line: str, *, question: bool) -> Decision | None:
-    """Only a bare yes approves a tool. After "yes, but only half" it would still run in full."""
-    value = line if question else None
+def decision_in(line: str, pause: PauseView) -> Decision | None:
+    """Free text approves only a question. After "yes, but only half" a tool would still run in full."""
+    value = line if _is_question(pause) else None
     if refusal := re.fullmatch(r"no?(?:[\s,.:;!]+(.*))?", line, re.IGNORECASE):
         return Decision(False, refusal[1] or "", value)
-    return Decision(True, "", value) if question or line.lower() in ("y", "yes") else None
+    if _is_question(pause) or line.lower() in ("y", "yes"):
+        return Decision(True, "", value)
+    if pause["takes"] == "nothing" or not (more := re.fullmatch(r"y(?:es)?\s+(\{.*)", line, re.IGNORECASE)):
+        return None
+    try:
+        given = from_json(more[1], allow_inf_nan=False)
+    except ValueError:
+        return None
+    return Decision(True, "", given) if pause["takes"] == "value" else Decision(True, arguments=given)
+
+
+def _is_question(pause: PauseView) -> bool:
+    """An app's own approval can take a value too, but a stray line must not grant it."""
+    return pause["takes"] == "value" and pause["kind"] not in ("approval", "error")
+
+
+def _wording(pause: PauseView) -> tuple[str, str]:
+    """The prompt, and what to say about a line that is no decision."""
+    usual = "Write y, or n and perhaps a reason."
+    if _is_question(pause):
+        return "Your reply (n declines)> ", usual
+    if pause["takes"] == "nothing":
+        return "Approve? (y/n)> ", usual
+    purpose = "change arguments" if pause["takes"] == "arguments" else "give a value"
+    return (
+        f"Approve? (y/n, or y {{JSON}} to {purpose})> ",
+        f"{usual} To {purpose}, write y and a JSON object.",
+    )

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from rich.text import Text
 
 from elenco.actors.protocol.records import UNFINISHED
+from elenco.cluster.cli.terminal.failures import survived
 from elenco.cluster.cli.terminal.figures import counted, duration, moment
 from elenco.cluster.cli.terminal.pauses import show_pauses
 from elenco.cluster.cli.terminal.table import show_table
@@ -33,6 +34,7 @@ def show_runs(runs: Sequence[ListedRun]) -> None:
 
 def show_run(run: RunView, options: str) -> None:
     stdout, tree, took = console(sys.stdout), run.get("tree"), _took(run)
+    troubles = f", with {counted(len(failed), 'failed call')}" if (failed := survived(run)) else ""
 
     def rows(values: Mapping[str, str | Text | None]) -> None:
         for name, value in values.items():
@@ -43,7 +45,7 @@ def show_run(run: RunView, options: str) -> None:
         {
             "Run": printable(run["id"]),
             "Session": printable(run["session_id"]),
-            "Status": Text.assemble(status_text(run["status"]), f" after {took}" if took else ""),
+            "Status": Text.assemble(status_text(run["status"]), f" after {took}" if took else "", troubles),
             "Started": moment(run["created"]),
             "Usage": _usage(run["usage"]),
             "Input": one_line(tree["input"], _VALUE) if tree else None,

@@ -30,8 +30,7 @@ def one_line(value: Any, limit: int | None = None) -> str:
 
 
 def error_text(error: ErrorView) -> str:
-    text = f"{error['place']}: {error['message']}" if error["place"] else error["message"]
-    return text + where_raised(error)
+    return f"{error['place']}: {error['message']}" if error["place"] else error["message"]
 
 
 def where_raised(error: ErrorView) -> str:

@@ -1,0 +1,63 @@
+"""The calls that failed in a run. A model can answer around one, and the answer alone would hide that."""
+
+import logging
+from collections.abc import Iterable
+
+from elenco.actors.kernel import logs
+from elenco.cluster.cli.terminal.text import complain, one_line, remark, where_raised
+from elenco.cluster.views import FailureView, RunView
+
+_MOST_LINES = 10
+_MESSAGE = 500  # characters
+
+
+def omit_tracebacks() -> None:
+    """For a command that reports failed calls itself. An app that has set up logging still gets them."""
+    logs.log.addFilter(_is_wanted)
+
+
+def _is_wanted(record: logging.LogRecord) -> bool:
+    return logs.log.hasHandlers() or record.funcName != logs.log_exception.__name__
+
+
+def causes(run: RunView) -> list[FailureView]:
+    """The failures where they arose, without the callers that only passed one up."""
+    found = []
+    below: dict[str, set[str]] = {}  # by position: the messages of the failures under that node
+    for failure in run["errors"]:  # causes come first
+        position, message = failure["position"], failure["error"]["message"]
+        if not any(each in message for each in below.get(position, ())):
+            found.append(failure)
+        while position := position.rpartition(".")[0]:
+            below.setdefault(position, set()).add(message)
+    return found
+
+
+def survived(run: RunView) -> list[FailureView]:
+    """The causes that the run's own error does not already give."""
+    return [failure for failure in causes(run) if failure["error"] != run["error"]]
+
+
+def by_bug(failures: Iterable[FailureView]) -> dict[tuple[str, ...], list[FailureView]]:
+    """One line of code raises with many messages, so the message counts only where no line is known."""
+    groups: dict[tuple[str, ...], list[FailureView]] = {}
+    for failure in failures:
+        error = failure["error"]
+        bug = failure["path"], failure["name"], error.get("location") or error["message"]
+        groups.setdefault(bug, []).append(failure)
+    return groups
+
+
+def failure_text(failure: FailureView, times: int = 1) -> str:
+    path, error = failure["path"], failure["error"]
+    what = path if failure["kind"] == "actor" else f"{failure['kind']} {failure['name']} of {path}"
+    often = f" {times:,} times, first with" if times > 1 else ":"
+    return f"{what} failed{often} {one_line(error['message'], _MESSAGE)}{where_raised(error)}"
+
+
+def show_survived(run: RunView) -> None:
+    bugs = list(by_bug(survived(run)).values())
+    for failures in bugs[:_MOST_LINES]:
+        complain(failure_text(failures[0], len(failures)), label="warning")
+    if len(bugs) > _MOST_LINES:
+        remark(f"More calls failed. `elenco show` lists them all, for run {run['id']}.")
