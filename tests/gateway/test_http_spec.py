@@ -41,6 +41,16 @@ tasks.values = [""]
 "header.x-openwebui-task" = {{ dictionary = "tasks", probability = 0.9 }}
 "body.pause_id" = {{ dictionary = "pauses", probability = 0.8 }}
 """
+#: A pause refuses a random value and random arguments, so only answers that approve keep them.
+HOOKS = """
+import schemathesis
+
+@schemathesis.hook
+def map_body(context, body):
+    if isinstance(body, dict) and body.get("approve") is False:
+        return {name: each for name, each in body.items() if name not in ("value", "arguments")}
+    return body
+"""
 
 
 @e.tool(approval=True)
@@ -59,7 +69,8 @@ async def seed(http):
     inputs = ["hello", "break down", "refund me", "refund me"] * 5
     runs = [await http.run(text, run_id=f"r{n}", session_id=f"r{n}") for n, text in enumerate(inputs)]
     assert {run["status"] for run in runs} == {"completed", "failed", "paused"}
-    pauses = {pause["id"] for run in runs for pause in run["pauses"]}
+    # A position fits every paused run here, and an id fits only its own.
+    pauses = {pause["position"] for run in runs for pause in run["pauses"]}
     return CONFIG.format(runs=[run["id"] for run in runs], pauses=sorted(pauses))
 
 
@@ -67,6 +78,7 @@ async def test_every_answer_is_one_that_the_spec_allows(served, tmp_path):
     desk = e.Agent("desk", model=e.ScriptedModel(decide, relay), tools=[refund])
     async with served(desk, keys="key") as anonymous, Caller(anonymous.url, "key") as http:
         (tmp_path / "schemathesis.toml").write_text(await seed(http))
+        (tmp_path / "hooks.py").write_text(HOOKS)
         before = successes(anonymous.gateway)
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{http.url}/openapi.json"),
@@ -74,7 +86,7 @@ async def test_every_answer_is_one_that_the_spec_allows(served, tmp_path):
             *(f"--max-examples={EXAMPLES or 15}", f"--seed={SEED}", "--generation-database=none"),
             *("--suppress-health-check=all", "--request-timeout=60", "--max-redirects=0"),
             cwd=tmp_path,
-            env=os.environ | {"no_proxy": "127.0.0.1"},
+            env=os.environ | {"no_proxy": "127.0.0.1", "SCHEMATHESIS_HOOKS": "hooks"},
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
         )
