@@ -10,7 +10,6 @@ from elenco.actors.errors import DefinitionError
 from elenco.cluster.cli import options
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load
-from elenco.cluster.cli.terminal.failures import omit_tracebacks
 from elenco.cluster.cli.terminal.loadtest import LiveView, introduce, summarise, warn
 from elenco.cluster.cli.terminal.progress import waiting
 from elenco.cluster.cli.terminal.streams import reserved_stdout
@@ -24,6 +23,7 @@ from elenco.cluster.loadtest.remote import RemoteRig, reached
 from elenco.cluster.loadtest.report.files import Files
 from elenco.cluster.loadtest.rig import Addresses, Rig, rigged
 from elenco.cluster.simulated.profile import Profile
+from elenco.cluster.telemetry.logs import omit_tracebacks
 
 Rigging = AbstractAsyncContextManager[Rig | RemoteRig]
 
@@ -54,9 +54,10 @@ def carry_out(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn
         inputs.read(chosen["inputs"]) if chosen["inputs"] else Inputs(chosen["input"] or [inputs.DEFAULT])
     )
     files.check(chosen["inputs"], options.store_file(chosen["store"]))
-    omit_tracebacks()
     with reserved_stdout() as stdout:
-        finish(_test(_rigging(plan, chosen), plan, messages, files, stdout))
+        rigging = _rigging(plan, chosen)
+        omit_tracebacks()  # after the app's import, which may set up logging
+        finish(_test(rigging, plan, messages, files, stdout))
 
 
 def _rigging(plan: Plan, chosen: Mapping[str, Any]) -> Rigging:

@@ -13,10 +13,10 @@ from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.sources.store import LocalApp
 from elenco.cluster.cli.terminal.events import EventView
-from elenco.cluster.cli.terminal.failures import omit_tracebacks
 from elenco.cluster.cli.terminal.outcome import warn_of_tools_at_work
 from elenco.cluster.cli.terminal.text import complain
 from elenco.cluster.runtime import Runtime
+from elenco.cluster.telemetry.logs import omit_tracebacks
 from elenco.cluster.termination import LAST_WORDS
 from elenco.cluster.views import RunView
 

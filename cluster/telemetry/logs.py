@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from elenco.actors.kernel.activation import current_delivery
+from elenco.actors.kernel.logs import log, log_exception
 from elenco.actors.protocol import tenants
 
 _FIELDS = ("tenant", "run", "session", "path")
@@ -42,6 +43,20 @@ def start(level: int, *, json: bool) -> None:
         logging.basicConfig(level=level, handlers=[handler])
         for name in _CHATTY:
             logging.getLogger(name).setLevel(max(level, logging.WARNING))
+
+
+def omit_tracebacks() -> None:
+    """For a command that reports failed calls itself. An app that has set up logging still gets them."""
+    if not log.hasHandlers():
+        log.addFilter(_is_no_traceback)
+
+
+def omits_tracebacks() -> bool:
+    return _is_no_traceback in log.filters
+
+
+def _is_no_traceback(record: logging.LogRecord) -> bool:
+    return record.funcName != log_exception.__name__
 
 
 def is_json() -> bool:

@@ -18,6 +18,7 @@ class Telemetry:
     json_logs: bool = False
     #: The program's OTEL_ variables, for the process that exports. They can hold keys.
     variables: dict[str, str] = field(default_factory=dict, repr=False)
+    omit_tracebacks: bool = False
 
     @classmethod
     def here(cls, traces: bool, content: bool) -> Self:
@@ -27,11 +28,12 @@ class Telemetry:
         if traces and not _can_export():
             raise DefinitionError("traces need OpenTelemetry. Install Elenco with its extra, elenco[otel].")
         variables = {name: value for name, value in os.environ.items() if traces and name.startswith("OTEL_")}
-        return cls(
-            traces, content, logging.getLogger("elenco").getEffectiveLevel(), logs.is_json(), variables
-        )
+        level = logging.getLogger("elenco").getEffectiveLevel()
+        return cls(traces, content, level, logs.is_json(), variables, logs.omits_tracebacks())
 
     def start_logs(self) -> None:
+        if self.omit_tracebacks:
+            logs.omit_tracebacks()
         logs.start(self.log_level, json=self.json_logs)
 
 

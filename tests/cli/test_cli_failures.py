@@ -33,8 +33,9 @@ def shell(tmp_path):
 
 
 @pytest.mark.parametrize("command", [("run", "app.py:root", "hello"), ("chat", "app.py:root")])
-def test_a_bug_that_the_run_survives_is_one_line(shell, command):
-    done = shell.elenco(*command, "--engine", "inline", stdin="hello\n")
+@pytest.mark.parametrize("engine", ["inline", pytest.param("ray", marks=pytest.mark.ray)])
+def test_a_bug_that_the_run_survives_is_one_line(shell, command, engine):
+    done = shell.elenco(*command, "--engine", engine, stdin="hello\n")
     assert (done.returncode, done.stdout) == (0, "Sorry.\n")
     assert done.stderr.splitlines()[-1] == WARNING
     assert done.stderr.count("KeyError") == 1

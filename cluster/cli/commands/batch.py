@@ -23,10 +23,10 @@ from elenco.cluster.cli.loading import load
 from elenco.cluster.cli.options import flag, option, refuse_beside, spelled
 from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.terminal.batch import BatchView
-from elenco.cluster.cli.terminal.failures import omit_tracebacks
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.engines.visitor import visiting
 from elenco.cluster.runtime import Runtime
+from elenco.cluster.telemetry.logs import omit_tracebacks
 from elenco.cluster.termination import LAST_WORDS
 from elenco.cluster.tuning import allow_many_connections
 

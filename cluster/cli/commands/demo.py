@@ -11,7 +11,6 @@ from elenco.actors.errors import DefinitionError
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.terminal.demo import DemoView
-from elenco.cluster.cli.terminal.failures import omit_tracebacks
 from elenco.cluster.cli.terminal.progress import counting, waiting
 from elenco.cluster.cli.terminal.text import complain
 from elenco.cluster.demo import crowd
@@ -19,6 +18,7 @@ from elenco.cluster.demo.desk import help_desk
 from elenco.cluster.runtime import Runtime
 from elenco.cluster.simulated.launch import simulated_model
 from elenco.cluster.simulated.profile import Profile
+from elenco.cluster.telemetry.logs import omit_tracebacks
 
 SIMULATED_SESSIONS = 300
 REAL_SESSIONS = 3

@@ -1,23 +1,12 @@
 """The calls that failed in a run. A model can answer around one, and the answer alone would hide that."""
 
-import logging
 from collections.abc import Iterable
 
-from elenco.actors.kernel import logs
 from elenco.cluster.cli.terminal.text import complain, one_line, remark, where_raised
 from elenco.cluster.views import FailureView, RunView
 
 _MOST_LINES = 10
 _MESSAGE = 500  # characters
-
-
-def omit_tracebacks() -> None:
-    """For a command that reports failed calls itself. An app that has set up logging still gets them."""
-    logs.log.addFilter(_is_wanted)
-
-
-def _is_wanted(record: logging.LogRecord) -> bool:
-    return logs.log.hasHandlers() or record.funcName != logs.log_exception.__name__
 
 
 def causes(run: RunView) -> list[FailureView]:
