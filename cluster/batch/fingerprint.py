@@ -22,6 +22,7 @@ _INCIDENTAL = {
     *(
         "identity",
         "defining_file",
+        "__module__",
         "needs_whole_history",
         "hosting",
         "_api_key",
