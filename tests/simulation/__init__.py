@@ -13,7 +13,10 @@ long as the kernel and this package are unchanged.
     faulty_io       the network and the database
     faulty_cluster  the hosts and the state actor, and their crashes
     generated       topologies
-    scenario        the people who start, answer and cancel runs
+    accounts        the shared balances that generated actors withdraw from
+    people          who start, answer, cancel and delete runs
+    scenario        one seed, played without faults and then with them
     witness         what happened, noted outside the product
     guarantees      what must be true of that
+    situations      which of the hard cases a seed reached
 """

@@ -16,7 +16,7 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # a crash leaves them so
-    injected, broken, failed = Counter(), Counter(), 0
+    injected, reached, broken, failed = Counter(), Counter(), Counter(), 0
     for seed in range(options.first, options.first + options.count):
         outcome = simulate(seed)
         for moment, *what in outcome.trace if options.trace else ():
@@ -24,9 +24,11 @@ def main():
         for check, violation in outcome.violations.items():
             print(f"seed {seed}: {check}: {violation}", flush=True)
         injected += outcome.injected
+        reached += outcome.reached
         broken.update(outcome.violations.keys())
         failed += bool(outcome.violations)
-    for title, counts in (("Faults injected", injected), ("Seeds failing each check", broken)):
+    tables = {"Faults injected": injected, "Situations reached": reached, "Seeds failing each check": broken}
+    for title, counts in tables.items():
         print(f"{title}: {counts.total():,}")
         for name, count in sorted(counts.items()):
             print(f"{count:10,}  {name}")

@@ -6,11 +6,13 @@ from contextlib import suppress
 from functools import partial
 from unittest import mock
 
+import msgspec
+
 import elenco as e
 from elenco.actors.errors import ClusterError
 from elenco.actors.kernel.host import Host
 from elenco.actors.observer import Observer
-from elenco.actors.protocol.wire import SPAWNED
+from elenco.actors.protocol.wire import SPAWNED, Request
 from elenco.actors.state.service import StateActor
 from simulation.faulty_io import HOST_TIMEOUT, FaultyDatabase, FaultyTransport
 from simulation.virtual_loop import Process
@@ -20,6 +22,8 @@ HOSTS = ("host-a", "host-b", "host-c")
 #: Awaiting `crash_this_host.get()()` kills the host that the caller runs on.
 crash_this_host = contextvars.ContextVar("crash_this_host")
 
+_batch = msgspec.msgpack.Decoder(tuple[int, list[Request]]).decode
+
 
 def _later(seconds, function, *args):
     """Call outside any process, so that no crash prevents it."""
@@ -27,7 +31,8 @@ def _later(seconds, function, *args):
 
 
 class StateProcess:
-    def __init__(self, settings, faults, database):
+    def __init__(self, settings, faults, database, witness):
+        self._witness = witness
         self._database = database
         database.crashes[settings.shard] = self._crash
         self._settings = settings
@@ -52,6 +57,9 @@ class StateProcess:
             self._process.run(partial(self._actor.lose, [host], crashed=False))
 
     async def _serve(self, answer, method, args):
+        if method == "push" and self._witness.deleted:
+            for request in _batch(*args)[1]:
+                self._witness.arrived(request)
         try:
             settle = partial(answer.set_result, await getattr(self._actor, method)(*args))
         except e.ElencoError as error:
@@ -93,7 +101,7 @@ class FaultyEngine:
         self._directory = directory
         self._faults = faults
         self._database = FaultyDatabase(faults, witness)
-        self._states = [StateProcess(settings, faults, self._database) for settings in shards]
+        self._states = [StateProcess(settings, faults, self._database, witness) for settings in shards]
         self._courier = Courier()
         self._mailboxes = {name: [SPAWNED] for name in HOSTS}
         for path in directory.actors:

@@ -3,17 +3,19 @@
 import asyncio
 import sqlite3
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from elenco.actors.errors import ClusterError, StoreError
-from elenco.actors.protocol.records import Record
+from elenco.actors.protocol.records import Order, Record
 from elenco.actors.stores.sqlite import SQLite
 
 HOST_TIMEOUT = 2.0
 
 _record = msgspec.msgpack.Decoder(Record).decode
+_order = msgspec.msgpack.Decoder(Order).decode
 
 
 class FaultyTransport:
@@ -29,6 +31,8 @@ class FaultyTransport:
         self._cut_holds = False  # whether messages wait for the cut to heal, as on TCP, or are lost
 
     async def push(self, batch):
+        if self._crash is None and self._strikes("stale duplicate of a person's request"):
+            self._state.call_later(self._faults.random.uniform(0, 3 * HOST_TIMEOUT), "push", batch)
         await self._may_crash("host crash before a write")
         response = await self._call("push", batch)
         await self._may_crash("host crash after a write")
@@ -72,30 +76,38 @@ class FaultyDatabase(SQLite):
         self.crashes = {}  # by shard
         self._faults = faults
         self._witness = witness
-        self._rows = []
+        self._reports = []  # for the witness, if the transaction commits
         super().__init__(Path("unused"))
 
     def _connect(self):
         return sqlite3.connect(":memory:", isolation_level=None)
 
+    def execute(self, statement, *parameters):
+        rows = super().execute(statement, *parameters)
+        if statement.startswith("DELETE FROM runs"):
+            self._reports += (partial(self._witness.removed, _order(order)) for order, *_ in rows)
+        return rows
+
     def execute_many(self, statement, rows):
         super().execute_many(statement, rows := list(rows))
         if statement.startswith("INSERT INTO journal"):
-            self._rows += rows
+            for run, _, data in rows:
+                [(order,)] = self.execute('SELECT "order" FROM runs WHERE id = ?', run)
+                self._reports.append(partial(self._witness.committed, _order(order), _record(data)))
 
     @contextmanager
     def transaction(self, shard=None):
-        self._rows = []
+        self._reports = []
         with super().transaction():
             yield
             self._may_fail(shard, "commit failed", "state crash before a commit")
-        for run, _, data in self._rows:
-            self._witness.committed(run, _record(data))
+        for report in self._reports:
+            report()
         self._may_fail(shard, "commit reported as failed", "state crash after a commit")
 
     def _may_fail(self, shard, failure, crash):
-        if self._rows and self._faults.strikes(crash, "state"):
+        if self._reports and self._faults.strikes(crash, "state"):
             self.crashes[shard]()
             raise StoreError(crash)  # only to leave the transaction: no one hears from a dead process
-        if self._rows and self._faults.strikes(failure, "state"):
+        if self._reports and self._faults.strikes(failure, "state"):
             raise StoreError(failure)

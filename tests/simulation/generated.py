@@ -8,7 +8,11 @@ from patterns import test_nesting
 from support.scripts import broadcasting, relay
 
 import elenco as e
+from simulation import accounts
 from simulation.faulty_cluster import crash_this_host
+
+#: A payment of more cents than this needs an approval.
+PETTY_CASH = 50
 
 
 def _planner(name, inner):
@@ -21,12 +25,17 @@ def _planner(name, inner):
     return e.Planner(name, model=e.ScriptedModel(plan, answer), members=[inner])
 
 
+def _is_large(arguments):
+    return arguments["cents"] > PETTY_CASH
+
+
 PATTERNS = test_nesting.PATTERNS | {"planner": _planner}
 
 
 class Generator:
     def __init__(self, seed, faults, witness):
         self._random = random.Random(f"topology {seed}")
+        self._scope = self._random.choice(accounts.SCOPES)
         self._numbers = itertools.count(1)
         self._faults = faults
         self._witness = witness
@@ -41,17 +50,54 @@ class Generator:
         return self._random.choice((self._broadcast, self._parallel, self._gather))(name, members)
 
     def _leaf(self):
-        approvals = [self._random.random() < 0.3 for _ in range(self._random.randint(1, 2))]
-        kinds = ["pay" if each else self._random.choice(("count", "count", "fail")) for each in approvals]
-        works = [self._work(kind) for kind in kinds]
-        calls = [e.call_tool(work.__name__) for work in works]
-        replies = self._random.choice((calls, [calls]))  # one after the other, or at once
+        tools, calls = zip(*(self._tool() for _ in range(self._random.randint(1, 2))), strict=True)
+        replies = self._random.choice((calls, [list(calls)]))  # one after the other, or at once
+        name = self._name("leaf")
         return e.Agent(
-            self._name("leaf"),
+            name,
             model=e.ScriptedModel(*replies, relay, max_concurrency=self._random.choice((None, None, 1))),
-            tools=[e.tool(approval=approval)(work) for work, approval in zip(works, approvals, strict=True)],
+            tools=list(tools),
+            hooks=self._hooks(name) if self._random.random() < 0.25 else (),
             **self._random.choice(({}, {"concurrency": 1, "mailbox_size": 1})),
         )
+
+    def _tool(self):
+        """A tool, and the call that its agent makes to it."""
+        if self._random.random() >= 0.35:
+            work = self._work(self._random.choice(("count", "count", "fail")))
+            return e.tool(work), e.call_tool(work.__name__)
+        approval, cents = self._random.choice(
+            (
+                (True, 2 * PETTY_CASH),
+                (True, 2 * PETTY_CASH),
+                (_is_large, 2 * PETTY_CASH),
+                (_is_large, PETTY_CASH),
+            )
+        )
+        work = self._work("pay")
+        return e.tool(approval=approval)(work), e.call_tool(work.__name__, cents=cents)
+
+    def _hooks(self, agent):
+        async def observe(ctx, name):
+            self._witness.acted(ctx, name)
+            await self._take_time(name)
+
+        async def before_run(ctx, message):
+            await observe(ctx, f"before {agent}")
+
+        async def before_tool(ctx, name, arguments):  # it runs again for arguments that an approver changed
+            await observe(ctx, f"before {name} with {arguments}")
+
+        async def after_tool(ctx, name, arguments, result):
+            await observe(ctx, f"after {name}")
+            return f"checked {result}"
+
+        async def after_run(ctx, output):
+            await observe(ctx, f"after {agent}")
+            return f"signed {output}"
+
+        hooks = self._random.sample((before_run, before_tool, after_tool, after_run), 2)
+        return e.Hooks(**{hook.__name__: hook for hook in hooks})
 
     def _broadcast(self, name, members):
         return e.Team(name, model=broadcasting(), members=members, mode="broadcast")
@@ -63,6 +109,7 @@ class Generator:
         work = self._work("step")
 
         async def receive(ctx, message):
+            await accounts.withdraw(ctx, self._scope, name, self._witness)
             asks = [ctx.ask(member, message) for member in members]
             return repr(await ctx.gather(ctx.step(work.__name__, work, ctx), *asks))
 
@@ -70,15 +117,18 @@ class Generator:
 
     def _work(self, kind):
         name = self._name(kind)
+        withdraws = self._random.random() < 0.4
 
-        async def work(ctx: e.Context) -> str:
-            self._witness.acted(ctx, name)
+        async def work(ctx: e.Context, cents: int = 0) -> str:
+            self._witness.acted(ctx, name, cents)
             await self._take_time(name)
+            if withdraws:
+                await accounts.withdraw(ctx, self._scope, name, self._witness)
             self._witness.counted(ctx, name, await ctx.state.incr("total"))
             await self._take_time(name)
             if kind == "fail":
                 raise ConnectionError(f"{name} is down")
-            return f"{name} of {ctx.run_id}"
+            return f"{name} of {self._witness.run_of(ctx)}"
 
         work.__name__ = name
         return work

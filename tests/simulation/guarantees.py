@@ -1,9 +1,16 @@
 """The guarantees. Each check reads what was witnessed with faults and without, and yields what is wrong."""
 
 from collections import Counter, defaultdict
+from functools import partial
 
 from elenco.actors.client.events import EventReader
-from elenco.actors.protocol.records import UNFINISHED, Act
+from elenco.actors.errors import NotFound
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.link import encode
+from elenco.actors.protocol.records import REPLAY_ERROR, UNFINISHED, Act
+from elenco.actors.protocol.turns import LEFT_OUT
+from simulation.accounts import AMOUNT
+from simulation.generated import PETTY_CASH
 
 
 def _is_final(record):
@@ -26,8 +33,8 @@ def every_run_ends_once(seen, calm):
 
 def faults_change_no_output(seen, calm):
     for run, result in seen.results.items():
-        expected = calm.results[run]
-        if result.status == "cancelled" and run in seen.cancelled:
+        expected = calm.results.get(run)  # a run that is stuck without faults is reported as an error
+        if expected is None or (result.status == "cancelled" and run in seen.cancelled):
             continue
         if not result.status == expected.status == "completed" or result.output != expected.output:
             yield f"{run} gave {result}, and without faults {expected}"
@@ -59,17 +66,25 @@ def payments_need_approval(seen, calm):
     for start in seen.effects:
         if start.name.startswith("pay"):
             times[start.run, start.name] += 1
-            if ("approval", True) not in start.answers:
+            if start.cents > PETTY_CASH and ("approval", True) not in start.answers:
                 yield f"unapproved: {start}"
             if times[start.run, start.name] > 1 + start.answers.count(("unknown_outcome", True)):
                 yield f"repeated without an answer: {start}"
+
+
+def payments_are_as_approved(seen, calm):
+    for start in seen.effects:
+        if (approved := seen.approved_cents.get((start.run, start.name))) not in (None, start.cents):
+            yield f"{approved} cents were approved: {start}"
 
 
 def totals_are_exact(seen, calm):
     expected = Counter()
     for run, result in seen.results.items():
         if result.status == "completed":
-            expected[result.session_id] += sum(start.run == run for start in calm.effects)
+            expected[result.session_id] += len(
+                {name for _, counter, name, _ in calm.counts if counter == run}
+            )
         else:  # only the journal knows how far it got
             changes = {r.position for r in seen.journals[run] if (r.act, r.name) == (Act.CHANGED, "total")}
             expected[result.session_id] += len(changes)
@@ -131,13 +146,126 @@ def superseded_attempts_store_nothing(seen, calm):
 
 
 def nothing_is_stored_twice(seen, calm):
-    repeatable = (Act.BEGAN, Act.STREAMED, Act.SPENT, Act.SUSPENDED, Act.RESUMED)  # once in each attempt
+    # These are stored once in each attempt.
+    repeatable = (Act.BEGAN, Act.STREAMED, Act.SPENT, Act.SUSPENDED, Act.RESUMED, Act.HOOKED)
     acts = Counter(
         (run, record.act.name, record.position, record.act in repeatable and record.attempt)
         for run, record in seen.commits
         if record.act != Act.STATUS
     )
     yield from (f"{act} was stored {count} times" for act, count in acts.items() if count > 1)
+
+
+def a_deleted_run_stays_deleted(seen, calm):
+    for run in sorted(seen.asked_to_delete - seen.deleted.keys()):
+        yield f"{run} was not deleted"
+    for run, length in seen.deleted.items():
+        if later := seen.journals[run][length:]:
+            yield f"{run} was deleted, and then stored {later[0]}"
+
+
+def nothing_of_a_deleted_run_reaches_another(seen, calm):
+    late = {
+        (each.request.run, encode(each.request.record)): each.run
+        for each in seen.late_requests
+        if isinstance(each.request, wire.Write)
+    }
+    for run, record in seen.commits:
+        if (sender := late.get((seen.orders[run].run, encode(record)), run)) != run:
+            yield f"{run} stored a record of {sender}: {record}"
+        elif record.act == Act.ANSWERED and record.outcome().note != run:
+            yield f"{run} took an answer for {record.outcome().note}"
+        elif (record.act, record.name) == (Act.STATUS, "cancelled") and run not in seen.cancelled:
+            yield f"{run} was cancelled, and no one had asked for that"
+    for run in sorted(seen.deleted.keys() - seen.asked_to_delete):
+        yield f"{run} was deleted, and no one had asked for that"
+
+
+def an_old_handle_finds_nothing(seen, calm):
+    for run, use, outcome in seen.old_handles:
+        if not isinstance(outcome, NotFound):
+            yield f"{use}() of the deleted {run} gave {outcome!r}"
+
+
+def an_update_has_one_outcome(seen, calm):
+    first = {}
+    for each in seen.withdrawals:
+        if (earlier := first.setdefault((each.run, each.name), each)).outcome != each.outcome:
+            yield f"{earlier}, and then {each}"
+
+
+def balances_are_exact(seen, calm):
+    outcomes = {}
+    for run, record in seen.commits:
+        if record.name == "balance":
+            outcomes.setdefault((run, record.position), record)  # the first is the one that its actor saw
+    changes = Counter(record.kind for record in outcomes.values() if record.act == Act.CHANGED)
+    for scope, balance in seen.balances.items():
+        if balance != (expected := AMOUNT * (changes[f"{scope}.incr"] - changes[f"{scope}.update"])):
+            yield f"the {scope} balance is {balance}, and its recorded outcomes add up to {expected}"
+
+
+def no_replay_goes_astray(seen, calm):
+    for run, record in (*calm.commits, *seen.commits):
+        if (record.act, record.kind) == (Act.PAUSED, REPLAY_ERROR):
+            yield f"{run} was parked: {record.outcome()}"
+
+
+def every_run_leaves_one_turn_in_order(seen, calm):
+    for session, turns in seen.turns.items():
+        runs = _runs_with_turns(seen, session)
+        if len(runs) != len(turns) or not all(map(partial(_is_turn_of, seen), runs, turns)):
+            yield f"{session} had {runs}, and has the turns {[(turn.input, turn.status) for turn in turns]}"
+
+
+def a_cancelled_turn_keeps_its_finished_work(seen, calm):
+    for session, turns in seen.turns.items():
+        # Turns that do not match their runs are the concern of the check above.
+        for run, turn in zip(_runs_with_turns(seen, session), turns, strict=False):
+            if turn.status == "cancelled":
+                actions = (each for action in turn.actions for each in (action, *action.inner))
+                kept = sorted((a.name, a.status) for a in actions if a.status in ("completed", "failed"))
+                if kept != (finished := _finished_work(seen.journals[run])):
+                    yield f"{run} had finished {finished}, and its turn has {kept}"
+
+
+def _runs_with_turns(seen, session):
+    """A run may leave no turn only if it had done nothing, and its input must be left out."""
+    inputs = [turn.input for turn in seen.turns[session]]
+    return [
+        run
+        for run, order in seen.orders.items()
+        if order.session == session
+        and (
+            run in inputs
+            or not _may_withhold_its_input(seen, run)
+            or any(_begins_work(record) or record.kind == "approval" for record in seen.journals[run])
+        )
+    ]
+
+
+def _is_turn_of(seen, run, turn):
+    result = seen.results[run]
+    inputs = (run, LEFT_OUT) if _may_withhold_its_input(seen, run) else (run,)
+    output = result.output if result.status == "completed" else None
+    return turn.input in inputs and (turn.status, turn.output) == (result.status, output)
+
+
+def _may_withhold_its_input(seen, run):
+    """A cancel can come before a hook has screened the input."""
+    return seen.results[run].status == "cancelled" and seen.orders[run].screens_input
+
+
+def _begins_work(record):
+    return record.act == Act.BEGAN and (record.kind == "tool" or (record.effect and record.kind != "hook"))
+
+
+def _finished_work(journal):
+    """The name and status of each tool or step. One that completed stands for all that was done inside it."""
+    positions = {record.position for record in journal if _begins_work(record)}
+    ends = [record for record in journal if record.act == Act.ENDED and record.position in positions]
+    completed = tuple(f"{end.position}." for end in ends if not end.fault)
+    return sorted((end.name, end.status()) for end in ends if not end.position.startswith(completed))
 
 
 CHECKS = (
@@ -148,12 +276,21 @@ CHECKS = (
     replaced_hosts_start_no_recorded_work,
     a_retry_keeps_its_key,
     payments_need_approval,
+    payments_are_as_approved,
     totals_are_exact,
     one_run_at_a_time,
     transcripts_are_valid,
     events_have_no_gap_or_duplicate,
     superseded_attempts_store_nothing,
     nothing_is_stored_twice,
+    a_deleted_run_stays_deleted,
+    nothing_of_a_deleted_run_reaches_another,
+    an_old_handle_finds_nothing,
+    an_update_has_one_outcome,
+    balances_are_exact,
+    no_replay_goes_astray,
+    every_run_leaves_one_turn_in_order,
+    a_cancelled_turn_keeps_its_finished_work,
 )
 
 

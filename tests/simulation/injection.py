@@ -13,6 +13,7 @@ RATES = {
     "response dropped": 0.08,
     "message delayed": 0.08,
     "stale duplicate": 0.08,
+    "stale duplicate of a person's request": 0.8,  # these are few, and a deleted run's must be seen often
     "host cut off": 0.008,
     "host crash before a write": 0.02,
     "host crash after a write": 0.02,

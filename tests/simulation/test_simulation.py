@@ -6,15 +6,44 @@ import sys
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
+from elenco.actors.agents.calls import Calls as ToolCalls
 from elenco.actors.kernel.journal import Journal
+from elenco.actors.protocol import faults, wire
 from elenco.actors.protocol.records import Act
+from elenco.actors.protocol.scopes import parts_of, stored_scope
+from elenco.actors.state import history
+from elenco.actors.state.actions import CallTree
 from elenco.actors.state.ledger import Call, Ledger
+from elenco.actors.state.scheduler import Scheduler
+from elenco.actors.stores.store import Store
 from simulation.guarantees import CHECKS
 from simulation.injection import RATES
+from simulation.people import USER
 from simulation.scenario import simulate
 
 SEEDS = range(200)
+
+REPLAYED_REFUSAL = "a refusal is replayed when the balance would allow the withdrawal"
+LOST_RACE = "a balance changes in the middle of an update"
+CANCELLED_WORK = "a run is cancelled after a tool has finished"
+SITUATIONS = (
+    "an id is used again in the same session",
+    "an id is used again in another session",
+    *(
+        f"a late {request} finds its id {state}"
+        for request in ("Start", "Write", "Answer", "Cancel", "DeleteRun", "Read", "Follow")
+        for state in ("free", "taken")
+    ),
+    REPLAYED_REFUSAL,
+    LOST_RACE,
+    CANCELLED_WORK,
+    "an actor with hooks is replayed",
+    "a condition asks for an approval",
+    "a condition waives an approval",
+    "an approver changes the arguments",
+)
 
 pytestmark = [
     # A crashed process drops its coroutines where they stand.
@@ -38,6 +67,10 @@ def test_every_kind_of_fault_is_injected(outcomes):
     assert {fault for outcome in outcomes.values() for fault in outcome.injected} == set(RATES)
 
 
+def test_every_hard_situation_is_reached(outcomes):
+    assert {situation for outcome in outcomes.values() for situation in outcome.reached} >= set(SITUATIONS)
+
+
 def test_a_seed_repeats_exactly(outcomes):
     assert [simulate(seed).digest for seed in SEEDS[:10]] == [outcomes[seed].digest for seed in SEEDS[:10]]
     assert len({outcomes[seed].digest for seed in SEEDS[:10]}) == 10
@@ -55,8 +88,14 @@ def test_a_seed_repeats_in_another_process(outcomes, hash_seed):
     assert printed.split() == [outcomes[seed].digest for seed in range(5)]
 
 
-def caught_by(check):
-    return any(check in simulate(seed).violations for seed in SEEDS)
+def caught_by(check, seeds=SEEDS):
+    return any(check in simulate(seed).violations for seed in seeds)
+
+
+def reaching(outcomes, situation):
+    """The seeds that reach a situation, most often first, and break nothing until a fault is planted."""
+    seeds = [seed for seed, each in outcomes.items() if each.reached[situation] and not each.violations]
+    return sorted(seeds, key=lambda seed: -outcomes[seed].reached[situation])
 
 
 def test_a_missing_fence_is_caught(monkeypatch):
@@ -87,3 +126,93 @@ def test_a_replay_that_forgets_results_is_caught(monkeypatch):
 def test_a_payment_retried_without_asking_is_caught(monkeypatch):
     monkeypatch.setattr(Journal, "crashed_in", lambda journal, began: False)
     assert caught_by("payments_need_approval")
+
+
+def alter_requests(monkeypatch, kind, alter):
+    """Have the state actor handle `alter(store, request)` in the place of each request of this kind."""
+    handle = Scheduler.handle
+
+    def handle_altered(scheduler, request):
+        return handle(scheduler, alter(scheduler._store, request) if isinstance(request, kind) else request)
+
+    monkeypatch.setattr(Scheduler, "handle", handle_altered)
+
+
+@pytest.mark.parametrize(
+    ("request_name", "check"),
+    [
+        ("Write", "nothing_of_a_deleted_run_reaches_another"),
+        ("Answer", "nothing_of_a_deleted_run_reaches_another"),
+        ("Cancel", "nothing_of_a_deleted_run_reaches_another"),
+        ("DeleteRun", "nothing_of_a_deleted_run_reaches_another"),
+        ("Read", "an_old_handle_finds_nothing"),
+        ("Follow", "an_old_handle_finds_nothing"),
+    ],
+)
+def test_an_ignored_incarnation_is_caught(monkeypatch, outcomes, request_name, check):
+    def for_the_latest_run(store, request):
+        stored = store.run(request.run)
+        return replace(request, incarnation=stored.order.incarnation) if stored else request
+
+    alter_requests(monkeypatch, getattr(wire, request_name), for_the_latest_run)
+    assert caught_by(check, reaching(outcomes, f"a late {request_name} finds its id taken"))
+
+
+def test_a_repeated_start_that_revives_a_deleted_run_is_caught(monkeypatch, outcomes):
+    before_adding = Store.before_adding
+    monkeypatch.setattr(Store, "before_adding", lambda store, order: (before_adding(store, order)[0], False))
+    assert caught_by("a_deleted_run_stays_deleted", reaching(outcomes, "a late Start finds its id free"))
+
+
+@pytest.mark.parametrize("check", ["an_update_has_one_outcome", "no_replay_goes_astray"])
+def test_a_replay_that_forgets_refusals_is_caught(monkeypatch, outcomes, check):
+    index = Journal._index
+    monkeypatch.setattr(
+        Journal, "_index", lambda self, record: record.act == Act.FAILED or index(self, record)
+    )
+    assert caught_by(check, reaching(outcomes, REPLAYED_REFUSAL))
+
+
+def test_a_refusal_that_loses_its_type_is_caught(monkeypatch, outcomes):
+    monkeypatch.setattr(faults, "_loaded_class", lambda module, name: None)
+    assert caught_by("an_update_has_one_outcome", reaching(outcomes, REPLAYED_REFUSAL))
+
+
+def test_an_update_that_overwrites_another_is_caught(monkeypatch, outcomes):
+    def expecting_what_is_there(store, change):
+        scope = stored_scope(parts_of(change.record.kind)[0], user=USER)
+        return replace(change, expected=store.values(scope).get(change.record.name))
+
+    alter_requests(monkeypatch, wire.Change, expecting_what_is_there)
+    assert caught_by("balances_are_exact", reaching(outcomes, LOST_RACE))
+
+
+def test_a_cancelled_run_that_leaves_no_turn_is_caught(monkeypatch, outcomes):
+    monkeypatch.setattr(history, "add_unfinished_turn", lambda *_: None)
+    assert caught_by("every_run_leaves_one_turn_in_order", reaching(outcomes, CANCELLED_WORK))
+
+
+def test_turns_out_of_order_are_caught(monkeypatch):
+    add_turns = Store.add_turns
+    monkeypatch.setattr(
+        Store,
+        "add_turns",
+        lambda store, session, number, *turns: add_turns(store, session, 100 - number, *turns),
+    )
+    assert caught_by("every_run_leaves_one_turn_in_order")
+
+
+def test_a_turn_that_forgets_what_members_did_is_caught(monkeypatch, outcomes):
+    monkeypatch.setattr(CallTree, "_inside", lambda *_: iter(()))
+    assert caught_by("a_cancelled_turn_keeps_its_finished_work", reaching(outcomes, CANCELLED_WORK))
+
+
+def test_a_payment_that_ignores_the_approvers_change_is_caught(monkeypatch, outcomes):
+    approved = ToolCalls._approved
+
+    async def as_first_asked(calls, tool, arguments):
+        await approved(calls, tool, arguments)
+        return arguments, set()
+
+    monkeypatch.setattr(ToolCalls, "_approved", as_first_asked)
+    assert caught_by("payments_are_as_approved", reaching(outcomes, "an approver changes the arguments"))

@@ -1,15 +1,20 @@
-"""What happened in one simulation, noted outside the product and in the order that it happened."""
+"""What happened in one simulation, noted outside the product and in the order that it happened.
+
+Several runs can have one id in turn, so a run is known here by its input, which no other run has.
+"""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from elenco.actors.kernel.strand import current_strand
+from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Act
+from elenco.actors.protocol.scopes import parts_of
 
 
 class Start(NamedTuple):
-    """A model call, a tool or a step began to run."""
+    """A model call, a tool, a hook or a step began to run."""
 
     run: str
     name: str
@@ -18,6 +23,25 @@ class Start(NamedTuple):
     recorded: bool  # its result was already committed
     superseded: bool  # its call had been handed to a later attempt
     answers: tuple  # the (kind, approve) given so far to pauses of this name
+    cents: int | None  # that a tool was called with
+
+
+class Withdrawal(NamedTuple):
+    """One attempt learned how a withdrawal went."""
+
+    run: str
+    name: str
+    attempt: int
+    outcome: str
+    balance: int  # as last committed
+
+
+class LateRequest(NamedTuple):
+    """A request reached a state actor after its run had been deleted."""
+
+    run: str
+    id_taken: bool  # by a later run
+    request: wire.Request
 
 
 class Witness:
@@ -25,24 +49,44 @@ class Witness:
         self.trace = []
         self.commits = []  # of (run, record)
         self.journals = defaultdict(list)
+        self.orders = {}  # by run, in the order that they were stored
         self.effects = []
         self.model_calls = []
         self.prompts = []
         self.counts = []  # of (session, run, name, what incr returned)
+        self.withdrawals = []
+        self.tries = Counter()  # by run, withdrawal and attempt
+        self.approved_cents = {}  # by run and tool
         self.events = defaultdict(list)
         self.sessions = {}  # by accepted run
         self.cancelled = set()
+        self.asked_to_delete = set()
+        self.deleted = {}  # by run: how many records it had then
+        self.late_requests = []
+        self.old_handles = []  # of (deleted run, method, what it returned or raised)
         self.results = {}
-        self.totals = {}
+        self.totals = {}  # by session
+        self.turns = {}  # by session
+        self.balances = {}  # by scope
         self.errors = []
+        self._runs = {}  # by incarnation
+        self._holders = {}  # by id: the latest run to have it
         self._answers = defaultdict(list)
         self._ended = set()
         self._attempts = {}
+        self._committed_balances = {}
 
     def note(self, *what):
         self.trace.append((asyncio.get_running_loop().time(), *what))
 
-    def committed(self, run, record):
+    def run_of(self, ctx):
+        return self._runs[ctx._activation.delivery.incarnation]
+
+    def committed(self, order, record):
+        if order.incarnation not in self._runs:
+            self._runs[order.incarnation] = values.decode(order.message)
+        run = self._runs[order.incarnation]
+        self.orders[run], self._holders[order.run] = order, run
         self.note("committed", run, record)
         self.commits.append((run, record))
         self.journals[run].append(record)
@@ -50,23 +94,50 @@ class Witness:
             self._ended.add((run, record.position))
         elif record.act == Act.RESUMED:
             self._attempts[run, record.call] = record.attempt
+        elif (record.act, record.name) == (Act.CHANGED, "balance"):
+            self._committed_balances[parts_of(record.kind)[0]] = record.outcome()
 
-    def answered(self, run, pause, approve):
-        self.note("answered", run, pause.id, pause.kind, approve)
+    def removed(self, order):
+        run = self._runs[order.incarnation]
+        self.note("deleted", run)
+        self.deleted.setdefault(run, len(self.journals[run]))
+
+    def arrived(self, request):
+        about = request.order if isinstance(request, wire.Start) else request
+        if (run := self._runs.get(getattr(about, "incarnation", None))) not in self.deleted:
+            return
+        late = LateRequest(run, self._holders[about.run] != run, request)
+        self.note(late)
+        self.late_requests.append(late)
+
+    def answered(self, run, pause, approve, arguments):
+        self.note("answered", run, pause.id, pause.kind, approve, arguments)
         self._answers[run, pause.name].append((pause.kind, approve))
+        if pause.kind == "approval" and approve:
+            self.approved_cents[run, pause.name] = (arguments or pause.details)["cents"]
 
-    def acted(self, ctx, name):
-        self.effects.append(self._start(ctx, name))
+    def acted(self, ctx, name, cents=None):
+        self.effects.append(self._start(ctx, name, cents))
 
     def prompted(self, ctx, prompt):
         self.model_calls.append(self._start(ctx, "model"))
-        self.prompts.append((ctx.run_id, prompt.path, list(prompt.messages)))
+        self.prompts.append((self.run_of(ctx), prompt.path, list(prompt.messages)))
 
     def counted(self, ctx, name, total):
-        self.counts.append((ctx.session_id, ctx.run_id, name, total))
+        self.counts.append((ctx.session_id, self.run_of(ctx), name, total))
 
-    def _start(self, ctx, name):
-        run, position = ctx.run_id, current_strand.get().position
+    def tried_to_withdraw(self, ctx, name, balance):
+        self.note("tried", attempt := (self.run_of(ctx), name, ctx._activation.delivery.attempt), balance)
+        self.tries[attempt] += 1
+
+    def withdrew(self, ctx, name, scope, outcome):
+        attempt, balance = ctx._activation.delivery.attempt, self._committed_balances.get(scope, 0)
+        withdrawal = Withdrawal(self.run_of(ctx), name, attempt, outcome, balance)
+        self.note(withdrawal)
+        self.withdrawals.append(withdrawal)
+
+    def _start(self, ctx, name, cents=None):
+        run, position = self.run_of(ctx), current_strand.get().position
         start = Start(
             run,
             name,
@@ -75,6 +146,7 @@ class Witness:
             recorded=(run, position) in self._ended,
             superseded=ctx._activation.delivery.attempt < self._attempts.get((run, ctx.call), 1),
             answers=tuple(self._answers[run, name]),
+            cents=cents,
         )
         self.note(start)
         return start
