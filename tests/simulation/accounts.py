@@ -1,5 +1,7 @@
 """Balances that all runs share, so that one can change between two attempts at the same withdrawal."""
 
+import asyncio
+
 #: Deposits and withdrawals are alike, so a balance often returns to a value that an old request expects.
 AMOUNT = 10
 SCOPES = ("user", "app")
@@ -11,12 +13,13 @@ class TooLow(Exception):
         self.balance = balance
 
 
-async def withdraw(ctx, scope, name, witness):
+async def withdraw(ctx, scope, name, faults, witness):
     """A refusal is followed by a deposit, so a withdrawal that is wrongly tried again may well succeed."""
     state = getattr(ctx, f"{scope}_state")
 
-    def debit(balance):
+    async def debit(balance):
         witness.tried_to_withdraw(ctx, name, balance)
+        await asyncio.sleep(faults.seconds(0.5))  # for other runs to change the balance meanwhile
         if balance < AMOUNT:
             raise TooLow(balance)
         return balance - AMOUNT

@@ -109,7 +109,7 @@ class Generator:
         work = self._work("step")
 
         async def receive(ctx, message):
-            await accounts.withdraw(ctx, self._scope, name, self._witness)
+            await accounts.withdraw(ctx, self._scope, name, self._faults, self._witness)
             asks = [ctx.ask(member, message) for member in members]
             return repr(await ctx.gather(ctx.step(work.__name__, work, ctx), *asks))
 
@@ -123,7 +123,7 @@ class Generator:
             self._witness.acted(ctx, name, cents)
             await self._take_time(name)
             if withdraws:
-                await accounts.withdraw(ctx, self._scope, name, self._witness)
+                await accounts.withdraw(ctx, self._scope, name, self._faults, self._witness)
             self._witness.counted(ctx, name, await ctx.state.incr("total"))
             await self._take_time(name)
             if kind == "fail":

@@ -49,6 +49,7 @@ pytestmark = [
     # A crashed process drops its coroutines where they stand.
     pytest.mark.filterwarnings("ignore:coroutine .* was never awaited:RuntimeWarning"),
     pytest.mark.xdist_group("simulation"),  # or each worker simulates every seed
+    pytest.mark.timeout(600),  # the first test to run waits for all the seeds
 ]
 
 
