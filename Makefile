@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 # The gateway's tests call it with these, and skip without them.
 javascript-clients:
-	cd tests/gateway/javascript && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
+	cd tests/e2e/gateway/javascript && npm install --no-package-lock --ignore-scripts --no-audit --no-fund --loglevel=error
 
 demo: $(INSTALLED)
 	@$(BIN)/elenco demo $(ARGS)

@@ -1,11 +1,26 @@
 """The kernel, agents and models. Patterns are written with these names and no others."""
 
 from elenco.actors.agents.agent import Agent, AgentOptions
-from elenco.actors.agents.dialogue import Dialogue
 from elenco.actors.agents.history import as_earlier_turn, history_for
+from elenco.actors.agents.loop import AgentLoop
 from elenco.actors.agents.transcript import messages_of, with_answer
 from elenco.actors.agents.unfinished import failure_report
 from elenco.actors.agents.window import storable
+from elenco.actors.api.actor import (
+    Actor,
+    ActorOptions,
+    Signal,
+    require_actors,
+    require_name,
+    require_unique,
+)
+from elenco.actors.api.approval import Approval, ApprovalOption
+from elenco.actors.api.callbacks import Callback
+from elenco.actors.api.context import Context
+from elenco.actors.api.directory import Directory
+from elenco.actors.api.origin import new_identity
+from elenco.actors.api.sketch import Arrow, Sketch
+from elenco.actors.api.stand_ins import stand_in
 from elenco.actors.client.result import StepOutput
 from elenco.actors.errors import (
     ActorError,
@@ -18,34 +33,20 @@ from elenco.actors.errors import (
     require_count,
     require_seconds,
 )
-from elenco.actors.kernel.actor import (
-    Actor,
-    ActorOptions,
-    Signal,
-    require_actors,
-    require_name,
-    require_unique,
-)
-from elenco.actors.kernel.approval import Approval, ApprovalOption
-from elenco.actors.kernel.callbacks import Callback
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.directory import Directory
-from elenco.actors.kernel.origin import new_identity
-from elenco.actors.kernel.sketch import Arrow, Sketch
-from elenco.actors.kernel.stand_ins import stand_in
-from elenco.actors.kernel.threads import call
+from elenco.actors.host.threads import call
 from elenco.actors.models.chat import Message, as_text, message_from
 from elenco.actors.models.media import media_of, with_media
 from elenco.actors.models.model import Model
 from elenco.actors.protocol.turns import Turn
 from elenco.actors.protocol.values import stored_as
-from elenco.actors.tools.tool import Occasion, Tool, ToolResult, delegation
+from elenco.actors.tools.tool import Tool, ToolCallContext, ToolResult, delegation
 
 __all__ = [
     "Actor",
     "ActorError",
     "ActorOptions",
     "Agent",
+    "AgentLoop",
     "AgentOptions",
     "Approval",
     "ApprovalOption",
@@ -55,17 +56,16 @@ __all__ = [
     "Context",
     "Declined",
     "DefinitionError",
-    "Dialogue",
     "Directory",
     "ElencoError",
     "LimitReached",
     "Message",
     "Model",
-    "Occasion",
     "Signal",
     "Sketch",
     "StepOutput",
     "Tool",
+    "ToolCallContext",
     "ToolResult",
     "Turn",
     "as_earlier_turn",

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from elenco.actors.protocol.records import Order, Record, Status
+from elenco.actors.protocol.records import Record, RunRequest, Status
 
 
 class Settled(NamedTuple):
-    order: Order
+    run_request: RunRequest
     status: Status
     seconds: float  # at work
     records: list[Record]

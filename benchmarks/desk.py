@@ -18,7 +18,7 @@ from checks import BenchmarkError
 from lineup import LINEUP
 from schedule import MEASURES, Plan
 
-from elenco.cluster.tuning import allow_many_connections
+from elenco.cluster.runtime.tuning import allow_many_connections
 
 
 def main() -> None:

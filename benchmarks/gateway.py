@@ -24,7 +24,7 @@ from loads import Load, drive
 from process_tree import ProcessTree, memory_of
 from report import Row
 
-from elenco.cluster.tuning import allow_many_connections
+from elenco.cluster.runtime.tuning import allow_many_connections
 
 MAX_RATIO = 1.5
 WARM_UP = 50

@@ -15,7 +15,7 @@ import harness
 import report
 from report import Row
 
-from elenco.cluster.tuning import allow_many_connections
+from elenco.cluster.runtime.tuning import allow_many_connections
 
 
 def crowd() -> Iterator[Row]:

@@ -9,16 +9,16 @@ from elenco.actors import (
     Actor,
     ActorError,
     Agent,
+    AgentLoop,
     AgentOptions,
     BadValue,
     Context,
     DefinitionError,
-    Dialogue,
     ElencoError,
     LimitReached,
     Model,
-    Occasion,
     Tool,
+    ToolCallContext,
     as_text,
     call,
     media_of,
@@ -101,15 +101,15 @@ class Planner(Agent):
             filled["{state}"] = as_text(await ctx.state.peek())
         return re.sub(r"\{(members|state)\}", lambda found: filled[found[0]], self.prompt)
 
-    def out_of_turns(self, dialogue: Dialogue) -> LimitReached:
-        fact = f"no answer after {self.max_rounds} plans{dialogue.repeated_calls()}."
+    def out_of_turns(self, agent_loop: AgentLoop) -> LimitReached:
+        fact = f"no answer after {self.max_rounds} plans{agent_loop.repeated_calls()}."
         return LimitReached(f"{fact} Raise max_rounds= if it needs more.")
 
-    async def work(self, dialogue: Dialogue) -> Any:
-        ctx = dialogue.ctx
+    async def work(self, agent_loop: AgentLoop) -> Any:
+        ctx = agent_loop.ctx
         while True:
-            reply = await dialogue.run()
-            if self.parser is None or dialogue.concluded:
+            reply = await agent_loop.run()
+            if self.parser is None or agent_loop.concluded:
                 return reply
             plan = await or_error(
                 ctx.step("parse", self._parse, self.parser, reply, kind="parser", effect=False)
@@ -118,14 +118,14 @@ class Planner(Agent):
                 return reply
             if isinstance(plan, DefinitionError):
                 raise plan
-            if not dialogue.turns_left:
-                raise self.out_of_turns(dialogue)
+            if not agent_loop.turns_left:
+                raise self.out_of_turns(agent_loop)
             if isinstance(plan, ElencoError):
-                dialogue.tell(f"That plan is invalid. {plan.message}")
+                agent_loop.tell(f"That plan is invalid. {plan.message}")
             else:
-                dialogue.tell(await dialogue.perform(self._run_plan, steps=plan))
+                agent_loop.tell(await agent_loop.perform(self._run_plan, steps=plan))
 
-    async def run_plan(self, ctx: Context, occasion: Occasion, steps: list[PlanStep]) -> str:
+    async def run_plan(self, ctx: Context, call_context: ToolCallContext, steps: list[PlanStep]) -> str:
         """Carry out a plan, and get the result of each step."""
         self._validate(steps)
         await ctx.emit("plan", steps)
@@ -135,7 +135,7 @@ class Planner(Agent):
             if failed := [name for name, result in inputs.items() if isinstance(result, ElencoError)]:
                 return ActorError(f"not run, because {listed(failed)} failed.")
             task = with_results(by_id[id].input, "Results of earlier steps:", inputs)
-            return await or_error(ctx.ask(by_id[id].member, with_media(task, media_of(occasion.input))))
+            return await or_error(ctx.ask(by_id[id].member, with_media(task, media_of(call_context.input))))
 
         results = await run_when_ready(ctx, {step.id: step.depends_on for step in steps}, take)
         report = [labelled(f"Step {id} ({by_id[id].member})", result) for id, result in results.items()]

@@ -10,16 +10,16 @@ from typing import Any, Literal, Unpack
 from elenco.actors import (
     Actor,
     Agent,
+    AgentLoop,
     AgentOptions,
     BadValue,
     Context,
-    Dialogue,
     Directory,
     Message,
     Model,
-    Occasion,
     Sketch,
     Tool,
+    ToolCallContext,
     ToolResult,
     Turn,
     as_earlier_turn,
@@ -91,35 +91,37 @@ class Supervisor(Agent):
     def needs_whole_history(self) -> bool:
         return self.summarize or any(member.needs_whole_history for member in self.roster)
 
-    async def work(self, dialogue: Dialogue) -> Any:
+    async def work(self, agent_loop: AgentLoop) -> Any:
         async def supervise() -> tuple[Any, list[Message]]:
-            return await dialogue.run(), storable(dialogue.messages)
+            return await agent_loop.run(), storable(agent_loop.messages)
 
         # In records of format 1, a supervisor with a timeout has its work inside a step.
-        if dialogue.ctx.should_run("timed", self.name, False):
-            output, dialogue.messages = await dialogue.ctx.step(
+        if agent_loop.ctx.should_run("timed", self.name, False):
+            output, agent_loop.messages = await agent_loop.ctx.step(
                 self.name, supervise, kind="timed", effect=False
             )
         else:
-            output = await dialogue.run()
+            output = await agent_loop.run()
         return self._marks.sub("", output) if isinstance(output, str) else output
 
-    async def spawn_worker(self, ctx: Context, occasion: Occasion, worker: str, task: str) -> Any:
+    async def spawn_worker(self, ctx: Context, call_context: ToolCallContext, worker: str, task: str) -> Any:
         """Start a new worker on one task and get its answer. Several calls in one reply work in parallel."""
-        calls = [call for each in occasion.messages if each.author == ctx.path for call in each.tool_calls]
-        spawns = [call for call in calls if call.name == occasion.call.name]
-        number = next(number for number, call in enumerate(spawns, 1) if call is occasion.call)
+        calls = [
+            call for each in call_context.messages if each.author == ctx.path for call in each.tool_calls
+        ]
+        spawns = [call for call in calls if call.name == call_context.call.name]
+        number = next(number for number, call in enumerate(spawns, 1) if call is call_context.call)
         if number > self.max_spawns:
             raise BadValue(
                 f"all {self.max_spawns} workers have been used. Finish with the results that you have."
             )
         spawned = await ctx.spawn(self.spawnable[worker], name=f"{worker[:56]}-{number}")
-        return await ctx.ask(spawned, with_media(task, media_of(occasion.input)))
+        return await ctx.ask(spawned, with_media(task, media_of(call_context.input)))
 
     def _transfer_tool(self, member: Actor) -> Tool:
-        async def transfer(ctx: Context, occasion: Occasion, task: str) -> ToolResult:
+        async def transfer(ctx: Context, call_context: ToolCallContext, task: str) -> ToolResult:
             history = list(map(as_earlier_turn, await history_for(ctx, member, f"{ctx.path}/{member.name}")))
-            if so_far := [self._attributed(each) for each in occasion.messages[:-1]]:
+            if so_far := [self._attributed(each) for each in call_context.messages[:-1]]:
                 history.append(Turn(notes=storable(so_far)))
             turn = await ctx.converse(member, task, history)
             return self._returned(member, turn)

@@ -4,14 +4,12 @@ import copy
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, Self, Unpack
 
-from elenco.actors.agents.dialogue import Dialogue
 from elenco.actors.agents.history import history_for
+from elenco.actors.agents.loop import AgentLoop
 from elenco.actors.agents.output import Output
 from elenco.actors.agents.routing import Router
 from elenco.actors.agents.transcript import with_answer
-from elenco.actors.errors import DefinitionError, LimitReached, require_choice, require_count
-from elenco.actors.kernel import threads
-from elenco.actors.kernel.actor import (
+from elenco.actors.api.actor import (
     Actor,
     ActorOptions,
     Signal,
@@ -19,10 +17,12 @@ from elenco.actors.kernel.actor import (
     require_name,
     require_unique,
 )
-from elenco.actors.kernel.callbacks import Callback
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.origin import new_identity
-from elenco.actors.kernel.stand_ins import stand_in
+from elenco.actors.api.callbacks import Callback
+from elenco.actors.api.context import Context
+from elenco.actors.api.origin import new_identity
+from elenco.actors.api.stand_ins import stand_in
+from elenco.actors.errors import DefinitionError, LimitReached, require_choice, require_count
+from elenco.actors.host import threads
 from elenco.actors.models.chat import TOOL_CHOICES, as_text
 from elenco.actors.models.model import Model
 from elenco.actors.models.providers.openai import as_model
@@ -143,11 +143,11 @@ class Agent(Actor):
 
     async def receive(self, ctx: Context, message: Any) -> Any:
         history = await history_for(ctx, self, ctx.path) if self.summarize else ctx.history
-        dialogue = Dialogue(self, ctx, message, history, await self._all_tools(ctx))
-        output = await self.work(dialogue)
+        agent_loop = AgentLoop(self, ctx, message, history, await self._all_tools(ctx))
+        output = await self.work(agent_loop)
         if self.output and not isinstance(output, Signal):
-            output = await self.output.enforce(dialogue, output)
-        dialogue.remember()
+            output = await self.output.enforce(agent_loop, output)
+        agent_loop.remember()
         return output
 
     def revise_notes(self, notes: Any, output: Any) -> Any:
@@ -157,8 +157,8 @@ class Agent(Actor):
     def needs_whole_history(self) -> bool:
         return self.summarize
 
-    async def work(self, dialogue: Dialogue) -> Any:
-        return await dialogue.run()
+    async def work(self, agent_loop: AgentLoop) -> Any:
+        return await agent_loop.run()
 
     async def system_prompt(self, ctx: Context) -> str:
         own = self.instructions
@@ -175,8 +175,8 @@ class Agent(Actor):
         """What a pattern adds to the instructions."""
         return ""
 
-    def out_of_turns(self, dialogue: Dialogue) -> LimitReached:
-        fact = f"no answer after {self.max_turns} model calls{dialogue.repeated_calls()}."
+    def out_of_turns(self, agent_loop: AgentLoop) -> LimitReached:
+        fact = f"no answer after {self.max_turns} model calls{agent_loop.repeated_calls()}."
         return LimitReached(f"{fact} Raise max_turns= if it needs more.")
 
     def check(self) -> None:

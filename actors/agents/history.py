@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from elenco.actors.agents.transcript import messages_of
-from elenco.actors.kernel.actor import Actor
-from elenco.actors.kernel.context import Context
+from elenco.actors.api.actor import Actor
+from elenco.actors.api.context import Context
 from elenco.actors.protocol.turns import Turn
 
 

@@ -12,7 +12,7 @@ from elenco.actors.models.chat import as_text
 from elenco.actors.tools.signature import Untitled, problems
 
 if TYPE_CHECKING:
-    from elenco.actors.agents.dialogue import Dialogue
+    from elenco.actors.agents.loop import AgentLoop
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -35,16 +35,16 @@ class Output:
         self.schema = schema if schema.get("type") == "object" else None
         self.brief = f"Give your final answer as JSON alone, fitting this schema:\n{as_text(schema)}"
 
-    async def enforce(self, dialogue: "Dialogue", answer: Any) -> Any:
+    async def enforce(self, agent_loop: "AgentLoop", answer: Any) -> Any:
         for repairs in range(self._max_repairs + 1):
             try:
-                return await dialogue.ctx.step(
+                return await agent_loop.ctx.step(
                     "validate", self._validate, answer, kind="output", effect=False
                 )
             except BadValue as error:
                 wrong = error.message
             if repairs < self._max_repairs:
-                answer = await dialogue.restate(
+                answer = await agent_loop.restate(
                     f"That answer is not valid. {wrong} Give it again, as JSON alone."
                 )
         raise InvalidOutput(

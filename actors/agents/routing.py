@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
+from elenco.actors.api.actor import Actor
+from elenco.actors.api.callbacks import Callback
+from elenco.actors.api.context import Context
 from elenco.actors.errors import DefinitionError
-from elenco.actors.kernel.actor import Actor
-from elenco.actors.kernel.callbacks import Callback
-from elenco.actors.kernel.context import Context
 from elenco.actors.models.chat import Message, ToolCall, call_tool
 from elenco.actors.tools.tool import Tool
 

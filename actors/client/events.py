@@ -57,7 +57,7 @@ class EventReader:
         if (type := _type(record)) is None or (call in self._quiet and type not in ("pause", "answer")):
             return None
         path, parent = self._calls.get(call, (record.kind, None))
-        error = record.fault.error() if record.fault else None
+        error = record.failure.error() if record.failure else None
         data = values.decode(record.value)
         if type == "run_paused":
             data = [self._pause_ids[position] for position in data]

@@ -108,7 +108,7 @@ class Result:
         self._records = records
         self._last = next(record for record in reversed(records) if record.act == Act.STATUS)
         self.status = cast(Status, self._last.name)
-        self.error = self._last.fault.error() if self._last.fault else None
+        self.error = self._last.failure.error() if self._last.failure else None
 
     @property
     def input(self) -> Any:
@@ -145,7 +145,7 @@ class Result:
     @cached_property
     def errors(self) -> list[Node]:
         """The nodes of the tree that failed, also those that the run went on from. Causes come first."""
-        if not any(record.fault for record in self._records) or self.tree is None:
+        if not any(record.failure for record in self._records) or self.tree is None:
             return []
         return [node for node in _causes_first(self.tree) if node.status in ("failed", "limit_reached")]
 
@@ -261,11 +261,11 @@ def _at_or_above(position: str, nodes: Mapping[str, Node]) -> Node:
 
 
 def _close(node: Node, record: Record) -> None:
-    node.output = None if record.fault else values.decode(record.value)
+    node.output = None if record.failure else values.decode(record.value)
     node.seconds = record.at - node.started
     if node.kind == "model":  # a fallback may have answered
         node.input = getattr(node.output, "model", "") or node.input
-    node.error = record.fault.error() if record.fault else None
+    node.error = record.failure.error() if record.failure else None
     node.status = record.status()
 
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, aclosing
 from typing import Any
 
 from elenco.actors.client.answers import json_arguments, require_readable
-from elenco.actors.client.client import Client, Following
+from elenco.actors.client.connection import Client, Following
 from elenco.actors.client.events import Event, EventReader
 from elenco.actors.client.result import Result
 from elenco.actors.errors import NotFound, RequestError

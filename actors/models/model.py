@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypedDict
 
+from elenco.actors.api.context import Context
 from elenco.actors.errors import DefinitionError, require_amount, require_count, require_seconds
-from elenco.actors.kernel.context import Context
 from elenco.actors.models.chat import Message, Prompt
 from elenco.actors.models.reasoning import KNOWN_TAGS, AnswerStream, Tags, checked_tags
 from elenco.actors.protocol.records import NANO

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
 
+from elenco.actors.api.context import Context
 from elenco.actors.errors import (
     ContentFiltered,
     ContextOverflow,
@@ -17,8 +18,7 @@ from elenco.actors.errors import (
     ModelTruncated,
     ModelUnavailable,
 )
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.text import TextStream
+from elenco.actors.host.text_stream import TextStream
 from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, tokens_in
 from elenco.actors.models.model import Attempt, Model
 from elenco.actors.models.reasoning import AnswerStream, set_apart

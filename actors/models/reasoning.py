@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from elenco.actors.errors import DefinitionError
-from elenco.actors.kernel.text import TextStream
+from elenco.actors.host.text_stream import TextStream
 from elenco.actors.models.chat import Message
 
 Tags = tuple[str, str]

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Unpack
 
 from elenco.actors.errors import DefinitionError
-from elenco.actors.kernel import threads
+from elenco.actors.host import threads
 from elenco.actors.models.chat import Message, Prompt, ToolCall
 from elenco.actors.models.model import Attempt, Model, ModelOptions
 

@@ -23,9 +23,9 @@ PULL_REST = 0.002
 #: The longest gap between pushes when more has queued during one.
 LONGEST_PUSH_REST = 0.02
 #: How long the state actor may be out of reach before the peer is told.
-PATIENCE = 30.0
+UNREACHABLE_AFTER_SECONDS = 30.0
 #: A host's calls are not given to another within this long of the state actor hearing from it.
-TRUST = 1.5
+LEASE_VALID_SECONDS = 1.5
 BATCH_MESSAGES = 2000
 BATCH_BYTES = 8 * 2**20
 
@@ -158,7 +158,7 @@ class Link:
                 for notice in _notices.decode(batch):
                     cursor += 1
                     self._peer.notice(notice)
-                self._trusted_until, sent = sent + TRUST, self._loop.time()
+                self._trusted_until, sent = sent + LEASE_VALID_SECONDS, self._loop.time()
                 await asyncio.sleep(PULL_REST)
 
     async def _persist(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:
@@ -168,7 +168,7 @@ class Link:
                 return await call(*arguments)
             except (ClusterError, StoreError) as error:
                 log.debug("the state actor did not answer: %s", error)
-                if self._loop.time() - began > PATIENCE:
+                if self._loop.time() - began > UNREACHABLE_AFTER_SECONDS:
                     self._peer.unreachable(error)
                     self._queue = deque(self._still_wanted(self._queue))
             await asyncio.sleep(delay)

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from elenco.actors import errors
 from elenco.actors.protocol import values
-from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.failures import Failure
 
 FORMAT = 2
 MAX_DEPTH = 128  # a run's tree is walked by recursion
@@ -60,7 +60,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     name: str = ""
     kind: str = ""
     value: bytes = values.NOTHING
-    fault: Fault | None = None
+    failure: Failure | None = None
     usage: dict[str, int] | None = None
     notes: bytes = values.NOTHING  # of a call that returned
     quiet: bool = False  # of a call whose events are kept from listeners
@@ -79,13 +79,13 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
 
     def outcome(self) -> Any:
         """The value, or the error raised. Live runs read their own records too, so replay is no different."""
-        if self.fault:
-            raise self.fault.error()
+        if self.failure:
+            raise self.failure.error()
         return values.decode(self.value)
 
     def status(self) -> Status:
         """How the call or step that this record closes has ended."""
-        return _ENDINGS.get(self.fault.kind, "failed") if self.fault else "completed"
+        return _ENDINGS.get(self.failure.kind, "failed") if self.failure else "completed"
 
 
 _ENDINGS: dict[str, Status] = {"LimitReached": "limit_reached", "Cancelled": "cancelled"}
@@ -133,7 +133,7 @@ class Decision:
     arguments: dict[str, Any] | None = None  # those that the person changed
 
 
-class Order(Struct, frozen=True, array_like=True):
+class RunRequest(Struct, frozen=True, array_like=True):
     """What a run was asked to do."""
 
     run: str

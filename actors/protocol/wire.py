@@ -8,8 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from elenco.actors.protocol.faults import Fault
-from elenco.actors.protocol.records import Limits, Order, Record, Status
+from elenco.actors.protocol.failures import Failure
+from elenco.actors.protocol.records import Limits, Record, RunRequest, Status
 
 VERSION = 2
 
@@ -66,7 +66,7 @@ class Release(_Message):
     rest: float
 
 
-class Room(_Message):
+class Credit(_Message):
     """This mailbox can take messages until `total` have been delivered on this connection."""
 
     connection: str
@@ -126,7 +126,7 @@ class ReadTurns(_Message):
 
 
 class Start(_Message):
-    order: Order
+    run_request: RunRequest
     initial_state: dict[str, bytes]
     on_busy: OnBusy = "queue"
 
@@ -213,10 +213,10 @@ class Prune(_Message):
 
 
 Query = Find | Read | ReadState | ReadTurns | ReadSession | ListRuns | ListSessions
-Chore = DeleteRun | DeleteSession | DeleteUserState | Prune
+AdminRequest = DeleteRun | DeleteSession | DeleteUserState | Prune
 Request = (
-    Hello | Room | Leave | Write | Ask | Abandon | Check | Return | Change | ReadActions | Acquire | Release
-    | Start | Follow | Unfollow | Answer | Cancel | Drain | Query | Chore
+    Hello | Credit | Leave | Write | Ask | Abandon | Check | Return | Change | ReadActions | Acquire | Release
+    | Start | Follow | Unfollow | Answer | Cancel | Drain | Query | AdminRequest
 )  # fmt: skip
 
 
@@ -225,14 +225,14 @@ class Welcome(_Message):
 
 
 class Refused(_Message):
-    fault: Fault
+    failure: Failure
 
 
 class Stale(_Message):
     """The call has ended, or now belongs to a later attempt."""
 
 
-class Again(_Message):
+class Retry(_Message):
     """Not done yet: the state changed under an update, or another runtime has the run."""
 
 
@@ -291,7 +291,7 @@ class Pruned(_Message):
 
 
 Response = (
-    Welcome | Refused | Stale | Again | Changed | Values | Actions | Turns | Found | Journal | Listing
+    Welcome | Refused | Stale | Retry | Changed | Values | Actions | Turns | Found | Journal | Listing
     | Pruned | None
 )  # fmt: skip
 
@@ -336,7 +336,7 @@ class Granted(_Message):
     ticket: int
 
 
-class News(_Message):
+class JournalUpdate(_Message):
     follower: int
     cursor: int
     records: list[Record]
@@ -344,4 +344,4 @@ class News(_Message):
     state: dict[str, bytes] | None = None  # as in Journal, once the run has settled
 
 
-Notice = Deliver | Reply | Drop | Granted | News
+Notice = Deliver | Reply | Drop | Granted | JournalUpdate

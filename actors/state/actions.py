@@ -27,7 +27,7 @@ class _Node:
 
     @property
     def succeeded(self) -> bool:
-        return self.ending is not None and self.ending.fault is None
+        return self.ending is not None and self.ending.failure is None
 
     @property
     def change(self) -> bytes | None:
@@ -138,9 +138,9 @@ class CallTree:
         return True, next((hook.change for hook in reversed(hooks) if hook.change), None)
 
     def _hooks_after(self, tool: _Node) -> Iterator[_Node]:
-        strand, _, last = tool.opening.position.rpartition(".")
+        cursor, _, last = tool.opening.position.rpartition(".")
         number = int(last) + 1
-        while (node := self._nodes.get(f"{strand}.{number}")) and node.is_hook("after_tool"):
+        while (node := self._nodes.get(f"{cursor}.{number}")) and node.is_hook("after_tool"):
             yield node
             number += 1
 
@@ -163,9 +163,9 @@ def _action(node: _Node, withheld: bool, passed: bool, replacement: bytes | None
     opening, ending = node.opening, node.ending
     status: ActionStatus = "in_doubt"
     output = values.NOTHING
-    if ending and ending.fault:
-        status = "in_doubt" if ending.fault.kind in _CUT_SHORT else "failed"
-        output = values.encode(ending.fault.message)
+    if ending and ending.failure:
+        status = "in_doubt" if ending.failure.kind in _CUT_SHORT else "failed"
+        output = values.encode(ending.failure.message)
     elif ending:
         status, output = "completed", ending.value
     # A delegation's arguments hold the message that the member's hook may have masked or refused.

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from elenco.actors.protocol import wire
-from elenco.actors.state.ledger import Call
 from elenco.actors.state.quarantine import Quarantine
+from elenco.actors.state.run_state import Call
 
 #: Among more hosts than this, a call goes to the least busy of a few, so its cost does not grow with them.
 CHOICES = 8
@@ -74,7 +74,7 @@ class Dispatcher:
         while connection.allowed:
             self._hosts[connection.allowed.popitem()[0]].remove(connection)
 
-    def make_room(self, room: wire.Room) -> None:
+    def make_room(self, room: wire.Credit) -> None:
         if (connection := self.connections.get(room.connection)) and room.mailbox in connection.allowed:
             connection.allowed[room.mailbox] = max(connection.allowed[room.mailbox], room.total)
             self._advance(room.mailbox)
@@ -110,8 +110,8 @@ class Dispatcher:
             del holder.calls[call]
 
     def withdraw(self, call: Call) -> None:
-        order = call.ledger.order
-        self.tell(call, wire.Drop(order.run, order.incarnation, call.position, call.attempt))
+        run_request = call.run_state.run_request
+        self.tell(call, wire.Drop(run_request.run, run_request.incarnation, call.position, call.attempt))
         self.release(call)
 
     def tell(self, call: Call, notice: wire.Notice) -> None:

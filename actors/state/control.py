@@ -7,12 +7,12 @@ import msgspec
 
 from elenco.actors.errors import Cancelled, NotFound, Overloaded, ReplayError, RequestError, SessionBusy
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import REPLAY_ERROR, UNFINISHED, Act, Decision, Record, Status
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.tenants import bare
 from elenco.actors.state import history
-from elenco.actors.state.ledger import Ledger
+from elenco.actors.state.run_state import RunState
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import MAX_QUEUED_PER_SESSION, Settings
 from elenco.actors.stores.store import Store
@@ -30,34 +30,36 @@ class Control:
         self._settings = settings
 
     def start(self, start: wire.Start) -> wire.Found:
-        order = start.order
-        if existing := self._store.run(order.run):
-            if order.user is not None and existing.order.user != order.user:
-                raise RequestError(f"run {bare(order.run)!r} is not this user's. Choose another run_id.")
-            return wire.Found(existing.order.session, existing.order.incarnation)
-        user, deleted = self._store.before_adding(order)
-        if deleted:  # this request is a repeat
-            return wire.Found(order.session, order.incarnation)
-        if order.history and history.already_has(self._store, order.session, order.history):
-            order = msgspec.structs.replace(order, history=None)
-        if user is not None:
-            if order.user not in (None, user):
+        run_request = start.run_request
+        if existing := self._store.run(run_request.run):
+            if run_request.user is not None and existing.run_request.user != run_request.user:
                 raise RequestError(
-                    f"session {bare(order.session)!r} is another user's. Choose another session_id."
+                    f"run {bare(run_request.run)!r} is not this user's. Choose another run_id."
                 )
-            order = msgspec.structs.replace(order, user=user)
+            return wire.Found(existing.run_request.session, existing.run_request.incarnation)
+        user, deleted = self._store.before_adding(run_request)
+        if deleted:  # this request is a repeat
+            return wire.Found(run_request.session, run_request.incarnation)
+        if run_request.history and history.already_has(self._store, run_request.session, run_request.history):
+            run_request = msgspec.structs.replace(run_request, history=None)
+        if user is not None:
+            if run_request.user not in (None, user):
+                raise RequestError(
+                    f"session {bare(run_request.session)!r} is another user's. Choose another session_id."
+                )
+            run_request = msgspec.structs.replace(run_request, user=user)
         if self._runs.draining:
             raise Overloaded("this runtime is draining, and takes no new runs. Start it on another.")
-        unfinished = self._store.unfinished_runs(order.session)
+        unfinished = self._store.unfinished_runs(run_request.session)
         if unfinished and start.on_busy == "reject":
             run, busy = unfinished[0]
             raise SessionBusy(
-                f"run {bare(run)!r} of session {bare(order.session)!r} is {busy}. Wait for it, or cancel it."
+                f"run {bare(run)!r} of session {bare(run_request.session)!r} is {busy}. Wait for it, or cancel it."
             )
         if unfinished and start.on_busy == "interrupt":
             for run, _ in reversed(unfinished):  # the queue goes first, or the next in it would start
-                self.steer(wire.Cancel(run, self._runs.load(run)[0].order.incarnation))
-            unfinished = self._store.unfinished_runs(order.session)  # another runtime's takes a moment
+                self.steer(wire.Cancel(run, self._runs.load(run)[0].run_request.incarnation))
+            unfinished = self._store.unfinished_runs(run_request.session)  # another runtime's takes a moment
         elif not unfinished and len(self._runs.running) >= self._settings.max_runs:
             raise Overloaded(
                 f"{len(self._runs.running):,} runs are at work. Try again later, or raise max_runs."
@@ -65,42 +67,48 @@ class Control:
         ahead = len(unfinished)
         if ahead > MAX_QUEUED_PER_SESSION:
             raise Overloaded(
-                f"session {bare(order.session)!r} has {ahead:,} runs waiting. Try again when some end."
+                f"session {bare(run_request.session)!r} has {ahead:,} runs waiting. Try again when some end."
             )
         status: Status = "queued" if ahead else "running"
-        ledger = Ledger(order, self._store.add_run(order, status))
-        if ledger.number == 1:
+        run_state = RunState(run_request, self._store.add_run(run_request, status))
+        if run_state.number == 1:
             for key, value in start.initial_state.items():
-                self._store.set_value(stored_scope("session", order.session), key, value)
-        self._runs.announce(ledger, status, value=order.message if ahead else values.NOTHING)
+                self._store.set_value(stored_scope("session", run_request.session), key, value)
+        self._runs.announce(run_state, status, value=run_request.message if ahead else values.NOTHING)
         if not ahead:
-            self._runs.drive(ledger)
-        return wire.Found(order.session, order.incarnation)
+            self._runs.drive(run_state)
+        return wire.Found(run_request.session, run_request.incarnation)
 
     def steer(self, request: wire.Answer | wire.Cancel) -> wire.Response:
-        ledger, elsewhere = self._runs.load(request.run, request.incarnation)
-        if not (_needs(ledger, request) if isinstance(request, wire.Answer) else ledger.status in UNFINISHED):
+        run_state, elsewhere = self._runs.load(request.run, request.incarnation)
+        if not (
+            _needs(run_state, request) if isinstance(request, wire.Answer) else run_state.status in UNFINISHED
+        ):
             return None
         if elsewhere:
             self._store.post(request.run, msgspec.msgpack.encode(request))
-            return wire.Again()
+            return wire.Retry()
         if isinstance(request, wire.Cancel):
-            self._runs.finish(ledger, "cancelled", _cancellation(ledger))
+            self._runs.finish(run_state, "cancelled", _cancellation(run_state))
         else:
-            pause = _pause_of(ledger, request)
-            call = ledger.calls[pause.call]
+            pause = _pause_of(run_state, request)
+            call = run_state.calls[pause.call]
             self._runs.decide(call, Act.ANSWERED, pause.position, name=pause.name, value=request.value)
             if pause.kind == REPLAY_ERROR and not values.decode(request.value).approve:
-                self._runs.finish(ledger, "failed", Fault.of(_given_up(pause), call.path))
-            elif ledger.status == "paused":
-                self._runs.activate(ledger)
+                self._runs.finish(run_state, "failed", Failure.of(_given_up(pause), call.path))
+            elif run_state.status == "paused":
+                self._runs.activate(run_state)
         return None
 
     def expire_pauses(self) -> None:
-        for ledger in self._runs.readable(self._store.due_runs()):
-            for pause, deadline in ledger.deadlines().items():
+        for run_state in self._runs.readable(self._store.due_runs()):
+            for pause, deadline in run_state.deadlines().items():
                 if deadline <= time.time():
-                    self.steer(wire.Answer(ledger.order.run, pause, _EXPIRED, ledger.order.incarnation))
+                    self.steer(
+                        wire.Answer(
+                            run_state.run_request.run, pause, _EXPIRED, run_state.run_request.incarnation
+                        )
+                    )
 
     def collect_post(self) -> None:
         for data in self._store.collect_post():
@@ -108,34 +116,34 @@ class Control:
                 self.steer(_posted.decode(data))
 
 
-def _pause_of(ledger: Ledger, answer: wire.Answer) -> Record:
-    pause = ledger.pauses.get(answer.pause.partition("-")[0])
+def _pause_of(run_state: RunState, answer: wire.Answer) -> Record:
+    pause = run_state.pauses.get(answer.pause.partition("-")[0])
     if pause is None or answer.pause not in (pause.pause_id, pause.position):
         where = f"pause {answer.pause!r} of run {bare(answer.run)!r}"
         raise NotFound(f"there is no {where}. Take the id from the run's pauses.")
     return pause
 
 
-def _needs(ledger: Ledger, answer: wire.Answer) -> bool:
+def _needs(run_state: RunState, answer: wire.Answer) -> bool:
     """Whether the answer is new. Raises if it cannot be taken."""
-    pause, where = _pause_of(ledger, answer), f"pause {answer.pause!r} of run {bare(answer.run)!r}"
-    if earlier := ledger.answers.get(pause.position):
+    pause, where = _pause_of(run_state, answer), f"pause {answer.pause!r} of run {bare(answer.run)!r}"
+    if earlier := run_state.answers.get(pause.position):
         if earlier.outcome().expired:
             raise RequestError(f"{where} has expired, and was declined.")
         if earlier.value != answer.value and earlier.outcome() != values.decode(answer.value):
             raise RequestError(f"{where} already has a different answer, which stands.")
         return False
-    if ledger.status not in UNFINISHED or ledger.calls[pause.call].outcome:
+    if run_state.status not in UNFINISHED or run_state.calls[pause.call].outcome:
         raise RequestError(f"{where} is no longer open: the work that asked has ended.")
     if pause.timeout and time.time() > pause.at + pause.timeout and answer.value != _EXPIRED:
         raise RequestError(f"{where} has expired, and is declined.")
     return True
 
 
-def _cancellation(ledger: Ledger) -> Fault:
-    names = ", ".join(map(repr, ledger.tree.at_work()[:10]))
+def _cancellation(run_state: RunState) -> Failure:
+    names = ", ".join(map(repr, run_state.tree.at_work()[:10]))
     doubt = f" {names} had begun, and may have acted or may still act." if names else ""
-    return Fault.of(Cancelled(CANCELLED_CLEANLY + doubt))
+    return Failure.of(Cancelled(CANCELLED_CLEANLY + doubt))
 
 
 def _given_up(pause: Record) -> ReplayError:

@@ -1,38 +1,38 @@
 """The turn that each run leaves in its session's history, however it ends."""
 
 from elenco.actors.protocol import values
-from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import ROOT, Act, Status
 from elenco.actors.protocol.turns import LEFT_OUT, encode_turn
-from elenco.actors.state.ledger import Ledger
+from elenco.actors.state.run_state import RunState
 from elenco.actors.stores.store import Store
 
 #: These say that a provider will not take the prompt, whenever it is sent.
 _REFUSED_PROMPT = ("ContentFiltered", "ContextOverflow")
 
 
-def add_completed_turn(store: Store, ledger: Ledger, output: bytes, notes: bytes) -> None:
-    order = ledger.order
-    turn = encode_turn(order.message, output, notes, screened=ledger.calls[ROOT].visible_message())
-    store.add_turns(order.session, ledger.number, order.history, turn)
+def add_completed_turn(store: Store, run_state: RunState, output: bytes, notes: bytes) -> None:
+    run_request = run_state.run_request
+    turn = encode_turn(run_request.message, output, notes, screened=run_state.calls[ROOT].visible_message())
+    store.add_turns(run_request.session, run_state.number, run_request.history, turn)
 
 
-def add_unfinished_turn(store: Store, ledger: Ledger, status: Status, fault: Fault | None) -> None:
+def add_unfinished_turn(store: Store, run_state: RunState, status: Status, failure: Failure | None) -> None:
     """It is read from the journal, because a cancel or a limit ends a run without asking its actors."""
-    order, root = ledger.order, ledger.calls.get(ROOT)
-    input = root.screened if root else order.message
-    actions = ledger.tree.actions_of_the_run(withheld=input is None)
-    unscreened = order.screens_input and not ledger.tree.input_was_screened()
-    if unscreened or (fault and fault.kind in _REFUSED_PROMPT and not _a_model_replied(ledger)):
+    run_request, root = run_state.run_request, run_state.calls.get(ROOT)
+    input = root.screened if root else run_request.message
+    actions = run_state.tree.actions_of_the_run(withheld=input is None)
+    unscreened = run_request.screens_input and not run_state.tree.input_was_screened()
+    if unscreened or (failure and failure.kind in _REFUSED_PROMPT and not _a_model_replied(run_state)):
         input = None
     if input is None and not actions:
         return
-    last_actor = next(reversed(ledger.calls.values())).path if root else ""
+    last_actor = next(reversed(run_state.calls.values())).path if root else ""
     turn = encode_turn(
         input or values.encode(LEFT_OUT), status=status, actions=actions, last_actor=last_actor
     )
-    given = order.history and encode_turn(*values.decode(order.history)[:3], status=status)
-    store.add_turns(order.session, ledger.number, given, turn)
+    given = run_request.history and encode_turn(*values.decode(run_request.history)[:3], status=status)
+    store.add_turns(run_request.session, run_state.number, given, turn)
 
 
 def already_has(store: Store, session: str, given: bytes) -> bool:
@@ -48,5 +48,7 @@ def already_has(store: Store, session: str, given: bytes) -> bool:
     return False
 
 
-def _a_model_replied(ledger: Ledger) -> bool:
-    return any((each.act, each.kind, each.fault) == (Act.ENDED, "model", None) for each in ledger.records)
+def _a_model_replied(run_state: RunState) -> bool:
+    return any(
+        (each.act, each.kind, each.failure) == (Act.ENDED, "model", None) for each in run_state.records
+    )

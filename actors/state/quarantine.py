@@ -7,10 +7,10 @@ calls are to their last attempt, the fewer may work at once, and a last attempt 
 from collections import Counter
 from collections.abc import Iterator
 
-from elenco.actors.state.ledger import Call
+from elenco.actors.state.run_state import Call
 
 #: How many calls may work at once, by the number of restarts that they have left.
-COMPANY = (1, 8, 64)
+MAX_CONCURRENT_SUSPECTS = (1, 8, 64)
 
 
 class Quarantine:
@@ -25,7 +25,7 @@ class Quarantine:
     def takes(self, call: Call) -> bool:
         """Hold the call until `admit` gives it back, if it is a suspect."""
         self.forget(call)
-        if suspect := call.crashes > 0 and self._left(call) < len(COMPANY):
+        if suspect := call.crashes > 0 and self._left(call) < len(MAX_CONCURRENT_SUSPECTS):
             self._waiting[call] = None
         return suspect
 
@@ -40,7 +40,9 @@ class Quarantine:
         last = [call for call in self._admitted if not self._left(call)]
         for call in list(self._waiting):
             left = self._left(call)
-            has_room = working[left] < COMPANY[left] if left else all(map(call.descends_from, last))
+            has_room = (
+                working[left] < MAX_CONCURRENT_SUSPECTS[left] if left else all(map(call.descends_from, last))
+            )
             if has_room:
                 working[left] += not call.children
                 if not left:

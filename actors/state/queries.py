@@ -9,10 +9,10 @@ from elenco.actors.stores.store import Store, StoredRun
 def answer(store: Store, query: wire.Query) -> wire.Response:
     match query:
         case wire.Find():
-            order = find(store, query.run).order
-            return wire.Found(order.session, order.incarnation)
+            run_request = find(store, query.run).run_request
+            return wire.Found(run_request.session, run_request.incarnation)
         case wire.Read():
-            session = find(store, query.run, query.incarnation).order.session
+            session = find(store, query.run, query.incarnation).run_request.session
             return wire.Journal(store.journal(query.run), store.small_state(session))
         case wire.ReadState():
             return wire.Values(store.values(query.scope, query.key))
@@ -33,6 +33,6 @@ def find(store: Store, run: str, incarnation: str | None = None) -> StoredRun:
         raise NotFound(
             f"there is no run {bare(run)!r} in this store. Check its id, the tenant and the store."
         )
-    if incarnation not in (None, stored.order.incarnation):
+    if incarnation not in (None, stored.run_request.incarnation):
         raise NotFound(f"run {bare(run)!r} has been deleted, and another has its id. Attach to that one.")
     return stored

@@ -6,7 +6,7 @@ import msgspec
 
 from elenco.actors.errors import RequestError
 from elenco.actors.protocol import link, wire
-from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.failures import Failure
 from elenco.actors.state import queries
 from elenco.actors.stores.store import Database, Store
 
@@ -34,4 +34,4 @@ class Reader:
                 raise RequestError("this store was opened only for reading.")
             return queries.answer(self._store, request)
         except RequestError as error:
-            return wire.Refused(Fault.of(error))
+            return wire.Refused(Failure.of(error))

@@ -7,88 +7,94 @@ from typing import Any
 from elenco.actors.errors import Cancelled, HostLost, LimitReached, RequestError
 from elenco.actors.observer import Settled
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import ROOT, Act, Record, Status
 from elenco.actors.state import history, queries
 from elenco.actors.state.connections import Dispatcher
-from elenco.actors.state.followers import Followers
-from elenco.actors.state.ledger import Call, Ledger
+from elenco.actors.state.run_state import Call, RunState
 from elenco.actors.state.settings import Settings
+from elenco.actors.state.subscriptions import Subscriptions
 from elenco.actors.stores.store import Store, first_turn_of
 
-CANCELLED = Fault.of(Cancelled("cancelled before it answered."))
+CANCELLED = Failure.of(Cancelled("cancelled before it answered."))
 
 
 class Runs:
     def __init__(self, store: Store, settings: Settings) -> None:
         #: The runs that this state actor owns. Queued, paused and finished ones are only in the store.
-        self.running: dict[str, Ledger] = {}
+        self.running: dict[str, RunState] = {}
         self.dispatcher = Dispatcher(self._delivery, settings.max_restarts)
-        self.followers = Followers(store, self.running)
+        self.subscriptions = Subscriptions(store, self.running)
         #: The runs that paused or ended in this transaction.
         self.settled: list[Settled] = []
         self.draining = False
         self._store = store
         self._settings = settings
 
-    def at_work(self, run: str, incarnation: str) -> Ledger | None:
-        ledger = self.running.get(run)
-        return ledger if ledger and ledger.order.incarnation == incarnation else None
+    def at_work(self, run: str, incarnation: str) -> RunState | None:
+        run_state = self.running.get(run)
+        return run_state if run_state and run_state.run_request.incarnation == incarnation else None
 
-    def load(self, run: str, incarnation: str | None = None) -> tuple[Ledger, bool]:
+    def load(self, run: str, incarnation: str | None = None) -> tuple[RunState, bool]:
         """A run's ledger, and whether another state actor owns it."""
-        if (ledger := self.running.get(run)) and incarnation in (None, ledger.order.incarnation):
-            return ledger, False
+        if (run_state := self.running.get(run)) and incarnation in (None, run_state.run_request.incarnation):
+            return run_state, False
         stored = queries.find(self._store, run, incarnation)
-        ledger = Ledger(stored.order, stored.number)
+        run_state = RunState(stored.run_request, stored.number)
         for record in self._store.journal(run):
-            ledger.apply(record)
-        return ledger, stored.owner not in (None, self._store.owner)
+            run_state.apply(record)
+        return run_state, stored.owner not in (None, self._store.owner)
 
-    def readable(self, runs: Iterable[str]) -> Iterator[Ledger]:
+    def readable(self, runs: Iterable[str]) -> Iterator[RunState]:
         """Their ledgers. A run of a newer format is left to the runtime that started it."""
         for run in runs:
             try:
-                ledger, _ = self.load(run)
+                run_state, _ = self.load(run)
             except RequestError:
                 continue
-            yield ledger
+            yield run_state
 
-    def append(self, ledger: Ledger, record: Record) -> None:
-        self._store.append(ledger.order.run, len(ledger.records), record)
-        ledger.apply(record)
-        self.followers.changed(ledger)
+    def append(self, run_state: RunState, record: Record) -> None:
+        self._store.append(run_state.run_request.run, len(run_state.records), record)
+        run_state.apply(record)
+        self.subscriptions.changed(run_state)
 
     def decide(self, call: Call, act: Act, position: str, **fields: Any) -> None:
         """Record something about a call that was decided here, not by its host."""
-        self.append(call.ledger, Record(act, position, call.position, call.attempt, time.time(), **fields))
+        self.append(call.run_state, Record(act, position, call.position, call.attempt, time.time(), **fields))
 
-    def announce(self, ledger: Ledger, status: Status, **fields: Any) -> None:
-        self.append(ledger, Record(Act.STATUS, ROOT, "", 0, time.time(), status, ledger.order.root, **fields))
+    def announce(self, run_state: RunState, status: Status, **fields: Any) -> None:
+        self.append(
+            run_state,
+            Record(Act.STATUS, ROOT, "", 0, time.time(), status, run_state.run_request.root, **fields),
+        )
 
-    def activate(self, ledger: Ledger) -> None:
+    def activate(self, run_state: RunState) -> None:
         """Set a run to work: here if it is of our topology, or else wherever that topology runs."""
-        order = ledger.order
-        ours = order.root == self._settings.root and not self.draining
-        self._store.set_status(order.run, "running", owned=ours)
-        if ledger.status != "running":
-            self.announce(ledger, "running")
+        run_request = run_state.run_request
+        ours = run_request.root == self._settings.root and not self.draining
+        self._store.set_status(run_request.run, "running", owned=ours)
+        if run_state.status != "running":
+            self.announce(run_state, "running")
         if ours:
-            self.drive(ledger)
+            self.drive(run_state)
 
-    def drive(self, ledger: Ledger) -> None:
-        order = ledger.order
-        self.running[order.run] = ledger
-        if root := ledger.calls.get(ROOT):
+    def drive(self, run_state: RunState) -> None:
+        run_request = run_state.run_request
+        self.running[run_request.run] = run_state
+        if root := run_state.calls.get(ROOT):
             self.resume(root, "answer" if root.suspension else "recovery")
         else:
-            self.append(ledger, Record(Act.CALLED, ROOT, "", 0, time.time(), order.root, value=order.message))
-            self.dispatcher.dispatch(ledger.calls[ROOT])
+            self.append(
+                run_state,
+                Record(Act.CALLED, ROOT, "", 0, time.time(), run_request.root, value=run_request.message),
+            )
+            self.dispatcher.dispatch(run_state.calls[ROOT])
 
     def resume(self, call: Call, reason: str) -> None:
         """Hand a call out again. The new attempt number fences off whoever had it before."""
         record = Record(Act.RESUMED, call.position, call.position, call.attempt + 1, time.time(), reason)
-        self.append(call.ledger, record)
+        self.append(call.run_state, record)
         self.dispatcher.dispatch(call)
 
     def recover(self, call: Call, *, beside_a_child: bool) -> None:
@@ -103,15 +109,15 @@ class Runs:
         )
         if doubts:  # a parent would try again, and no one would be asked
             lost.message += f" {doubts[0].name!r} was cut short, and may have acted."
-            return self.finish(call.ledger, "failed", Fault.of(lost, call.path))
-        self.abort(call, Fault.of(lost, call.path))
+            return self.finish(call.run_state, "failed", Failure.of(lost, call.path))
+        self.abort(call, Failure.of(lost, call.path))
         return self.report(call)
 
-    def abort(self, call: Call, fault: Fault) -> None:
+    def abort(self, call: Call, failure: Failure) -> None:
         """End a call and all below it from outside."""
         self.abort_descendants(call)
         self.dispatcher.withdraw(call)
-        self.decide(call, Act.RETURNED, call.position, fault=fault)
+        self.decide(call, Act.RETURNED, call.position, failure=failure)
 
     def abort_descendants(self, call: Call) -> None:
         for child in list(call.children.values()):
@@ -119,63 +125,70 @@ class Runs:
 
     def report(self, call: Call, notes: bytes = values.NOTHING) -> None:
         """Pass a call's outcome or suspension up: to its parent, or from the root to the run."""
-        ledger, order, record = call.ledger, call.ledger.order, call.outcome or call.suspension
+        run_state, run_request, record = (
+            call.run_state,
+            call.run_state.run_request,
+            call.outcome or call.suspension,
+        )
         assert record is not None
         if call.parent:
             self.dispatcher.tell(
-                call.parent, wire.Reply(order.run, order.incarnation, call.parent.position, record)
+                call.parent,
+                wire.Reply(run_request.run, run_request.incarnation, call.parent.position, record),
             )
-        elif record.fault:
-            self.finish(ledger, record.status(), record.fault)
+        elif record.failure:
+            self.finish(run_state, record.status(), record.failure)
         elif call.outcome:
-            history.add_completed_turn(self._store, ledger, record.value, notes)
-            self.finish(ledger, "completed")
-        elif ledger.still_waits(call):
-            self.announce(ledger, "paused", value=record.value)
-            self._store.set_status(order.run, "paused", due=min(ledger.deadlines().values(), default=None))
-            self._settle(ledger, "paused")
-            for each in self.running.pop(order.run).calls.values():
+            history.add_completed_turn(self._store, run_state, record.value, notes)
+            self.finish(run_state, "completed")
+        elif run_state.still_waits(call):
+            self.announce(run_state, "paused", value=record.value)
+            self._store.set_status(
+                run_request.run, "paused", due=min(run_state.deadlines().values(), default=None)
+            )
+            self._settle(run_state, "paused")
+            for each in self.running.pop(run_request.run).calls.values():
                 self.dispatcher.withdraw(each)
         else:
             self.resume(call, "answer")
 
-    def finish(self, ledger: Ledger, status: Status, fault: Fault | None = None) -> None:
-        order = ledger.order
-        if (root := ledger.calls.get(ROOT)) and not root.outcome:
+    def finish(self, run_state: RunState, status: Status, failure: Failure | None = None) -> None:
+        run_request = run_state.run_request
+        if (root := run_state.calls.get(ROOT)) and not root.outcome:
             self.abort(root, CANCELLED)
         if status != "completed":
-            history.add_unfinished_turn(self._store, ledger, status, fault)
-        self.announce(ledger, status, fault=fault)
-        self._store.set_status(order.run, status)
-        self.running.pop(order.run, None)
-        self._settle(ledger, status)
-        ledger.calls.clear()  # calls point back at their ledger, and this frees both without the collector
-        for run, waiting in self._store.unfinished_runs(order.session)[:1]:
+            history.add_unfinished_turn(self._store, run_state, status, failure)
+        self.announce(run_state, status, failure=failure)
+        self._store.set_status(run_request.run, status)
+        self.running.pop(run_request.run, None)
+        self._settle(run_state, status)
+        run_state.calls.clear()  # calls point back at their ledger, and this frees both without the collector
+        for run, waiting in self._store.unfinished_runs(run_request.session)[:1]:
             if waiting == "queued":
                 self._store.set_status(run, "running")  # for any runtime to take, if this one cannot
                 for following in self.readable([run]):
                     self.activate(following)
 
-    def reach_limit(self, ledger: Ledger, limit: str, place: str, culprits: str = "") -> None:
-        if not culprits and (busiest := ledger.busiest()):
+    def reach_limit(self, run_state: RunState, limit: str, place: str, culprits: str = "") -> None:
+        if not culprits and (busiest := run_state.busiest()):
             culprits = f"Model calls: {', '.join(f'{count} by {path}' for path, count in busiest)}."
         parts = f"the run reached {limit}.", culprits, "Raise that limit, or give the run less to do."
         error = LimitReached(" ".join(filter(None, parts)))
-        self.finish(ledger, "limit_reached", Fault.of(error, place))
+        self.finish(run_state, "limit_reached", Failure.of(error, place))
 
-    def _settle(self, ledger: Ledger, status: Status) -> None:
+    def _settle(self, run_state: RunState, status: Status) -> None:
         self.settled.append(
-            Settled(ledger.order, status, ledger.seconds_at_work(time.time()), ledger.records)
+            Settled(run_state.run_request, status, run_state.seconds_at_work(time.time()), run_state.records)
         )
 
     def _delivery(self, call: Call) -> wire.Deliver:
-        order, ask = call.ledger.order, call.ask
-        turns, older_turns = (ask.history, 0) if ask else self._history(call.ledger)
+        run_request, ask = call.run_state.run_request, call.ask
+        turns, older_turns = (ask.history, 0) if ask else self._history(call.run_state)
         return wire.Deliver(
-            run=order.run,
-            incarnation=order.incarnation,
-            session=order.session,
-            user=order.user,
+            run=run_request.run,
+            incarnation=run_request.incarnation,
+            session=run_request.session,
+            user=run_request.user,
             call=call.position,
             attempt=call.attempt,
             path=call.path,
@@ -184,17 +197,17 @@ class Runs:
             history=turns,
             older_turns=older_turns,
             definition=ask.definition if ask else None,
-            stream=order.stream and not call.quiet and (ask is None or ask.stream),
-            accepted=call.ledger.records[0].at,
-            limits=order.limits,
+            stream=run_request.stream and not call.quiet and (ask is None or ask.stream),
+            accepted=call.run_state.records[0].at,
+            limits=run_request.limits,
             at=call.since,
-            traceparent=order.traceparent,
+            traceparent=run_request.traceparent,
         )
 
-    def _history(self, ledger: Ledger) -> tuple[list[bytes], int]:
-        order, page = ledger.order, wire.Turns([], 0)
-        if ledger.number > 1:
+    def _history(self, run_state: RunState) -> tuple[list[bytes], int]:
+        run_request, page = run_state.run_request, wire.Turns([], 0)
+        if run_state.number > 1:
             page = self._store.turns(
-                order.session, first_turn_of(ledger.number), self._settings.history_turns
+                run_request.session, first_turn_of(run_state.number), self._settings.history_turns
             )
-        return [*page.turns, order.history] if order.history else page.turns, page.before
+        return [*page.turns, run_request.history] if run_request.history else page.turns, page.before

@@ -7,16 +7,16 @@ from collections.abc import Collection, Sequence
 from elenco.actors.errors import Overloaded, RequestError, SessionBusy
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import wire
-from elenco.actors.protocol.faults import Fault
+from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.link import log
 from elenco.actors.protocol.records import ROOT
 from elenco.actors.state import queries
 from elenco.actors.state.calls import Calls
 from elenco.actors.state.connections import Connection
 from elenco.actors.state.control import Control
-from elenco.actors.state.housekeeping import Housekeeping
-from elenco.actors.state.ledger import Call
-from elenco.actors.state.quotas import Quotas
+from elenco.actors.state.rate_limits import Quotas
+from elenco.actors.state.retention import Retention
+from elenco.actors.state.run_state import Call
 from elenco.actors.state.runs import Runs
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores.store import LEASE, Store
@@ -36,7 +36,7 @@ class Scheduler:
         self._settings = settings
         self._observer = observer
         self._calls = Calls(self.runs, store, self._revive, settings.pause_timeout)
-        self._housekeeping = Housekeeping(store, settings.retention)
+        self._retention = Retention(store, settings.retention)
         self._control = Control(self.runs, store, settings)
         self._clock = asyncio.get_running_loop().time
         self._ticked = self._clock()
@@ -46,15 +46,15 @@ class Scheduler:
         self.quotas = Quotas(self._clock, self._ticked + GRACE * after_outage)
         self._unclaimed: dict[Call, None] = {}
         for run in store.owned_runs():
-            ledger = self.runs.running[run] = self.runs.load(run)[0]
-            self._unclaimed[ledger.calls[ROOT]] = None
+            run_state = self.runs.running[run] = self.runs.load(run)[0]
+            self._unclaimed[run_state.calls[ROOT]] = None
         self._grace_ends = self._clock() + GRACE if self._unclaimed else 0
 
     def handle(self, request: wire.Request) -> wire.Response:
         try:
             return self._handle(request)
         except (RequestError, Overloaded, SessionBusy) as error:
-            return wire.Refused(Fault.of(error))
+            return wire.Refused(Failure.of(error))
 
     def _handle(self, request: wire.Request) -> wire.Response:
         match request:
@@ -66,16 +66,16 @@ class Scheduler:
                 return self._control.steer(request)
             case wire.Drain():
                 self.runs.draining = True
-                return wire.Again() if self.runs.running else None
+                return wire.Retry() if self.runs.running else None
             case wire.Follow() if request.connection in self.connections:
-                self.runs.followers.add(request, self.connections[request.connection])
+                self.runs.subscriptions.add(request, self.connections[request.connection])
             case wire.Unfollow():
-                self.runs.followers.remove(request.run, (request.connection, request.follower))
+                self.runs.subscriptions.remove(request.run, (request.connection, request.follower))
             case wire.Acquire() if request.connection in self.connections:
                 self.quotas.acquire(self.connections[request.connection], request.claim)
             case wire.Release() if request.connection in self.connections:
                 self.quotas.release(self.connections[request.connection], request)
-            case wire.Room():
+            case wire.Credit():
                 self.runs.dispatcher.make_room(request)
             case wire.Leave() if request.connection in self.connections:
                 self.runs.dispatcher.close_mailboxes(self.connections[request.connection])
@@ -85,8 +85,8 @@ class Scheduler:
                 )
             case _ if isinstance(request, wire.Query):
                 return queries.answer(self._store, request)
-            case _ if isinstance(request, wire.Chore):
-                return self._housekeeping.handle(request)
+            case _ if isinstance(request, wire.AdminRequest):
+                return self._retention.handle(request)
         return None
 
     def tick(self) -> None:
@@ -103,16 +103,20 @@ class Scheduler:
         if now > self._grace_ends:
             while self._unclaimed:
                 self._revive(self._unclaimed.popitem()[0])
-        for ledger in [ledger for ledger in self.runs.running.values() if ledger.order.limits.seconds]:
-            if ledger.seconds_at_work(time.time()) >= (seconds := ledger.order.limits.seconds or 0):
-                self.runs.reach_limit(ledger, f"Limits(seconds={seconds})", ledger.order.root)
+        for run_state in [
+            run_state for run_state in self.runs.running.values() if run_state.run_request.limits.seconds
+        ]:
+            if run_state.seconds_at_work(time.time()) >= (
+                seconds := run_state.run_request.limits.seconds or 0
+            ):
+                self.runs.reach_limit(run_state, f"Limits(seconds={seconds})", run_state.run_request.root)
         self._adopt_runs(evict=now >= self._leases_count_from)
         self.runs.dispatcher.admit_suspects()
         self._observer.stranded(self.runs.dispatcher.stranded())
         self._control.collect_post()
         self._control.expire_pauses()
-        self._housekeeping.tick()
-        self.runs.followers.poll()
+        self._retention.tick()
+        self.runs.subscriptions.poll()
 
     def lose(self, hosts: Collection[str], *, crashed: bool = True) -> None:
         self._disconnect([each for each in self.connections.values() if each.name in hosts], crashed)
@@ -122,8 +126,8 @@ class Scheduler:
         for owner in dead:
             self._store.resign(owner)
         free = [] if self.runs.draining else self._store.ownerless_runs(self._settings.root)
-        for ledger in self.runs.readable(free):
-            self.runs.activate(ledger)
+        for run_state in self.runs.readable(free):
+            self.runs.activate(run_state)
         if dead and free and self._has_ticked:  # the runtime tells of those that it finds as it opens
             log.warning(
                 "resuming the runs of a runtime that has died: %d of %r", len(free), self._settings.root
@@ -140,8 +144,8 @@ class Scheduler:
         for claim, held in hello.claims:
             self.quotas.acquire(connection, claim, held)
         for run, incarnation, position, attempt in hello.working:
-            ledger = self.runs.at_work(run, incarnation)
-            if ledger and (call := ledger.current(position, attempt)):
+            run_state = self.runs.at_work(run, incarnation)
+            if run_state and (call := run_state.current(position, attempt)):
                 dispatcher.release(call)
                 dispatcher.assign(call, connection)
             else:
@@ -152,7 +156,7 @@ class Scheduler:
         """All go before any call is handed out, or it could be handed to one of them."""
         calls = []
         for connection in connections:
-            self.runs.followers.forget(connection)
+            self.runs.subscriptions.forget(connection)
             self.quotas.forget(connection)
             calls += self.runs.dispatcher.disconnect(connection)
         parents = {call.parent for call in calls}
@@ -166,9 +170,9 @@ class Scheduler:
 
     def _revive(self, call: Call) -> None:
         """See that some host has an open call."""
-        if self.runs.running.get(call.ledger.order.run) is not call.ledger:
+        if self.runs.running.get(call.run_state.run_request.run) is not call.run_state:
             return
-        if call.outcome or self.runs.dispatcher.has(call) or call.ledger.still_waits(call):
+        if call.outcome or self.runs.dispatcher.has(call) or call.run_state.still_waits(call):
             return
         if call.suspension:
             self.runs.resume(call, "answer")

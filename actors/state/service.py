@@ -128,7 +128,7 @@ class StateActor:
                 )
                 work(scheduler)
                 scheduler.quotas.grant()
-                scheduler.runs.followers.publish()
+                scheduler.runs.subscriptions.publish()
                 if scheduler.runs.running:
                     self._store.renew()
         except Exception as error:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from elenco.actors.errors import RequestError, StoreError
-from elenco.actors.protocol.records import FORMAT, UNSETTLED, Order, Record, Status
+from elenco.actors.protocol.records import FORMAT, UNSETTLED, Record, RunRequest, Status
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
 from elenco.actors.protocol.tenants import bare, tenant_of
 from elenco.actors.protocol.wire import Turns
-from elenco.actors.stores.catalog import Catalog
+from elenco.actors.stores.queries import Catalog
 
 #: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
 LEASE = 8.0
@@ -24,7 +24,7 @@ SMALL_STATE_BYTES = 2**20
 _ITS_RUNS = "SELECT 1 FROM runs WHERE status = 'running' AND owner = name"
 _encode = msgspec.msgpack.Encoder().encode
 _record = msgspec.msgpack.Decoder(Record).decode
-_order = msgspec.msgpack.Decoder(Order).decode
+_run_request = msgspec.msgpack.Decoder(RunRequest).decode
 
 
 class Database(Protocol):
@@ -50,7 +50,7 @@ class Database(Protocol):
 
 
 class StoredRun(NamedTuple):
-    order: Order
+    run_request: RunRequest
     number: int  # its place in its session
     status: Status
     owner: str | None
@@ -165,36 +165,47 @@ class Store:
 
     def run(self, run: str) -> StoredRun | None:
         for data, *rest in self._execute('SELECT "order", number, status, owner FROM runs WHERE id = ?', run):
-            if (order := _order(data)).format > FORMAT:
+            if (run_request := _run_request(data)).format > FORMAT:
                 raise RequestError(
-                    f"run {bare(run)!r} has record format {order.format}. Upgrade Elenco to read it."
+                    f"run {bare(run)!r} has record format {run_request.format}. Upgrade Elenco to read it."
                 )
-            return StoredRun(order, *rest)
+            return StoredRun(run_request, *rest)
         return None
 
-    def before_adding(self, order: Order) -> tuple[str | None, bool]:
+    def before_adding(self, run_request: RunRequest) -> tuple[str | None, bool]:
         """The user of the order's session, and whether this very run has been added and deleted already."""
         [(user, deleted)] = self._execute(
             'SELECT (SELECT "user" FROM sessions WHERE id = ?), '
             "EXISTS (SELECT 1 FROM deleted_runs WHERE incarnation = ?)",
-            *(order.session, order.incarnation),
+            *(run_request.session, run_request.incarnation),
         )
         return user, bool(deleted)
 
-    def add_run(self, order: Order, status: Status) -> int:
+    def add_run(self, run_request: RunRequest, status: Status) -> int:
         """Store a new run, and return its place in its session, counting from 1."""
-        now, bucket = time.time(), bucket_of(order.session)
+        now, bucket = time.time(), bucket_of(run_request.session)
         [(number,)] = self._execute(
             "INSERT INTO sessions VALUES (?, 1, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
             'SET runs = sessions.runs + 1, updated = excluded.updated, "user" = excluded."user" '
             "RETURNING runs",
-            *(order.session, now, bucket, order.user),
+            *(run_request.session, now, bucket, run_request.user),
         )
         owner = self.owner if status == "running" else None
         self._execute(
             "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
-            *(order.run, order.session, number, order.root, status, owner, now, now, _encode(order), bucket),
-            tenant_of(order.run),
+            *(
+                run_request.run,
+                run_request.session,
+                number,
+                run_request.root,
+                status,
+                owner,
+                now,
+                now,
+                _encode(run_request),
+                bucket,
+            ),
+            tenant_of(run_request.run),
         )
         return int(number)
 
@@ -212,15 +223,15 @@ class Store:
             session,
         )
 
-    def progress(self, run: str) -> tuple[Order | None, int, bool]:
+    def progress(self, run: str) -> tuple[RunRequest | None, int, bool]:
         """A run's order, how many records it has, and whether it is paused, over or deleted."""
         self._flush()
-        for order, count, status in self._execute(
+        for run_request, count, status in self._execute(
             'SELECT "order", (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status '
             "FROM runs WHERE id = ?",
             run,
         ):
-            return _order(order), count, status not in UNSETTLED
+            return _run_request(run_request), count, status not in UNSETTLED
         return None, 0, True
 
     def append(self, run: str, number: int, record: Record) -> None:

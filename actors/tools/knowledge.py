@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from elenco.actors.kernel.callbacks import Callback
-from elenco.actors.kernel.context import Context
+from elenco.actors.api.callbacks import Callback
+from elenco.actors.api.context import Context
 from elenco.actors.tools.tool import Tool
 
 BRIEF = "Call search_knowledge before you answer a question that the knowledge base may cover."

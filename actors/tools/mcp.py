@@ -15,11 +15,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
+from elenco.actors.api.approval import Approval, ApprovalOption
+from elenco.actors.api.callbacks import wants
+from elenco.actors.api.context import Context
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
-from elenco.actors.kernel.approval import Approval, ApprovalOption
-from elenco.actors.kernel.callbacks import wants
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.steps import OnCrash
+from elenco.actors.host.steps import OnCrash
 from elenco.actors.models.chat import ToolSpec
 from elenco.actors.models.secrets import require_headers
 from elenco.actors.tools.tool import Tool

@@ -2,9 +2,9 @@
 
 import hashlib
 
+from elenco.actors.api.context import Context
+from elenco.actors.api.state import State
 from elenco.actors.errors import BadValue
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.state import State
 from elenco.actors.tools.tool import Tool
 
 KEY = "remembered_facts"

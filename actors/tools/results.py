@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from elenco.actors.errors import BadValue
-from elenco.actors.kernel import threads
+from elenco.actors.host import threads
 from elenco.actors.protocol.tables import Table
 
 MAX_ITEMS = 100_000

@@ -10,8 +10,8 @@ import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from elenco.actors.api.callbacks import wants
 from elenco.actors.errors import BadValue, DefinitionError
-from elenco.actors.kernel.callbacks import wants
 from elenco.actors.tools import annotations, callables
 
 _EMPTY = inspect.Parameter.empty

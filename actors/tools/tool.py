@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from functools import partial, update_wrapper
 from typing import Any, TypedDict, Unpack, overload
 
+from elenco.actors.api.actor import Actor, require_name
+from elenco.actors.api.approval import Approval, ApprovalOption
+from elenco.actors.api.context import Context, OnCrash
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
-from elenco.actors.kernel import threads
-from elenco.actors.kernel.actor import Actor, require_name
-from elenco.actors.kernel.approval import Approval, ApprovalOption
-from elenco.actors.kernel.context import Context, OnCrash
+from elenco.actors.host import threads
 from elenco.actors.models.chat import Message, ToolCall, ToolSpec
 from elenco.actors.protocol.values import stored_as
 from elenco.actors.tools import callables, results
@@ -29,7 +29,7 @@ class ToolOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Occasion:
+class ToolCallContext:
     """The dialogue that led to a call. A pattern's tool gets it by having a parameter of this type."""
 
     input: Any
@@ -115,7 +115,7 @@ class Tool:
             self._describe(function.__get__(object(), object))
 
     def _describe(self, function: Callable[..., Any]) -> None:
-        self._signature = Signature(self.name, function, (Context, Occasion))
+        self._signature = Signature(self.name, function, (Context, ToolCallContext))
         for argument, allowed in self._choices.items():
             self._signature.schema["properties"][argument]["enum"] = list(allowed)
         self.spec = ToolSpec(

@@ -8,8 +8,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 
+from elenco.actors.api.actor import Actor
 from elenco.actors.errors import DefinitionError, ElencoError
-from elenco.actors.kernel.actor import Actor
 
 _PACKAGE = Path(__file__).parents[2]
 _INSTALLED = {"site-packages", "dist-packages"}

@@ -14,18 +14,18 @@ from elenco.cluster.cli.terminal.loadtest import LiveView, introduce, summarise,
 from elenco.cluster.cli.terminal.progress import waiting
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.terminal.text import one_line
-from elenco.cluster.loadtest.conductor import Conductor
-from elenco.cluster.loadtest.load import inputs, trees
-from elenco.cluster.loadtest.load.calls import KEY_VARIABLE, Endpoint
-from elenco.cluster.loadtest.load.inputs import Inputs
-from elenco.cluster.loadtest.plan import Load, Plan, Served, Setup, Thresholds
-from elenco.cluster.loadtest.remote import RemoteRig, reached
-from elenco.cluster.loadtest.report.files import Files
-from elenco.cluster.loadtest.rig import Addresses, Rig, rigged
-from elenco.cluster.simulated.profile import Profile
-from elenco.cluster.telemetry.logs import omit_tracebacks
+from elenco.cluster.devtools.loadtest.load import inputs, trees
+from elenco.cluster.devtools.loadtest.load.calls import KEY_VARIABLE, Endpoint
+from elenco.cluster.devtools.loadtest.load.inputs import Inputs
+from elenco.cluster.devtools.loadtest.plan import Load, Plan, Served, Setup, Thresholds
+from elenco.cluster.devtools.loadtest.remote import RemoteSetup, reached
+from elenco.cluster.devtools.loadtest.report.files import Files
+from elenco.cluster.devtools.loadtest.runner import LoadTestRunner
+from elenco.cluster.devtools.loadtest.setup import Addresses, LocalSetup, rigged
+from elenco.cluster.devtools.mock_model.profile import Profile
+from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
 
-Rigging = AbstractAsyncContextManager[Rig | RemoteRig]
+Rigging = AbstractAsyncContextManager[LocalSetup | RemoteSetup]
 
 _GENERATED = "pattern", "depth", "fan_out"
 _SIMULATION = *options.PROFILE, "model_url", "real_models", "tool_latency", "real_tools"
@@ -119,12 +119,12 @@ async def _test(rigging: Rigging, plan: Plan, messages: Inputs, files: Files, st
         if isinstance(rig.setup, Served) and rig.setup.unread:
             warn(rig.setup.unread)
         ready, view = time.monotonic() - began, LiveView()
-        conductor = Conductor(plan, rig, messages, view)
+        runner = LoadTestRunner(plan, rig, messages, view)
         try:
             with view:
-                await conductor.conduct()
+                await runner.conduct()
         finally:  # also after Ctrl-C, and before the runtime closes, which a second one would cut short
-            if report := conductor.report(ready):
+            if report := runner.report(ready):
                 try:
                     files.write(report)
                 finally:

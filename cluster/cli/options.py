@@ -8,7 +8,7 @@ import typer
 
 from elenco.actors.errors import DefinitionError, StoreError
 from elenco.actors.stores import urls
-from elenco.cluster.simulated.profile import Profile
+from elenco.cluster.devtools.mock_model.profile import Profile
 
 LATENCY, TAIL, TOKENS_PER_SECOND, REPLY_TOKENS = 0.3, 3, 200, 40
 

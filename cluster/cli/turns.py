@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from elenco.actors.errors import ElencoError
-from elenco.cluster import default_store
 from elenco.cluster.cli.loading import load
 from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.sources.source import Source
@@ -15,10 +14,11 @@ from elenco.cluster.cli.sources.store import LocalApp
 from elenco.cluster.cli.terminal.events import EventView
 from elenco.cluster.cli.terminal.outcome import warn_of_tools_at_work
 from elenco.cluster.cli.terminal.text import complain
-from elenco.cluster.runtime import Runtime
-from elenco.cluster.telemetry.logs import omit_tracebacks
-from elenco.cluster.termination import LAST_WORDS
-from elenco.cluster.views import RunView
+from elenco.cluster.runtime import default_store
+from elenco.cluster.runtime.runtime import Runtime
+from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
+from elenco.cluster.runtime.termination import LAST_WORDS
+from elenco.cluster.serving.schemas import RunView
 
 _CANCEL_SECONDS = 5
 

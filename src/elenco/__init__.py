@@ -1,6 +1,9 @@
 """Elenco runs teams of LLM agents as Ray actors, durably. These names are its public API."""
 
 from elenco.actors.agents.agent import Agent
+from elenco.actors.api.actor import Actor, actor
+from elenco.actors.api.context import Context
+from elenco.actors.api.hooks import Hooks
 from elenco.actors.client.events import Event
 from elenco.actors.client.result import Node, Pause, Result, StepOutput, Usage
 from elenco.actors.client.run import Run
@@ -29,9 +32,6 @@ from elenco.actors.errors import (
     StoreError,
     TimedOut,
 )
-from elenco.actors.kernel.actor import Actor, actor
-from elenco.actors.kernel.context import Context
-from elenco.actors.kernel.hooks import Hooks
 from elenco.actors.models.chat import Message, Prompt, ToolCall, call_tool
 from elenco.actors.models.media import File, Image
 from elenco.actors.models.model import Attempt, Model, Prices
@@ -43,9 +43,9 @@ from elenco.actors.protocol.records import Limits
 from elenco.actors.protocol.turns import Turn
 from elenco.actors.tools.mcp import MCPTools
 from elenco.actors.tools.tool import tool
-from elenco.cluster.blocking import run_sync
-from elenco.cluster.placement.demand import Autoscale
-from elenco.cluster.runtime import Runtime
+from elenco.cluster.runtime.blocking import run_sync
+from elenco.cluster.runtime.placement.demand import Autoscale
+from elenco.cluster.runtime.runtime import Runtime
 from elenco.topology.graph import Graph
 from elenco.topology.planner import Planner, PlanStep
 from elenco.topology.supervisor import Supervisor

@@ -10,7 +10,7 @@ import msgspec
 
 import elenco as e
 from elenco.actors.errors import ClusterError
-from elenco.actors.kernel.host import Host
+from elenco.actors.host.host import Host
 from elenco.actors.observer import Observer
 from elenco.actors.protocol.wire import SPAWNED, Request
 from elenco.actors.state.service import StateActor
@@ -80,7 +80,7 @@ class StateProcess:
         _later(self._faults.seconds(2), self._start)
 
 
-class Courier:
+class DefinitionCodec:
     """Like a serialised definition, a ticket stays good after its sender has died."""
 
     def __init__(self):
@@ -102,7 +102,7 @@ class FaultyEngine:
         self._faults = faults
         self._database = FaultyDatabase(faults, witness)
         self._states = [StateProcess(settings, faults, self._database, witness) for settings in shards]
-        self._courier = Courier()
+        self._codec = DefinitionCodec()
         self._mailboxes = {name: [SPAWNED] for name in HOSTS}
         for path in directory.actors:
             for name in faults.random.sample(HOSTS, faults.random.randint(1, len(HOSTS))):
@@ -127,7 +127,7 @@ class FaultyEngine:
             self._directory,
             self._mailboxes[process.name],
             transports=[FaultyTransport(process.name, state, self._faults, crash) for state in self._states],
-            courier=self._courier,
+            codec=self._codec,
             observer=Observer(),
             restarted=restarted,
         )
@@ -155,7 +155,7 @@ class FaultyRuntime(e.Runtime):
             root, store="sqlite:///unused", host_timeout=HOST_TIMEOUT, max_restarts=1000, state_shards=shards
         )
         self._make_engine = partial(
-            FaultyEngine, self._directory, self._blueprint.shards.values(), faults, witness
+            FaultyEngine, self._directory, self._spec.shards.values(), faults, witness
         )
 
     async def __aenter__(self):

@@ -9,13 +9,13 @@ from pathlib import Path
 import msgspec
 
 from elenco.actors.errors import ClusterError, StoreError
-from elenco.actors.protocol.records import Order, Record
+from elenco.actors.protocol.records import Record, RunRequest
 from elenco.actors.stores.sqlite import SQLite
 
 HOST_TIMEOUT = 2.0
 
 _record = msgspec.msgpack.Decoder(Record).decode
-_order = msgspec.msgpack.Decoder(Order).decode
+_order = msgspec.msgpack.Decoder(RunRequest).decode
 
 
 class FaultyTransport:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import random
 
-from patterns import test_nesting
+from contract.patterns import test_nesting
 from support.scripts import broadcasting, relay
 
 import elenco as e

@@ -57,10 +57,10 @@ def _play(seed, *, calm):
     with (
         mock.patch("time.time", lambda: 1e9 + loop.time()),
         mock.patch("uuid.uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
-        mock.patch("elenco.actors.kernel.state._turns", PerProcess()),
+        mock.patch("elenco.actors.api.state._turns", PerProcess()),
         mock.patch.object(e.ScriptedModel, "reply", slow_reply),
         # Generated tools fail on purpose, and their tracebacks would bury the report.
-        mock.patch("elenco.actors.kernel.activation.log_exception", lambda *_: None),
+        mock.patch("elenco.actors.host.activation.log_exception", lambda *_: None),
         # The state actor recovers from its own bugs, and only its log tells of them.
         mock.patch.object(
             link.log, "exception", lambda m: witness.errors.append(f"{m}: {sys.exception()!r}")

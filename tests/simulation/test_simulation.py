@@ -8,14 +8,15 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from elenco.actors.agents.calls import Calls as ToolCalls
-from elenco.actors.kernel.journal import Journal
-from elenco.actors.protocol import faults, wire
+from elenco.actors.agents.tool_calls import Calls as ToolCalls
+from elenco.actors.host.journal import Journal
+from elenco.actors.protocol import failures as faults
+from elenco.actors.protocol import wire
 from elenco.actors.protocol.records import Act
 from elenco.actors.protocol.scopes import parts_of, stored_scope
 from elenco.actors.state import history
 from elenco.actors.state.actions import CallTree
-from elenco.actors.state.ledger import Call, Ledger
+from elenco.actors.state.run_state import Call, RunState
 from elenco.actors.state.scheduler import Scheduler
 from elenco.actors.stores.store import Store
 from simulation.guarantees import CHECKS
@@ -100,13 +101,13 @@ def reaching(outcomes, situation):
 
 
 def test_a_missing_fence_is_caught(monkeypatch):
-    current = Ledger.current
+    current = RunState.current
 
-    def any_attempt(ledger, position, attempt):
-        call = ledger.calls.get(position)
-        return call and current(ledger, position, call.attempt)
+    def any_attempt(run_state, position, attempt):
+        call = run_state.calls.get(position)
+        return call and current(run_state, position, call.attempt)
 
-    monkeypatch.setattr(Ledger, "current", any_attempt)
+    monkeypatch.setattr(RunState, "current", any_attempt)
     assert caught_by("superseded_attempts_store_nothing")
 
 

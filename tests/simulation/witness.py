@@ -7,7 +7,7 @@ import asyncio
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from elenco.actors.kernel.strand import current_strand
+from elenco.actors.host.cursor import current_cursor
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Act
 from elenco.actors.protocol.scopes import parts_of
@@ -137,7 +137,7 @@ class Witness:
         self.withdrawals.append(withdrawal)
 
     def _start(self, ctx, name, cents=None):
-        run, position = self.run_of(ctx), current_strand.get().position
+        run, position = self.run_of(ctx), current_cursor.get().position
         start = Start(
             run,
             name,

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager, suppress
 
 import httpx2
 
-from elenco.cluster.gateway.access import Access
-from elenco.cluster.gateway.gateway import Gateway
-from elenco.cluster.gateway.server import bound, serving, url_of
-from elenco.cluster.runtime import Inside
+from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.serving.gateway.auth import Authenticator
+from elenco.cluster.serving.gateway.gateway import Gateway
+from elenco.cluster.serving.gateway.server import bound, serving, url_of
 
 
 class Caller(httpx2.AsyncClient):
@@ -46,7 +46,7 @@ async def events_of(response):
 async def in_process(root, store, *, keys="", bounds=None, **options):
     """A caller without a key, which has the `gateway`, its `runtime` and its `service` too."""
     async with Inside(root, store=store, **{"engine": "inline", **options}) as runtime:
-        gateway = Gateway(runtime, Access.of(keys, "127.0.0.1"), **bounds or {})
+        gateway = Gateway(runtime, Authenticator.of(keys, "127.0.0.1"), **bounds or {})
         with bound("127.0.0.1", 0) as listener:
             async with serving(gateway, listener) as service, Caller(url_of(listener)) as caller:
                 caller.gateway, caller.runtime, caller.service = gateway, runtime, service

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Literal
 
-from elenco.actors import BadValue, Context, Dialogue, ElencoError, LimitReached, Occasion, Tool
+from elenco.actors import AgentLoop, BadValue, Context, ElencoError, LimitReached, Tool, ToolCallContext
 from elenco.topology.common import labelled, listed, or_error
 from elenco.topology.teams import board
 from elenco.topology.teams.board import Board
 
-Delegate = Callable[[Context, Occasion, str, str, dict[str, Any]], Awaitable[Any]]
+Delegate = Callable[[Context, ToolCallContext, str, str, dict[str, Any]], Awaitable[Any]]
 
 
 class TaskTools:
@@ -32,14 +32,14 @@ class TaskTools:
             Tool(self.mark_all_complete, effect=False, final=True),
         ]
 
-    async def work(self, dialogue: Dialogue, max_iterations: int) -> Any:
+    async def work(self, agent_loop: AgentLoop, max_iterations: int) -> Any:
         """Each message starts a new list. A leader that stops while tasks are open is sent back to them."""
-        await dialogue.ctx.state.set(self._key(dialogue.ctx), [])
+        await agent_loop.ctx.state.set(self._key(agent_loop.ctx), [])
         for _ in range(max_iterations):
-            answer = await dialogue.run()
-            if dialogue.concluded or not board.still_open(tasks := await self._read(dialogue.ctx)):
+            answer = await agent_loop.run()
+            if agent_loop.concluded or not board.still_open(tasks := await self._read(agent_loop.ctx)):
                 return answer
-            dialogue.tell(
+            agent_loop.tell(
                 f"Tasks are still open. Finish them, then call mark_all_complete.\n{board.describe(tasks)}"
             )
         stuck = listed(f"{id} ({board.find(tasks, id)['assignee']})" for id in board.still_open(tasks)[:5])
@@ -60,14 +60,14 @@ class TaskTools:
         await ctx.state.delete(self._key(ctx, tasks[-1]["id"]))  # an earlier message's result
         return f"Created {board.describe(tasks[-1:])}"
 
-    async def execute_task(self, ctx: Context, occasion: Occasion, task_id: str) -> Any:
+    async def execute_task(self, ctx: Context, call_context: ToolCallContext, task_id: str) -> Any:
         """Have a pending task's assignee do it, and get the result."""
         task = board.find(await self._change(ctx, task_id, board.start), task_id)
         needs = {id: await ctx.state.get(self._key(ctx, id)) for id in task["depends_on"]}
         text = f"{task['title']}\n{task['description']}" + "".join(
             f"\nNote: {each}" for each in task["notes"]
         )
-        result = await or_error(self._delegate(ctx, occasion, task["assignee"], text, needs))
+        result = await or_error(self._delegate(ctx, call_context, task["assignee"], text, needs))
         if isinstance(result, ElencoError):
             await self._change(ctx, task_id, board.move, "failed")
             raise result
@@ -75,7 +75,9 @@ class TaskTools:
         await self._change(ctx, task_id, board.move, "completed")
         return result
 
-    async def execute_tasks_parallel(self, ctx: Context, occasion: Occasion, task_ids: list[str]) -> str:
+    async def execute_tasks_parallel(
+        self, ctx: Context, call_context: ToolCallContext, task_ids: list[str]
+    ) -> str:
         """Execute several pending tasks at once, and get all their results."""
         ids = list(dict.fromkeys(task_ids))
         if not 0 < len(ids) <= board.MAX_TASKS:
@@ -83,7 +85,14 @@ class TaskTools:
         # Each is a step, so that a refusal is recorded and a replay cannot decide otherwise.
         work = (
             ctx.step(
-                "execute_task", self.execute_task, ctx, occasion, id, kind="task", details=id, effect=False
+                "execute_task",
+                self.execute_task,
+                ctx,
+                call_context,
+                id,
+                kind="task",
+                details=id,
+                effect=False,
             )
             for id in ids
         )

@@ -9,14 +9,14 @@ from typing import Any, Literal, Unpack
 from elenco.actors import (
     Actor,
     Agent,
+    AgentLoop,
     AgentOptions,
     Context,
-    Dialogue,
     Message,
     Model,
-    Occasion,
     Sketch,
     Tool,
+    ToolCallContext,
     Turn,
     as_earlier_turn,
     as_text,
@@ -101,32 +101,36 @@ class Team(Agent):
         shown = self.roster if self.add_team_history_to_members else ()
         return self.summarize or any(member.needs_whole_history for member in shown)
 
-    async def work(self, dialogue: Dialogue) -> Any:
+    async def work(self, agent_loop: AgentLoop) -> Any:
         return await (
-            self._tasks.work(dialogue, self.max_iterations) if self.mode == "tasks" else dialogue.run()
+            self._tasks.work(agent_loop, self.max_iterations) if self.mode == "tasks" else agent_loop.run()
         )
 
     async def delegate_task_to_member(
-        self, ctx: Context, occasion: Occasion, member_id: str, task: str
+        self, ctx: Context, call_context: ToolCallContext, member_id: str, task: str
     ) -> Any:
         """Give a task to one member and get its answer. Put all that it needs to know in the task."""
-        return await self._delegate(ctx, occasion, member_id, task, {})
+        return await self._delegate(ctx, call_context, member_id, task, {})
 
-    async def delegate_task_to_members(self, ctx: Context, occasion: Occasion, task: str) -> str:
+    async def delegate_task_to_members(self, ctx: Context, call_context: ToolCallContext, task: str) -> str:
         """Give one task to every member and get all their answers. Put all that they need to know in it."""
         ids = [member.name for member in self.roster]
-        outcomes = await ctx.gather(*(or_error(self._delegate(ctx, occasion, id, task, {})) for id in ids))
+        outcomes = await ctx.gather(
+            *(or_error(self._delegate(ctx, call_context, id, task, {})) for id in ids)
+        )
         return "\n\n".join(map(labelled, ids, outcomes))
 
     async def _delegate(
-        self, ctx: Context, occasion: Occasion, member: str, task: str, needs: dict[str, Any]
+        self, ctx: Context, call_context: ToolCallContext, member: str, task: str, needs: dict[str, Any]
     ) -> Any:
-        message = task if self.determine_input_for_members else occasion.input
+        message = task if self.determine_input_for_members else call_context.input
         if needs:
             message = with_results(as_text(message), "Results of the tasks that this one depends on:", needs)
-        if self.share_member_interactions and (earlier := list(_interactions(occasion.messages, ctx.path))):
+        if self.share_member_interactions and (
+            earlier := list(_interactions(call_context.messages, ctx.path))
+        ):
             message = with_results(as_text(message), "What the team has done so far:", earlier)
-        message = with_media(message, media_of(occasion.input))
+        message = with_media(message, media_of(call_context.input))
         # A routed answer is the team's own, and its hooks may yet refuse it.
         vetted = self.mode == "route" and (ctx.hooks.has("after_tool") or ctx.hooks.has("after_run"))
         quiet = vetted or not self.stream_member_events

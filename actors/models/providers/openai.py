@@ -11,7 +11,7 @@ from typing import Any, Literal, Unpack
 from urllib.parse import urlsplit
 
 from elenco.actors.errors import DefinitionError, ModelError, require_choice
-from elenco.actors.kernel import threads
+from elenco.actors.host import threads
 from elenco.actors.models.chat import Message, Prompt
 from elenco.actors.models.model import Attempt, Model, ModelOptions
 from elenco.actors.models.providers.api import Exchange

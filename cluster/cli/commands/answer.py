@@ -16,7 +16,7 @@ from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.terminal.outcome import report
 from elenco.cluster.cli.terminal.pauses import pause_text, show_pauses
 from elenco.cluster.cli.terminal.text import complain, print_json, printable
-from elenco.cluster.views import PauseView, RunView
+from elenco.cluster.serving.schemas import PauseView, RunView
 
 _REMEDIES = {
     "value": "Give the reply with --value.",

@@ -13,10 +13,6 @@ import typer
 
 from elenco.actors.errors import DefinitionError, StoreError
 from elenco.actors.protocol.records import Limits
-from elenco.cluster import default_store
-from elenco.cluster.batch.job import Job, open_job
-from elenco.cluster.batch.leftovers import clear_leftovers
-from elenco.cluster.batch.runner import Runner
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load
@@ -24,11 +20,15 @@ from elenco.cluster.cli.options import flag, option, refuse_beside, spelled
 from elenco.cluster.cli.sources.choice import named_store, store_option
 from elenco.cluster.cli.terminal.batch import BatchView
 from elenco.cluster.cli.terminal.streams import reserved_stdout
-from elenco.cluster.engines.visitor import visiting
-from elenco.cluster.runtime import Runtime
-from elenco.cluster.telemetry.logs import omit_tracebacks
-from elenco.cluster.termination import LAST_WORDS
-from elenco.cluster.tuning import allow_many_connections
+from elenco.cluster.runtime import default_store
+from elenco.cluster.runtime.runtime import Runtime
+from elenco.cluster.runtime.store_client import visiting
+from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
+from elenco.cluster.runtime.termination import LAST_WORDS
+from elenco.cluster.runtime.tuning import allow_many_connections
+from elenco.cluster.serving.batch.job import Job, open_job
+from elenco.cluster.serving.batch.runner import Runner
+from elenco.cluster.serving.batch.unfinished import clear_unfinished
 
 _rows, _limit = partial(option, "Rows"), partial(option, "Limits on each run")
 
@@ -94,7 +94,7 @@ async def _complete(
 ) -> Exit:
     try:
         async with visiting(store) as catalog:
-            view.found(await clear_leftovers(job, catalog))
+            view.found(await clear_unfinished(job, catalog))
         if job.pending:
             await work()
         job.tidy()

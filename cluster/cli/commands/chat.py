@@ -25,8 +25,8 @@ from elenco.cluster.cli.terminal.prompt import Prompt
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.terminal.text import complain, remark
 from elenco.cluster.cli.turns import follow, local_app, see_through
-from elenco.cluster.runtime import Runtime
-from elenco.cluster.views import RunView
+from elenco.cluster.runtime.runtime import Runtime
+from elenco.cluster.serving.schemas import RunView
 
 
 def chat(

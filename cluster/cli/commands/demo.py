@@ -13,12 +13,12 @@ from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.terminal.demo import DemoView
 from elenco.cluster.cli.terminal.progress import counting, waiting
 from elenco.cluster.cli.terminal.text import complain
-from elenco.cluster.demo import crowd
-from elenco.cluster.demo.desk import help_desk
-from elenco.cluster.runtime import Runtime
-from elenco.cluster.simulated.launch import simulated_model
-from elenco.cluster.simulated.profile import Profile
-from elenco.cluster.telemetry.logs import omit_tracebacks
+from elenco.cluster.devtools.demo import crowd
+from elenco.cluster.devtools.demo.desk import help_desk
+from elenco.cluster.devtools.mock_model.launch import simulated_model
+from elenco.cluster.devtools.mock_model.profile import Profile
+from elenco.cluster.runtime.runtime import Runtime
+from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
 
 SIMULATED_SESSIONS = 300
 REAL_SESSIONS = 3

@@ -7,10 +7,10 @@ import typer
 
 from elenco.cluster.cli import options
 from elenco.cluster.cli.options import flag, option
-from elenco.cluster.engines.engine import Placement
-from elenco.cluster.loadtest.load import inputs as messages
-from elenco.cluster.loadtest.load.trees import Pattern
-from elenco.cluster.loadtest.plan import Arrivals
+from elenco.cluster.devtools.loadtest.load import inputs as messages
+from elenco.cluster.devtools.loadtest.load.trees import Pattern
+from elenco.cluster.devtools.loadtest.plan import Arrivals
+from elenco.cluster.runtime.engines.engine import Placement
 
 #: For the options whose absence must be told from their default.
 DEFAULTS = {

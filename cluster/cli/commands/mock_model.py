@@ -9,7 +9,7 @@ import typer
 from elenco.actors.errors import DefinitionError
 from elenco.cluster.cli import options
 from elenco.cluster.cli.exits import Exit, finish
-from elenco.cluster.simulated.profile import Profile
+from elenco.cluster.devtools.mock_model.profile import Profile
 
 
 def mock_model(
@@ -36,7 +36,7 @@ def mock_model(
 
 
 async def _serve(profile: Profile, host: str, port: int) -> Exit:
-    from elenco.cluster.simulated.server import serving  # aiohttp is slow to import
+    from elenco.cluster.devtools.mock_model.server import serving  # aiohttp is slow to import
 
     async with serving(profile, host, port) as url:
         print(url, flush=True)

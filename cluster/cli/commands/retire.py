@@ -26,8 +26,8 @@ def retire(
 
 
 async def _retire(name: str, address: str, seconds: float, as_json: bool) -> Exit:
-    from elenco.cluster.ray import deployments  # Ray is slow to import
-    from elenco.cluster.ray.session import session
+    from elenco.cluster.runtime.engines.ray import deployments  # Ray is slow to import
+    from elenco.cluster.runtime.engines.ray.session import session
 
     await asyncio.to_thread(session.acquire, address)
     try:

@@ -11,7 +11,7 @@ from elenco.cluster.cli.terminal.events import EventView
 from elenco.cluster.cli.terminal.outcome import report
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.turns import follow, local_app, see_through
-from elenco.cluster.runtime import Runtime
+from elenco.cluster.runtime.runtime import Runtime
 
 
 def run(

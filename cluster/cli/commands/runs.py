@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from elenco.actors.client.catalog import MAX_PAGE
+from elenco.actors.client.queries import MAX_PAGE
 from elenco.actors.protocol.records import Status
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
@@ -13,7 +13,7 @@ from elenco.cluster.cli.sources.choice import opened
 from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.terminal.runs import show_runs
 from elenco.cluster.cli.terminal.text import print_json, remark
-from elenco.cluster.views import ListedRun
+from elenco.cluster.serving.schemas import ListedRun
 
 
 def runs(

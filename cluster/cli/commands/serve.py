@@ -15,14 +15,14 @@ from elenco.actors.errors import ClusterError, DefinitionError
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load
 from elenco.cluster.cli.options import flag, option, store_file
-from elenco.cluster.engines.engine import Placement
-from elenco.cluster.placement.demand import Autoscale
-from elenco.cluster.runtime import Inside
-from elenco.cluster.telemetry import logs
-from elenco.cluster.tuning import allow_many_connections, collect_garbage_rarely
+from elenco.cluster.runtime.engines.engine import Placement
+from elenco.cluster.runtime.placement.demand import Autoscale
+from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.runtime.telemetry import logs
+from elenco.cluster.runtime.tuning import allow_many_connections, collect_garbage_rarely
 
 if TYPE_CHECKING:
-    from elenco.cluster.gateway.gateway import Gateway
+    from elenco.cluster.serving.gateway.gateway import Gateway
 
 log = logging.getLogger("elenco.gateway")
 _http, _runs = partial(option, "HTTP"), partial(option, "Runs")
@@ -114,9 +114,9 @@ def serve(
     """Serve your agent or team over HTTP, with a console at /. Keys come from ELENCO_API_KEYS."""
     import uvloop  # these are slow to import, and not for every command
 
-    from elenco.cluster.gateway import access, gateway, server
+    from elenco.cluster.serving.gateway import auth, gateway, server
 
-    callers = access.Access.of(os.environ.pop(access.VARIABLE, ""), host, allow_anonymous=allow_anonymous)
+    callers = auth.Authenticator.of(os.environ.pop(auth.VARIABLE, ""), host, allow_anonymous=allow_anonymous)
     store_file(store)
     address = address or (os.environ.get("RAY_ADDRESS") if engine == "ray" else None)
     if app_version and address in (None, "local"):
@@ -155,7 +155,7 @@ def serve(
 async def _serve(
     runtime: Inside, front: Callable[[], "Gateway"], listener: socket.socket, seconds: float
 ) -> Exit:
-    from elenco.cluster.gateway.server import serving, url_of
+    from elenco.cluster.serving.gateway.server import serving, url_of
 
     async with runtime, serving(front(), listener) as service:
         collect_garbage_rarely()

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from elenco.actors.errors import BadValue, DefinitionError
 from elenco.actors.stores import urls
-from elenco.cluster import default_store
 from elenco.cluster.cli.options import refuse_beside, store_file
 from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.sources.store import StoreSource
-from elenco.cluster.engines.visitor import reading, visiting
+from elenco.cluster.runtime import default_store
+from elenco.cluster.runtime.store_client import reading, visiting
 
 if TYPE_CHECKING:
     from elenco.cluster.cli.sources.gateway import GatewaySource

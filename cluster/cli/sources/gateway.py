@@ -14,8 +14,8 @@ import msgspec
 
 from elenco.actors.errors import ClusterError, DefinitionError, ElencoError, NotFound, RequestError
 from elenco.actors.protocol.records import Decision, Status, require_id
-from elenco.cluster.gateway.topology import TopologyView
-from elenco.cluster.views import EventView, ListedRun, RunView
+from elenco.cluster.serving.gateway.topology import TopologyView
+from elenco.cluster.serving.schemas import EventView, ListedRun, RunView
 
 KEY = "ELENCO_API_KEY"
 #: A gateway tries its store for 30 s, and a quiet stream gets a heartbeat every 15 s.

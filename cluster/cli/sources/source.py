@@ -1,10 +1,10 @@
-"""What commands ask of a store or a gateway. Both reply in the shapes of `cluster/views.py`."""
+"""What commands ask of a store or a gateway. Both reply in the shapes of `cluster/serving/schemas.py`."""
 
 from collections.abc import AsyncIterator
 from typing import Protocol
 
 from elenco.actors.protocol.records import Decision, Status
-from elenco.cluster.views import EventView, ListedRun, RunView
+from elenco.cluster.serving.schemas import EventView, ListedRun, RunView
 
 
 class Source(Protocol):

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from elenco.actors.client.catalog import Catalog
+from elenco.actors.client.queries import Catalog
 from elenco.actors.protocol.records import Act, Decision, Status
 from elenco.actors.state.service import TICK
-from elenco.cluster.runtime import Runtime
-from elenco.cluster.views import EventView, ListedRun, RunView, event_view, listed_run, run_view
+from elenco.cluster.runtime.runtime import Runtime
+from elenco.cluster.serving.schemas import EventView, ListedRun, RunView, event_view, listed_run, run_view
 
 #: An open runtime looks for runs to take at every tick. This leaves a busy one some slack.
 PATIENCE = 10

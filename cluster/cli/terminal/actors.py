@@ -7,7 +7,7 @@ from rich.text import Text
 from elenco.cluster.cli.terminal.figures import duration
 from elenco.cluster.cli.terminal.table import show_table
 from elenco.cluster.cli.terminal.text import one_line
-from elenco.cluster.gateway.topology import ActorView
+from elenco.cluster.serving.gateway.topology import ActorView
 
 _NUMBERS = "WAITING", "WORKING", "MESSAGES", "ERRORS", "MEAN TIME", "MEAN WAIT"
 _PLACES = 3  # more are only counted

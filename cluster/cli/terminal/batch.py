@@ -14,15 +14,15 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from elenco.actors.client.result import Result, Usage
-from elenco.cluster.batch.job import Job
-from elenco.cluster.batch.leftovers import Leftovers
-from elenco.cluster.batch.reading import files
-from elenco.cluster.batch.reading.rows import BadRow, Row
 from elenco.cluster.cli.terminal.failures import by_bug, failure_text, survived
 from elenco.cluster.cli.terminal.figures import counted
 from elenco.cluster.cli.terminal.pauses import pause_text
 from elenco.cluster.cli.terminal.text import console, error_text, one_line, where_raised
-from elenco.cluster.views import RunView, run_view
+from elenco.cluster.serving.batch.job import Job
+from elenco.cluster.serving.batch.reading import files
+from elenco.cluster.serving.batch.reading.rows import BadRow, Row
+from elenco.cluster.serving.batch.unfinished import UnfinishedRuns
+from elenco.cluster.serving.schemas import RunView, run_view
 
 #: How many failures, pauses, waits and warnings of each kind get a line. The output has every run.
 _SHOWN = 20
@@ -65,7 +65,7 @@ class BatchView:
         if self._done:
             self._console.print(f"{self._done:,} of {self._total:,} rows are in the output already.")
 
-    def found(self, left: Leftovers) -> None:
+    def found(self, left: UnfinishedRuns) -> None:
         if left.cancelled:
             self._print(
                 "cancelled", f"{counted(left.cancelled, 'unfinished run')} of edited or removed rows."

@@ -11,9 +11,9 @@ from rich.text import Text
 from elenco.actors.client.result import Result
 from elenco.cluster.cli.terminal.text import console, one_line
 from elenco.cluster.cli.terminal.tree import tree_lines
-from elenco.cluster.demo.crowd import Visit
-from elenco.cluster.engines.engine import ActorInfo
-from elenco.cluster.views import run_view
+from elenco.cluster.devtools.demo.crowd import Visit
+from elenco.cluster.runtime.engines.engine import ActorInfo
+from elenco.cluster.serving.schemas import run_view
 
 _INDENT = 13
 

@@ -8,9 +8,9 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from elenco.cluster import views
 from elenco.cluster.cli.terminal.text import console, one_line, printable
 from elenco.cluster.cli.terminal.tree import call_text
+from elenco.cluster.serving import schemas
 
 _DETAIL = 200  # characters of a task or of a tool's arguments
 _DELEGATION = "delegate_task_to_member"  # such a call is shown as the members that it asks
@@ -54,7 +54,7 @@ class EventView:
         if self._live:
             self._live.stop()
 
-    def show(self, event: views.EventView) -> None:
+    def show(self, event: schemas.EventView) -> None:
         self.seen, position = event["id"], event["position"]
         if event["type"] == "text_delta":
             _, earlier = self._drafts.get(position, ("", ""))
@@ -68,7 +68,7 @@ class EventView:
             who, what = map(printable, line)
             self._stderr.print(Text.assemble((who, "cyan"), " ", (what, "dim")), soft_wrap=True)
 
-    def _describe(self, event: views.EventView) -> tuple[str, str] | None:
+    def _describe(self, event: schemas.EventView) -> tuple[str, str] | None:
         """Who, and what they did."""
         path, name, data = event["path"], event["name"], event["data"]
         match event["type"]:

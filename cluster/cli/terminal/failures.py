@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from elenco.cluster.cli.terminal.text import complain, one_line, remark, where_raised
-from elenco.cluster.views import FailureView, RunView
+from elenco.cluster.serving.schemas import FailureView, RunView
 
 _MOST_LINES = 10
 _MESSAGE = 500  # characters

@@ -9,10 +9,10 @@ from rich.table import Table
 from rich.text import Text
 
 from elenco.cluster.cli.terminal.text import console, one_line
-from elenco.cluster.loadtest.plan import Load, Plan
-from elenco.cluster.loadtest.report import wording
-from elenco.cluster.loadtest.report.figures import Kill, Point, Report, Stage
-from elenco.cluster.loadtest.report.units import counted, number, seconds
+from elenco.cluster.devtools.loadtest.plan import Load, Plan
+from elenco.cluster.devtools.loadtest.report import wording
+from elenco.cluster.devtools.loadtest.report.figures import Kill, Point, Report, Stage
+from elenco.cluster.devtools.loadtest.report.units import counted, number, seconds
 
 #: Outside a terminal, a line for each so many seconds.
 _PLAIN_SECONDS = 5

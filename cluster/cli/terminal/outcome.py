@@ -9,7 +9,7 @@ from elenco.cluster.cli.exits import Exit
 from elenco.cluster.cli.terminal.failures import show_survived
 from elenco.cluster.cli.terminal.pauses import show_pauses
 from elenco.cluster.cli.terminal.text import complain, error_text, print_json, printable, where_raised
-from elenco.cluster.views import RunView
+from elenco.cluster.serving.schemas import RunView
 
 
 def report(run: RunView, options: str, stdout: TextIO, as_json: bool) -> Exit:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from elenco.cluster.cli.terminal.text import console, one_line, printable
 from elenco.cluster.cli.terminal.tree import call_text
-from elenco.cluster.views import PauseView
+from elenco.cluster.serving.schemas import PauseView
 
 
 def pause_text(pause: PauseView, limit: int | None = None) -> str:

@@ -11,7 +11,7 @@ from elenco.actors.errors import DefinitionError
 from elenco.actors.protocol.records import Decision
 from elenco.cluster.cli.terminal.pauses import pause_text
 from elenco.cluster.cli.terminal.text import console, remark
-from elenco.cluster.views import PauseView
+from elenco.cluster.serving.schemas import PauseView
 
 
 class Prompt:

@@ -12,7 +12,7 @@ from elenco.cluster.cli.terminal.pauses import show_pauses
 from elenco.cluster.cli.terminal.table import show_table
 from elenco.cluster.cli.terminal.text import console, error_text, one_line, printable
 from elenco.cluster.cli.terminal.tree import status_text, tree_lines
-from elenco.cluster.views import ListedRun, RunView, UsageView
+from elenco.cluster.serving.schemas import ListedRun, RunView, UsageView
 
 _VALUE = 500  # characters of an input or an output
 

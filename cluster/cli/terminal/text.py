@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from rich.console import Console
 
 from elenco.actors.models.chat import as_text
-from elenco.cluster.views import ErrorView
+from elenco.cluster.serving.schemas import ErrorView
 
 # Each character is replaced on its own, so a sequence split across deltas is as harmless as a whole one.
 # The notation is JSON's, so that JSON stays valid.

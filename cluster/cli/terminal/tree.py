@@ -8,8 +8,8 @@ from rich.text import Text
 from elenco.actors.protocol.records import UNFINISHED, Status
 from elenco.cluster.cli.terminal.figures import counted, duration
 from elenco.cluster.cli.terminal.text import one_line, printable, where_raised
-from elenco.cluster.engines.engine import ActorInfo
-from elenco.cluster.views import ErrorView, NodeView
+from elenco.cluster.runtime.engines.engine import ActorInfo
+from elenco.cluster.serving.schemas import ErrorView, NodeView
 
 _ARGUMENTS, _ERROR = 60, 200  # characters
 _ASCII = str.maketrans("├└│─", "|`|-")

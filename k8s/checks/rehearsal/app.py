@@ -3,7 +3,7 @@
 import logging
 
 from elenco import OpenAIModel
-from elenco.cluster.demo.desk import help_desk
+from elenco.cluster.devtools.demo.desk import help_desk
 
 
 class Signed(OpenAIModel):

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import aiohttp
 
-from elenco.cluster.demo.desk import question
+from elenco.cluster.devtools.demo.desk import question
 
 RATE = 4
 

@@ -38,7 +38,7 @@ spec:
           args:
             - elenco
             - serve
-            - {{ .Values.app.target | default "elenco.cluster.demo.app:desk" | quote }}
+            - {{ .Values.app.target | default "elenco.cluster.devtools.demo.app:desk" | quote }}
             - --address=$(RAY_ADDRESS)
             - --host=0.0.0.0
             - --port=8000

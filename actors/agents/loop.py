@@ -1,0 +1,136 @@
+"""An agent's work on one message: ask the model, run its tool calls, and repeat until it answers."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from elenco.actors.agents import routing, transcript, window
+from elenco.actors.agents.model_request import ModelRequester
+from elenco.actors.agents.tool_calls import Calls, Outcome, is_final
+from elenco.actors.api.context import Context
+from elenco.actors.models.chat import Message, as_text, call_tool, message_from
+from elenco.actors.protocol.turns import Turn
+from elenco.actors.tools.tool import Tool, ToolResult
+
+if TYPE_CHECKING:
+    from elenco.actors.agents.agent import Agent
+
+
+class AgentLoop:
+    def __init__(
+        self, agent: "Agent", ctx: Context, message: Any, history: Sequence[Turn], tools: Mapping[str, Tool]
+    ) -> None:
+        self.agent = agent
+        self.ctx = ctx
+        self.input = message
+        self.tools = tools
+        #: This turn's messages. Those of earlier turns come from `history`.
+        self.messages = transcript.opening(history, message)
+        self.turns_left = agent.max_turns
+        #: A final tool has ended the work, so the output is not the model's text.
+        self.concluded = False
+        self._earlier = [each for turn in history for each in transcript.messages_of(turn)]
+        #: By call id, the arguments that later turns are shown, where a hook rewrote or refused the call.
+        self._screened_arguments: dict[str, str] = {}
+        self._requester = ModelRequester(agent, ctx)
+        self._calls = Calls(self)
+
+    async def run(self) -> Any:
+        """Go on until the model answers. After `tell`, this can be called again."""
+        while self.turns_left:
+            choice = self.agent.tool_choice if self.turns_left == self.agent.max_turns else "auto"
+            self.turns_left -= 1
+            reply = await self._requester.reply(self._history(), list(self.tools.values()), choice)
+            reply, tools = await self._routed(reply)
+            self.messages.append(reply)
+            if not reply.tool_calls:
+                return reply.content
+            if not self.turns_left and not any(is_final(call, tools) for call in reply.tool_calls):
+                break  # no turn is left to read their results
+            outcomes = await self._calls.run(reply.tool_calls, tools)
+            self._add(reply, outcomes)
+            if final := next((outcome for outcome in outcomes if outcome.final), None):
+                return self._conclude(final.value)
+        raise self.agent.out_of_turns(self)
+
+    def tell(self, text: str) -> None:
+        self.messages.append(Message("user", text, author=self.ctx.path))
+
+    async def restate(self, request: str) -> str:
+        """One more reply, without tools and outside `max_turns`."""
+        self.tell(request)
+        reply = await self._requester.reply(self._history(), [], restating=True)
+        self.messages.append(replace(reply, content=reply.content or "(no answer)", tool_calls=[]))
+        return reply.content
+
+    async def perform(self, tool: Tool, **arguments: Any) -> str:
+        """Run a call that a pattern read from the model's text, under the same hooks and limit as any."""
+        [outcome] = await self._calls.run([call_tool(tool.name, **arguments)], {tool.name: tool})
+        return as_text(outcome.shown)
+
+    def repeated_calls(self) -> str:
+        """For an error at a limit: the end of a sentence that says what the agent kept calling, and whom."""
+        members, counts = {member.name for member in self.agent.members}, Counter[str]()
+        for call in (c for each in self.messages if each.author == self.ctx.path for c in each.tool_calls):
+            asked = sorted(members.intersection(re.findall(r'"([\w-]+)"', call.arguments)))
+            counts[f"{call.name} for {' and '.join(asked[:3])}" if asked else call.name] += 1
+        repeated = [f"{name} {count} times" for name, count in counts.most_common(3) if count > 1]
+        return f", in which it called {', '.join(repeated)}" if repeated else ""
+
+    def remember(self) -> None:
+        """Later turns see this one without what a hook masked or refused, a member's hook included."""
+        messages = self.messages
+        if self._screened_arguments:
+            messages = list(map(self._with_screened_arguments, messages))
+        if changes := {as_text(sent): as_text(screened) for sent, screened in self.ctx.screened_messages()}:
+            messages = [transcript.rewritten(message, changes) for message in messages]
+        self.ctx.remember(window.storable(messages))
+
+    def _with_screened_arguments(self, message: Message) -> Message:
+        screened = self._screened_arguments if message.author == self.ctx.path else {}
+        calls = [
+            replace(each, arguments=screened.get(each.id, each.arguments)) for each in message.tool_calls
+        ]
+        return replace(message, tool_calls=calls)
+
+    def _call_ids(self) -> set[str]:
+        return {call.id for message in self.messages for call in message.tool_calls}
+
+    def _history(self) -> list[Message]:
+        return self._earlier + self.messages
+
+    async def _routed(self, reply: Message) -> tuple[Message, Mapping[str, Tool]]:
+        """The reply as the router leaves it, and the tools that it may call."""
+        if (router := self.agent.router) is None:
+            return reply, self.tools
+        known = {**self.agent.routable, **self.tools}
+        arguments = router, reply, self.ctx, reply.content or as_text(self.input), known
+        calls = await self.ctx.step("route", routing.route, *arguments, kind="router", effect=False)
+        if calls is None:
+            return reply, self.tools
+        return replace(reply, tool_calls=transcript.with_usable_ids(calls, self._call_ids())), known
+
+    def _add(self, reply: Message, outcomes: list[Outcome]) -> None:
+        # Nothing may stand between a call and its result, and servers want the result last.
+        # So other actors' work goes just before the reply that asked for it.
+        work = [message for outcome in outcomes for message in outcome.work]
+        if work and reply.summary:
+            reply = replace(reply, summary=replace(reply.summary, keeps=reply.summary.keeps + len(work)))
+        self.messages[-1:] = [*work, reply]
+        for call, outcome in zip(reply.tool_calls, outcomes, strict=True):
+            fields = {"call_id": call.id, "author": self.ctx.path, "failed": outcome.failed}
+            result = message_from("tool", outcome.shown, **fields)
+            if outcome.preface:
+                result = replace(result, content=f"{outcome.preface}\n{result.content}")
+            self.messages.append(result)
+            if outcome.screened_arguments is not None:
+                self._screened_arguments[call.id] = outcome.screened_arguments
+
+    def _conclude(self, value: Any) -> Any:
+        self.concluded = True
+        if isinstance(value, ToolResult):
+            return value.value
+        self.messages.append(Message("assistant", as_text(value), author=self.ctx.path))
+        return value

@@ -1,0 +1,188 @@
+"""One reply from an agent's model: the prompt is built, held to its budget, and sent."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from elenco.actors.agents import transcript
+from elenco.actors.agents.unfinished import redacted, with_earlier_redactions
+from elenco.actors.agents.window import SHORTEST_RESULT, Window, clipped
+from elenco.actors.api.context import Context
+from elenco.actors.errors import (
+    ContextOverflow,
+    DefinitionError,
+    ModelError,
+    ModelTruncated,
+    ModelUnavailable,
+)
+from elenco.actors.host.text_stream import TextStream
+from elenco.actors.models import policy
+from elenco.actors.models.chat import BYTES_PER_TOKEN, Message, Prompt, Summary
+from elenco.actors.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from elenco.actors.agents.agent import Agent
+
+ONE_CALL = {"model_calls": 1}
+
+_SUMMARIZE = (
+    "Summarize the conversation below in at most {words} words, for an assistant who must carry on without "
+    "it. Keep names, figures, decisions and open requests. Write only the summary."
+)
+
+
+class ModelRequester:
+    def __init__(self, agent: "Agent", ctx: Context) -> None:
+        self._agent = agent
+        self._ctx = ctx
+        self._budget = agent.history_tokens  # an overflow lowers it, which a replay forgets
+
+    async def reply(
+        self,
+        history: Sequence[Message],
+        tools: Sequence[Tool],
+        choice: str = "auto",
+        *,
+        restating: bool = False,
+    ) -> Message:
+        agent, ctx = self._agent, self._ctx
+        # A leader's replies are plans and tasks too, so only its repairs are held to the schema.
+        schema = agent.output.schema if agent.output and (restating or not agent.roster) else None
+        frame = Prompt([], (), ctx.path, choice, schema)
+        reply = await self._model_step("reply", self._think, history, tools, frame)
+        changed: object = await ctx.hooks.fire(ctx, "after_model", reply)
+        if changed is reply:
+            return reply
+        if isinstance(changed, str):
+            changed = Message("assistant", changed)
+        if not isinstance(changed, Message):
+            raise DefinitionError(f"after_model gave {changed!r:.80}. Return a Message, text or None.")
+        if changed.content != reply.content:  # the model's reasoning would bring back what the hook masked
+            reply = replace(reply, extra={}, reasoning="")
+        taken = {call.id for message in history for call in message.tool_calls}
+        calls = transcript.with_usable_ids(changed.tool_calls, taken)
+        return replace(reply, content=changed.content, tool_calls=calls)
+
+    async def _model_step(self, name: str, work: Callable[..., Awaitable[Message]], *args: object) -> Message:
+        reply: Message = await self._ctx.step(
+            name, work, *args, kind="model", details=self._agent.model.name, effect=False, cost=ONE_CALL
+        )
+        return reply
+
+    async def _think(self, history: Sequence[Message], tools: Sequence[Tool], frame: Prompt) -> Message:
+        agent, ctx = self._agent, self._ctx
+        instructions = await agent.system_prompt(ctx)
+        messages, ids = transcript.joined(with_earlier_redactions(history))
+        window, summary = Window(messages), None
+        if agent.summarize:
+            window, summary = await self._summarized(Window.since_summary(messages, ctx.path))
+        if window.summary:
+            instructions = (
+                f"{instructions}\n\nA summary of the conversation so far:\n{window.summary}".lstrip()
+            )
+        specs = [spec for tool in tools if (spec := await tool.offer(ctx))]
+        system = [Message("system", instructions)] if instructions else []
+        frame = replace(frame, messages=system, tools=specs)
+        # Text that a hook may yet refuse must not reach listeners.
+        stream = None if ctx.hooks.has("after_model") or ctx.hooks.has("after_run") else ctx.text_stream()
+        try:
+            reply = await _redacting_if_refused(
+                window.messages, lambda shown: self._ask(frame, replace(window, messages=shown), stream)
+            )
+        finally:
+            if stream:
+                stream.close()
+        calls = transcript.with_usable_ids(reply.tool_calls, ids)
+        return replace(reply, author=ctx.path, tool_calls=calls, summary=summary)
+
+    async def _ask(self, frame: Prompt, window: Window, stream: TextStream | None) -> Message:
+        shown = window.fitted(self._budget)
+        while True:
+            prompt = await self._hooked(replace(frame, messages=[*frame.messages, *shown]))
+            try:
+                return await policy.answer(self._ctx, self._agent.model, prompt, stream)
+            except ContextOverflow as error:
+                budget = sum(message.tokens() for message in shown) // 2
+                if (shorter := window.fitted(budget)) == shown:
+                    error.message += " Nothing more can be trimmed. Send less, or use a larger context."
+                    raise
+                self._budget, shown = budget, shorter
+
+    async def _hooked(self, prompt: Prompt) -> Prompt:
+        changed: object = await self._ctx.hooks.fire_within_a_step(self._ctx, "before_model", prompt)
+        if changed is prompt:
+            return prompt
+        if not (isinstance(changed, Prompt) and changed.messages):
+            raise DefinitionError(
+                f"before_model gave {changed!r:.80}. Return a Prompt with messages, or None."
+            )
+        return replace(changed, messages=transcript.checked(changed.messages, "prompt of before_model"))
+
+    async def _summarized(self, window: Window) -> tuple[Window, Summary | None]:
+        """Half the budget is cleared at a time, so that summaries are rare and prompts stay cacheable."""
+        budget = self._agent.history_tokens
+        if budget is None or window.tokens() <= budget:
+            return window, None
+        if (start := window.within(budget // 2).start) == window.start:
+            return window, None
+        text = window.summary
+        # The agent itself could never be shown more of one tool result than its budget.
+        dropped = [
+            replace(each, content=clipped(each.content, budget)) if each.role == "tool" else each
+            for each in window.messages[window.start : start]
+        ]
+        for page in _pages(dropped, 3 * budget // 4):
+            summarize = partial(self._summarize, text, budget)
+            text = _fitted(await self._model_step("summary", _redacting_if_refused, page, summarize), budget)
+        return Window(window.messages, start, text), Summary(text, len(window.messages) - start)
+
+    async def _summarize(self, so_far: str, budget: int, page: Sequence[Message]) -> Message:
+        lines = "".join(f"{message.name or message.role}: {message.content}\n" for message in page)
+        instructions = _SUMMARIZE.format(words=max(20, budget // 8))
+        asked = [Message("system", instructions), Message("user", f"{so_far}\n\n{lines}".lstrip())]
+        prompt = await self._hooked(Prompt(asked, path=self._ctx.path))
+        try:
+            return await policy.answer(self._ctx, self._agent.model, prompt, None)
+        except ContextOverflow:
+            if (half := sum(message.tokens() for message in page) // 2) < SHORTEST_RESULT:
+                raise
+        for part in _pages(page, half):
+            so_far = _fitted(reply := await self._summarize(so_far, budget, part), budget)
+        return reply
+
+
+async def _redacting_if_refused(
+    messages: Sequence[Message], ask: Callable[[Sequence[Message]], Awaitable[Message]]
+) -> Message:
+    """A turn may be unfinished because the provider refuses something in it. That must not fail this one."""
+    try:
+        return await ask(messages)
+    except (ModelUnavailable, ModelTruncated, ContextOverflow):
+        raise
+    except ModelError:
+        if not any(message.unfinished for message in messages):
+            raise
+    return replace(await ask(redacted(messages)), redacts=True)
+
+
+def _fitted(summary: Message, budget: int) -> str:
+    return clipped(summary.content, max(50, budget // 4))
+
+
+def _pages(messages: Sequence[Message], tokens: int) -> list[list[Message]]:
+    """The messages as plain text, in pages of about that many tokens. A long one is split, never clipped."""
+    pages: list[list[Message]] = [[]]
+    size, used = max(SHORTEST_RESULT // 2, tokens // 2) * BYTES_PER_TOKEN, 0
+    for message in messages:
+        calls = (f"{call.name}({call.arguments})" for call in message.tool_calls)
+        text = " ".join([message.content, *calls]).strip()
+        step = max(1, size * len(text) // max(1, len(text.encode(errors="replace"))))
+        for offset in range(0, len(text), step):
+            piece = replace(message, content=text[offset : offset + step], tool_calls=[], media=[])
+            if pages[-1] and used + piece.tokens() > tokens:
+                pages.append([])
+                used = 0
+            pages[-1].append(piece)
+            used += piece.tokens()
+    return pages

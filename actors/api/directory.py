@@ -1,0 +1,82 @@
+"""The addresses of a topology's actors: `desk`, `desk/orders` and so on."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from elenco.actors.api.actor import Actor, Worker
+from elenco.actors.api.hooks import NO_HOOKS, HookChain
+from elenco.actors.errors import DefinitionError
+
+MAX_ACTORS = 100_000
+
+
+class Hooked(Actor):
+    """Carries an actor that is not in the topology to its host, with the hooks that it inherits."""
+
+    def __init__(self, actor: Actor, inherited_hooks: HookChain) -> None:
+        super().__init__(actor.name, members=[actor])
+        self.actor = actor
+        self.inherited_hooks = inherited_hooks
+
+    async def receive(self, ctx: Any, message: Any) -> Any:
+        return await self.actor.receive(ctx, message)
+
+
+class Directory:
+    def __init__(self, root: Actor) -> None:
+        if not isinstance(root, Actor):
+            raise DefinitionError(
+                f"{root!r} is not an actor. Pass an agent, a pattern or an @actor function."
+            )
+        self.root = root
+        #: Breadth first, so siblings are neighbours and dealing paths out to nodes spreads them.
+        self.actors: dict[str, Actor] = {}
+        #: By path, the model and tool hooks of the patterns around each actor.
+        self.inherited_hooks: dict[str, HookChain] = {}
+        pending = deque([(root.name, root, NO_HOOKS)])
+        while pending:
+            path, actor, inherited = pending.popleft()
+            self.actors[path], self.inherited_hooks[path] = actor, inherited
+            below = actor.hooks_for_members(inherited)
+            pending += ((f"{path}/{member.name}", member, below) for member in actor.members)
+            if len(self.actors) > MAX_ACTORS:
+                raise DefinitionError(f"a topology may hold at most {MAX_ACTORS:,} actors.", place=root.name)
+        self._paths = {id(actor): path for path, actor in reversed(self.actors.items())}
+
+    def check(self) -> None:
+        for path, actor in self.actors.items():
+            try:
+                actor.check()
+            except DefinitionError as error:
+                raise DefinitionError(error.message, place=path) from None
+
+    def screens_input(self) -> bool:
+        return any(actor.guards.hooks.has("before_run") for actor in self.actors.values())
+
+    def initial_state(self) -> Mapping[str, Any]:
+        """Every actor's seed for a new session. Where two set one key, the outer one wins."""
+        return {key: value for a in reversed(self.actors.values()) for key, value in a.initial_state.items()}
+
+    def address(self, path: str, asker: Actor, target: Actor | Worker | str) -> tuple[str, Actor | None]:
+        """The path that `asker` means by `target`, and its definition if that is not in the topology."""
+        if isinstance(target, Worker):
+            return target.path, target.definition
+        name = target.name if isinstance(target, Actor) else target
+        member = self.actors.get(f"{path}/{name}") if self.actors.get(path) is asker else None
+        if member and (not isinstance(target, Actor) or target.identity == member.identity):
+            return f"{path}/{name}", None
+        if isinstance(target, Actor):
+            sibling = f"{path.rpartition('/')[0]}/{name}"
+            found = sibling if self.actors.get(sibling) is target else self._paths.get(id(target))
+            return (found, None) if found else (f"{path}/{name}", target)
+        if member := next((each for each in asker.members if each.name == name), None):
+            return f"{path}/{name}", member
+        scope = path
+        while scope:
+            scope = scope.rpartition("/")[0]
+            if (found := f"{scope}/{name}".removeprefix("/")) in self.actors:
+                return found, None
+        names = ", ".join(each.name for each in asker.members)
+        known = f"Its members are {names}." if names else "It has no members."
+        raise DefinitionError(f"cannot ask {target!r:.80}: no such actor. {known}", place=path)

@@ -1,0 +1,64 @@
+"""Positions in the call tree: how acts are numbered, and how a pause unwinds them."""
+
+import asyncio
+from contextvars import ContextVar, Token
+from dataclasses import dataclass, field
+
+
+class Suspended(BaseException):
+    """Unwinds a call that waits for a person. Like cancellation, `except Exception` lets it pass."""
+
+    def __init__(self, pauses: list[str]) -> None:
+        self.pauses = pauses
+
+
+@dataclass(slots=True)
+class JournalCursor:
+    """A sequence of acts, numbered under one position: a call's body, a step's, or a parallel branch.
+
+    Once it has met a pause it can only unwind, even if the user's code swallows `Suspended`,
+    as `asyncio.gather(..., return_exceptions=True)` does.
+    """
+
+    position: str
+    usage: dict[str, int] | None = None  # of the enclosing step
+    maker: "JournalCursor | None" = None  # of a task made with plain asyncio
+    task: "asyncio.Task[object] | None" = field(default_factory=asyncio.current_task)
+    pauses: list[str] = field(default_factory=list)
+    acts: int = 0
+    tasks: int = 0
+    streams: int = 0
+    _token: "Token[JournalCursor] | None" = None
+
+    def __enter__(self) -> "JournalCursor":
+        self._token = current_cursor.set(self)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        assert self._token is not None
+        if not isinstance(error, GeneratorExit):
+            current_cursor.reset(self._token)
+        if self.pauses and not isinstance(error, asyncio.CancelledError | GeneratorExit):
+            raise Suspended(self.pauses) from None
+
+    def next(self) -> str:
+        if self.pauses:
+            raise Suspended(self.pauses)
+        self.acts += 1
+        return f"{self.position}.{self.acts}"
+
+    def suspend(self, pauses: list[str]) -> Suspended:
+        self.pauses += pauses
+        return self.maker.suspend(pauses) if self.maker else Suspended(self.pauses)
+
+    def for_new_task(self) -> "JournalCursor":
+        """Tasks made with plain asyncio are numbered apart, so they cannot race their parent for a number."""
+        self.tasks += 1
+        return JournalCursor(f"{self.position}.t{self.tasks}", self.usage, self)
+
+    def for_new_stream(self) -> str:
+        self.streams += 1
+        return f"{self.position}.s{self.streams}"
+
+
+current_cursor: ContextVar[JournalCursor] = ContextVar("elenco_strand")

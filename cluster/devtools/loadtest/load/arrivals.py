@@ -1,0 +1,113 @@
+"""When runs start: on a schedule that ignores the answers, or as soon as another has ended."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Coroutine, Iterator
+from random import Random
+from typing import Any, Protocol
+
+from elenco.cluster.devtools.loadtest.load.target import Outcome, Target
+from elenco.cluster.devtools.loadtest.plan import MAX_IN_FLIGHT, Arrivals, Load
+
+#: How long past its end a schedule is still worked off. What is left then counts as missed.
+GRACE = 1.0
+#: So many overdue runs start before the event loop gets a turn.
+_BATCH = 200
+_REST_AFTER_FAILURE = 0.01
+
+
+class Listener(Protocol):
+    def started(self, lateness: float) -> None: ...
+
+    def ended(self, outcome: Outcome, scheduled: float, now: float) -> None: ...
+
+    def missed(self, runs: int) -> None: ...
+
+
+def schedule(rate: float, seconds: float, arrivals: Arrivals, random: Random) -> Iterator[float]:
+    """The seconds from the beginning at which runs are due.
+
+    Poisson arrivals are given their exact count, or a short test would offer another rate than it names.
+    """
+    count, moment = _count(rate, seconds), 0.0
+    for number in range(count):
+        if arrivals == "even":
+            yield number / rate
+        else:  # the earliest of the uniform draws that remain
+            yield (moment := seconds - (seconds - moment) * random.random() ** (1 / (count - number)))
+
+
+def _count(rate: float, seconds: float) -> int:
+    return max(1, round(rate * seconds))
+
+
+class Generator:
+    def __init__(self, target: Target, listener: Listener, timeout: float) -> None:
+        self._target = target
+        self._listener = listener
+        self._timeout = timeout
+        self._numbers = itertools.count(1)
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    async def offer(self, load: Load, random: Random) -> None:
+        """Start runs for the load's duration. Some are still in flight when this returns."""
+        if load.rate:
+            await self._open_loop(load.rate, load.duration, load.arrivals, random)
+        else:
+            await self._closed_loop(load.concurrency or 1, load.duration)
+
+    async def _open_loop(self, rate: float, seconds: float, arrivals: Arrivals, random: Random) -> None:
+        """A run's latency counts from when it was due, so a stall hides none of the waiting it caused."""
+        began = time.monotonic()
+        for number, offset in enumerate(schedule(rate, seconds, arrivals, random), 1):
+            now = time.monotonic() - began
+            if now > seconds + GRACE:
+                self._listener.missed(_count(rate, seconds) - number + 1)
+                return
+            if offset > now or not number % _BATCH:
+                await asyncio.sleep(offset - now)
+            if len(self._tasks) < MAX_IN_FLIGHT:
+                self._launch(self._one(began + offset))
+            else:
+                self._listener.missed(1)
+        await asyncio.sleep(began + seconds - time.monotonic())
+
+    async def _closed_loop(self, concurrency: int, seconds: float) -> None:
+        ends = time.monotonic() + seconds
+
+        async def user() -> None:
+            while (now := time.monotonic()) < ends:
+                if (await self._one(now)).status != "completed":
+                    await asyncio.sleep(_REST_AFTER_FAILURE)
+
+        for _ in range(concurrency):
+            self._launch(user())
+        await asyncio.sleep(ends - time.monotonic())
+
+    async def drain(self) -> None:
+        """Wait for the runs in flight. Each has its timeout."""
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def abandon(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await self.drain()
+
+    def _launch(self, work: Coroutine[Any, Any, object]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def _one(self, scheduled: float) -> Outcome:
+        lateness = max(0, time.monotonic() - scheduled)
+        self._listener.started(lateness)
+        try:
+            async with asyncio.timeout(self._timeout - lateness):
+                outcome = await self._target.run(next(self._numbers))
+        except TimeoutError:
+            outcome = Outcome("timed_out", f"no answer within --timeout, {self._timeout:g} s.")
+        except Exception as error:  # every run must be accounted for
+            outcome = Outcome("failed", f"{type(error).__name__}: {error}")
+        self._listener.ended(outcome, scheduled, time.monotonic())
+        return outcome

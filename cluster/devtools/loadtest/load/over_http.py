@@ -1,0 +1,87 @@
+"""Runs through a gateway. No request is tried again, so a failure is what a plain client would see."""
+
+import time
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
+
+import msgspec
+
+from elenco.actors.client.result import Node
+from elenco.cluster.devtools.loadtest.load.calls import FAULTS, Caller, Rejected
+from elenco.cluster.devtools.loadtest.load.inputs import Inputs
+from elenco.cluster.devtools.loadtest.load.target import Outcome, Runs
+from elenco.cluster.serving.schemas import NodeView, RunView
+
+
+class _Event(msgspec.Struct):
+    """The last of a stream has the run. The gateway's notice that it is stopping has only an error."""
+
+    id: int = -1
+    type: str = ""
+    run: Any = None
+    error: Any = None
+
+
+class _Stream:
+    def __init__(self) -> None:
+        self.first_text: float | None = None
+        self.last = _Event()
+
+
+class GatewayTarget(Runs):
+    """Every pause is declined, since whatever it guards is real."""
+
+    def __init__(self, caller: Caller, inputs: Inputs, *, stream: bool) -> None:
+        super().__init__(inputs)
+        self._caller = caller
+        self._stream = stream
+
+    async def _see_through(self, id: str, message: Any) -> Outcome:
+        path, stream = f"/v1/runs/{id}", _Stream()
+        order = {"input": message, "run_id": id, "session_id": id, "wait": True, "stream": self._stream}
+        try:
+            run = await self._settled(stream, "POST", "/v1/runs", json=order)
+            while run["status"] == "paused":
+                for pause in run["pauses"]:
+                    declined = {"pause_id": pause["id"], "approve": False}
+                    await self._caller.read("POST", f"{path}/answers", json=declined)
+                rest = "/events" if self._stream else "?wait=true&tree=false"
+                after = {"Last-Event-ID": str(stream.last.id)}
+                run = await self._settled(stream, "GET", path + rest, headers=after)
+        except Rejected as error:
+            return Outcome("refused") if error.status == 429 else Outcome("failed", str(error))
+        if run["status"] == "completed":
+            return Outcome("completed", first_text=stream.first_text, tree=partial(self._tree, path))
+        fault = run["error"]
+        told = ": ".join(filter(None, (fault["place"], fault["message"]))) if fault else run["status"]
+        return Outcome("failed", told)
+
+    async def _settled(self, stream: _Stream, method: str, path: str, **options: Any) -> RunView:
+        """The run, once it has ended or paused."""
+        if not self._stream:
+            return cast(RunView, await self._caller.json(method, path, **options))
+        event = _Event()
+        async for data in self._caller.events(method, path, **options):
+            stream.last = event = msgspec.json.decode(data, type=_Event)
+            if stream.first_text is None and event.type == "text_delta":
+                stream.first_text = time.monotonic()
+        if not event.run:
+            notice = f" {event.error['message']}" if event.error and not event.type else ""
+            raise ConnectionError(f"the stream ended before its run.{notice}")
+        return cast(RunView, event.run)
+
+    async def _tree(self, path: str) -> Node | None:
+        with suppress(*FAULTS):  # the run may have been pruned
+            return _node((await self._caller.json("GET", path))["tree"])
+        return None
+
+    async def _cancel(self, id: str) -> None:
+        with suppress(*FAULTS):  # it may have been refused
+            await self._caller.read("POST", f"/v1/runs/{id}/cancel")
+
+
+def _node(view: NodeView) -> Node:
+    place = view["position"], view["kind"], view["name"], view["path"]
+    children = [_node(child) for child in view["children"]]
+    return Node(*place, input=None, started=view["started"], seconds=view["seconds"], children=children)

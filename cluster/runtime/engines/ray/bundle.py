@@ -1,0 +1,51 @@
+"""What a runtime's processes need to start. It is kept in Ray's own store, where a restart finds it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import ray
+from ray import cloudpickle
+from ray.experimental import internal_kv
+
+from elenco.actors.api import stand_ins
+from elenco.actors.api.actor import Actor
+from elenco.actors.errors import DefinitionError
+from elenco.cluster.runtime.engines.engine import DeploymentSpec
+from elenco.cluster.runtime.engines.ray.code_upload import Code
+from elenco.cluster.runtime.engines.ray.pickling import PickleCodec
+from elenco.cluster.runtime.engines.ray.session import session
+
+#: Set while a host imports the user's modules. A runtime opened then would run once per host.
+loading = threading.Event()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    spec: DeploymentSpec
+    definition: bytes
+    substitute: bytes
+    code: Code
+    origin: str  # the node that has the code's folders, and a SQLite store's file
+    environment: dict[str, str] | None
+
+    @classmethod
+    @contextmanager
+    def connected(cls, root: Actor, spec: DeploymentSpec, address: str | None) -> Iterator[Self]:
+        """Pack the topology, and be connected to Ray for the block."""
+        if loading.is_set():
+            raise DefinitionError("a module opens a runtime when it is imported")
+        definition, substitute = PickleCodec().pack(root), cloudpickle.dumps(stand_ins.current.get())
+        environment = session.acquire(address)
+        try:
+            code, here = Code.collect(copy=environment is None), ray.get_runtime_context().get_node_id()
+            yield cls(spec, definition, substitute, code, here, environment)
+        finally:
+            session.release()
+
+    @classmethod
+    def of(cls, runtime: str) -> "Bundle":
+        bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(runtime))
+        return bundle

@@ -1,0 +1,216 @@
+"""Starts a runtime's processes, keeps its hosts on the right nodes, and stops them."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import msgspec
+
+from elenco.actors.errors import ClusterError, ElencoError
+from elenco.actors.protocol.link import log
+from elenco.actors.protocol.wire import SPAWNED
+from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec
+from elenco.cluster.runtime.engines.ray import nodes
+from elenco.cluster.runtime.engines.ray.drain import HostDrain
+from elenco.cluster.runtime.engines.ray.fleet import Fleet
+from elenco.cluster.runtime.metrics.readings import Reading
+from elenco.cluster.runtime.placement.planner import Planner
+
+#: How often the cluster's nodes are looked at.
+WATCH_INTERVAL = 1.0
+#: How long an autoscaled runtime waits for its first node.
+FIRST_NODE_SECONDS = 600.0
+
+T = TypeVar("T")
+_reading = msgspec.msgpack.Decoder(Reading).decode
+
+
+class Controller:
+    """It runs in the program's process, or for a shared runtime in a Ray actor of its own."""
+
+    def __init__(self, fleet: Fleet, spec: DeploymentSpec) -> None:
+        self._fleet = fleet
+        self._spec = spec
+        self._shards = list(spec.shards)
+        self._planner = Planner(spec)
+        self._threads: set[asyncio.Future[Any]] = set()
+        self._drains: dict[str, HostDrain] = {}
+        self._watcher: asyncio.Task[None] | None = None
+        self._sampled = -math.inf
+        self._ready = False
+
+    async def start(self) -> None:
+        await self._on_thread(self._launch)
+        deadline = time.monotonic() + FIRST_NODE_SECONDS
+        while not self._ready:
+            if self._spec.autoscale:
+                await self._follow_load()
+                await self._follow_nodes()
+            if not self._fleet.hosts:
+                if time.monotonic() > deadline:
+                    raise ClusterError("no node with CPUs has joined the cluster. See `ray status`.")
+                await asyncio.sleep(WATCH_INTERVAL)
+                continue
+            try:
+                await self._require_ready(list(self._fleet.processes))
+                self._ready = True
+            except ClusterError:
+                before = self._fleet.hosts
+                await self._follow_nodes()  # one may have left
+                if self._fleet.hosts == before:
+                    raise
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def take_over(self) -> None:
+        """Carry on for a keeper that died."""
+        await self._on_thread(self._fleet.adopt, self._shards)
+        hosts = self._fleet.hosts
+        self._planner.resume(list(hosts.values()))
+        leaving = await self._fleet.call("leaving", hosts, 10)
+        self._planner.leaving = {name for name, left in leaving.items() if left}
+        self._ready = True
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def settle(self, seconds: float) -> None:
+        await self._stop_changing()  # a new host would start steps
+        await self._fleet.call("settle", self._fleet.hosts, seconds)
+
+    async def close(self, listener: str | None = None) -> int:
+        """Have every process close, and say how many hosts did. The fleet can then be disbanded."""
+        await self._stop_changing()
+        if self._sampled > -math.inf:
+            with suppress(Exception):  # the head may have gone
+                await asyncio.to_thread(nodes.request, self._fleet.name, 0, [])
+        if not self._ready:
+            return 0
+        closed = await self._fleet.call("close", self._fleet.hosts, 5, listener)
+        await self._fleet.call("close", self._shards, 5)
+        return len(closed)
+
+    async def actors(self) -> list[ActorInfo]:
+        """The mailboxes and state actors that are up. A process that is restarting is left out."""
+        hosts, up = self._fleet.hosts, await self._fleet.call("ready", self._fleet.processes, 10)
+        return [
+            ActorInfo(path, "actor", *up[name])
+            for name, plan in hosts.items()
+            if name in up
+            for path in [each for each in plan.mailboxes if each != SPAWNED] or [SPAWNED]
+        ] + [ActorInfo(name, "state", *up[name]) for name in self._shards if name in up]
+
+    async def readings(self) -> list[Reading]:
+        return [*map(_reading, (await self._fleet.call("reading", self._fleet.processes, 3)).values())]
+
+    async def crash(self, host: str) -> None:
+        await self._on_thread(self._fleet.restart, host)
+
+    async def _on_thread(self, work: Callable[..., T], *arguments: object) -> T:
+        thread = asyncio.ensure_future(asyncio.to_thread(work, *arguments))
+        self._threads.add(thread)
+        thread.add_done_callback(self._threads.discard)
+        return await asyncio.shield(thread)  # a thread cannot be cancelled, so `close` waits for it
+
+    async def _stop_changing(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])
+        if self._threads:
+            await asyncio.wait(self._threads)
+
+    def _launch(self) -> None:
+        plans = self._planner.first(nodes.alive)
+        for name, settings in self._spec.shards.items():
+            self._fleet.start_state(name, settings)
+        for plan in plans:
+            self._fleet.start_host(plan, self._shards)
+
+    async def _require_ready(self, names: Sequence[str]) -> None:
+        seconds = 60 + 3 * len(names)
+        try:
+            started = await self._fleet.call("ready", names, seconds, strict=True)
+        except ClusterError as error:
+            raise ClusterError(
+                "its process died while it started. Look for a module that crashes when it is imported, "
+                "or a node that has left, or lacks memory or Elenco.",
+                place=error.place,
+            ) from error
+        if late := [name for name in names if name not in started]:
+            raise ClusterError(
+                f"Ray did not start its process within {seconds} s. See `ray status`.", place=late[0]
+            )
+
+    async def _watch(self) -> None:
+        async with asyncio.TaskGroup() as chores:
+            while True:
+                await asyncio.sleep(WATCH_INTERVAL)
+                await _logged(self._follow_load())
+                before = self._fleet.hosts.keys()
+                doomed = await _logged(self._follow_nodes()) or {}
+                for name in self._planner.leaving - self._drains.keys():
+                    self._drains[name] = HostDrain(self._fleet, name)
+                    chores.create_task(_logged(self._see_off(name)))
+                for name in doomed.keys() & self._drains.keys():
+                    self._drains[name].hurry(doomed[name])
+                for name in self._fleet.hosts.keys() - before:
+                    chores.create_task(self._welcome(name))
+
+    async def _follow_load(self) -> None:
+        demand, now = self._planner.demand, time.monotonic()
+        if demand and now - self._sampled >= demand.interval:
+            self._sampled, before = now, (demand.cpus, demand.replicas)
+            if self._ready:
+                demand.observe(now, self._planner.staying(self._fleet.hosts), await self.readings())
+            if before != (demand.cpus, demand.replicas):
+                log.info("the load calls for %d CPUs, and these replicas: %s", demand.cpus, demand.replicas)
+            await self._on_thread(nodes.request, self._fleet.name, *self._planner.request(self._fleet.hosts))
+
+    async def _follow_nodes(self) -> dict[str, float]:
+        """Remove, start and dismiss hosts. Returns the seconds left to those whose nodes are going."""
+        alive, draining = await self._on_thread(lambda: (nodes.alive(), nodes.draining()))
+        if lost := self._planner.lost(self._fleet.hosts, alive):
+            for name in lost:
+                await self._on_thread(self._fleet.remove_host, name)
+            await self._fleet.call("lose", self._shards, 5, lost, True)
+        where = {name: plan.node for name, plan in self._fleet.hosts.items() if plan.pinned}
+        if draining:  # Ray may have restarted the others away from the nodes of their plans
+            found = await self._fleet.call("ready", self._fleet.hosts.keys() - where.keys(), 1)
+            where |= {name: node for name, (_, node) in found.items()}
+        doomed = {name: draining[node] for name, node in where.items() if node in draining}
+        usable = [node for node in alive if node.id not in draining]
+        started, drained = self._planner.changes(self._fleet.hosts, usable, doomed)
+        for plan in started:
+            await self._on_thread(self._fleet.start_host, plan, self._shards)
+        if lost or started or drained:
+            log.info("on %d nodes, %d hosts start and %d drain", len(usable), len(started), len(drained))
+        return doomed
+
+    async def _welcome(self, name: str) -> None:
+        self._planner.starting.add(name)
+        try:
+            await self._require_ready([name])
+        except ElencoError as error:
+            log.warning("a new host did not start, and its mailboxes go elsewhere: %s", error)
+            self._planner.failed.add(name)
+        finally:
+            self._planner.starting.discard(name)
+
+    async def _see_off(self, name: str) -> None:
+        """What the host has not finished is handed over."""
+        try:
+            if plan := self._fleet.hosts.get(name):
+                closed = await self._drains[name].drain()
+                await self._fleet.call("lose", self._shards, 5, [name], not closed)
+                await self._on_thread(self._fleet.remove_host if plan.pinned else self._fleet.restart, name)
+        finally:
+            self._planner.leaving.discard(name)
+            del self._drains[name]
+
+
+async def _logged(chore: Awaitable[T]) -> T | None:
+    try:
+        return await chore
+    except Exception as error:  # Ray's head may be out of reach for a while
+        log.warning("hosts could not follow the cluster, and will try again: %s", error)
+        return None

@@ -1,0 +1,176 @@
+"""A deployment is one version of an app on a cluster: a keeper, and the processes that it keeps.
+
+None of them has an owner. Ray's own store says which keeper serves each version.
+"""
+
+import asyncio
+import time
+import uuid
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.experimental import internal_kv
+
+from elenco.actors.client.connection import Client
+from elenco.actors.errors import ClusterError, ElencoError
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.link import log
+from elenco.cluster.runtime.engines.engine import ActorInfo
+from elenco.cluster.runtime.engines.ray import nodes
+from elenco.cluster.runtime.engines.ray.bundle import Bundle
+from elenco.cluster.runtime.engines.ray.controller import Controller
+from elenco.cluster.runtime.engines.ray.drain import UNHURRIED
+from elenco.cluster.runtime.engines.ray.fleet import Fleet, remote
+from elenco.cluster.runtime.engines.ray.processes import (
+    NAMESPACE,
+    OPTIONS,
+    RayTransport,
+    find,
+    outcome,
+    was_restarted,
+)
+from elenco.cluster.runtime.metrics.readings import Reading
+
+#: How often a program says that it is there, and for how long that counts.
+BEAT, LEASE = 2.0, 15.0
+
+_VERSIONS = "elenco-versions/"
+
+
+def found(app: str, version: str, bundle: Bundle) -> tuple[str, Any]:
+    """The name and the keeper of this version's fleet. Of programs that start it together, one wins."""
+    entry, ours = f"{_VERSIONS}{app}/{version}", Fleet(f"elenco/{uuid.uuid4().hex}")
+    while (fleet := _fleet_at(entry)) is None:
+        ours.publish(bundle)
+        internal_kv._internal_kv_put(entry, ours.name, overwrite=False)
+    if fleet != ours.name:
+        ours.disband()
+    options = OPTIONS | {"lifetime": "detached", "resources": {nodes.HEAD: 0.001}, "get_if_exists": True}
+    return fleet, remote(ControllerProcess).options(name=f"{fleet}/keeper", **options).remote(fleet, entry)
+
+
+async def retire(app: str, seconds: float) -> list[str]:
+    """Drain and stop every version of an app, and return their names."""
+    controllers = await asyncio.to_thread(_controllers, f"{_VERSIONS}{app}/")
+    await asyncio.gather(
+        *(outcome(controller.retire.remote(seconds), name) for name, controller in controllers.items())
+    )
+    return [name.removeprefix(_VERSIONS) for name in controllers]
+
+
+def _fleet_at(entry: str) -> str | None:
+    fleet = internal_kv._internal_kv_get(entry)
+    return fleet.decode() if fleet else None
+
+
+def _controllers(prefix: str) -> dict[str, Any]:
+    controllers = {}
+    for entry in map(bytes.decode, internal_kv._internal_kv_list(prefix)):
+        with suppress(ValueError):  # it is just coming or going
+            controllers[entry] = find(str(_fleet_at(entry)), "keeper")
+    return controllers
+
+
+class ControllerProcess:
+    """Retires once its programs have all gone and another version of the app has some."""
+
+    async def __init__(self, fleet: str, entry: str) -> None:  # type: ignore[misc]
+        self._fleet = Fleet(fleet, detached=True)
+        self._entry = entry
+        self._controller: Controller | None = None
+        self._members: dict[str, tuple[float, Reading | None]] = {}
+        self._retiring: asyncio.Task[None] | None = None
+        self._started = asyncio.create_task(self._start(was_restarted()))
+        self._life = asyncio.create_task(self._live())
+
+    async def join(self, member: str) -> bool:
+        await asyncio.shield(self._started)
+        return await self.beat(member, None)
+
+    async def beat(self, member: str, reading: Reading | None) -> bool:
+        self._members[member] = time.monotonic(), reading
+        return self._retiring is None
+
+    async def part(self, member: str) -> None:
+        self._members.pop(member, None)
+
+    async def attended(self) -> bool:
+        now = time.monotonic()
+        self._members = {name: seen for name, seen in self._members.items() if now - seen[0] < LEASE}
+        return bool(self._members) and self._retiring is None
+
+    async def actors(self) -> list[ActorInfo]:
+        return await (await self._opened()).actors()
+
+    async def readings(self) -> list[Reading]:
+        return await (await self._opened()).readings() + [each for _, each in self._members.values() if each]
+
+    async def crash(self, host: str) -> None:
+        await (await self._opened()).crash(host)
+
+    async def retire(self, seconds: float) -> None:
+        self._retiring = self._retiring or asyncio.create_task(self._retire(seconds))
+        await asyncio.shield(self._retiring)
+
+    async def _opened(self) -> Controller:
+        await asyncio.shield(self._started)
+        if self._controller is None:
+            raise ClusterError("this version of the app has retired. Open the runtime again.")
+        return self._controller
+
+    async def _start(self, restarted: bool) -> None:
+        listed = await asyncio.to_thread(_fleet_at, self._entry) == self._fleet.name
+        if bundle := await asyncio.to_thread(self._fleet.fetch):
+            bundle.spec.telemetry.start_logs()
+            self._shards = list(bundle.spec.shards)
+            self._controller = Controller(self._fleet, bundle.spec)
+            await (self._controller.take_over() if restarted else self._controller.start())
+        if not listed:
+            self._retiring = self._retiring or asyncio.create_task(self._retire(UNHURRIED))
+
+    async def _live(self) -> None:
+        await asyncio.wait([self._started])
+        began = time.monotonic()  # after a restart, programs need a moment to be heard
+        while not (self._retiring or self._started.exception()):
+            await asyncio.sleep(BEAT)
+            with suppress(Exception):  # Ray's head may be out of reach for a while
+                if (
+                    not await self.attended()
+                    and time.monotonic() - began > 2 * BEAT
+                    and await self._replaced()
+                ):
+                    break
+        await self.retire(UNHURRIED)
+        await asyncio.sleep(2 * BEAT)  # for programs to hear of it, or of why it did not start
+        await asyncio.to_thread(ray.kill, ray.get_actor(f"{self._fleet.name}/keeper", NAMESPACE))
+
+    async def _replaced(self) -> bool:
+        versions = await asyncio.to_thread(_controllers, f"{self._entry.rpartition('/')[0]}/")
+        others = [
+            controller.attended.remote() for entry, controller in versions.items() if entry != self._entry
+        ]
+        return any(await asyncio.wait_for(asyncio.gather(*others), LEASE)) and not await self.attended()
+
+    async def _retire(self, seconds: float) -> None:
+        """Runs get half the time to end, and their steps the rest. The next version takes what is left."""
+        if await asyncio.to_thread(_fleet_at, self._entry) == self._fleet.name:
+            await asyncio.to_thread(internal_kv._internal_kv_del, self._entry)
+        await asyncio.wait([self._started])
+        if self._controller and not self._started.exception():
+            log.info("%s retires", self._entry.removeprefix(_VERSIONS))
+            with suppress(TimeoutError, ElencoError):
+                async with asyncio.timeout(seconds / 2):
+                    await asyncio.gather(*map(self._drain, self._shards))
+            await self._controller.settle(seconds / 2)
+        if self._controller:
+            await self._controller.close()
+        await asyncio.to_thread(self._fleet.disband)
+
+    async def _drain(self, shard: str) -> None:
+        client = Client(RayTransport(self._fleet.processes[shard]))
+        try:
+            await client.open()
+            await client.request(wire.Drain())
+        finally:
+            await client.close()

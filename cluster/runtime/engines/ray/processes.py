@@ -1,0 +1,229 @@
+"""The two kinds of Ray actor: a host and the state actor. Each is a thin shell around the kernel's."""
+
+import asyncio
+import os
+import warnings
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import ray
+from ray import cloudpickle
+from ray.exceptions import RayError, RayTaskError
+from ray.experimental import internal_kv
+
+from elenco.actors.api import stand_ins
+from elenco.actors.api.directory import Directory
+from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
+from elenco.actors.host.host import Host
+from elenco.actors.protocol.failures import Failure
+from elenco.actors.protocol.link import log
+from elenco.actors.state.service import StateActor
+from elenco.actors.state.settings import Settings
+from elenco.actors.stores import urls
+from elenco.cluster.runtime.engines.engine import STATE, state_name
+from elenco.cluster.runtime.engines.ray import output
+from elenco.cluster.runtime.engines.ray.bundle import Bundle, loading
+from elenco.cluster.runtime.engines.ray.pickling import PickleCodec
+from elenco.cluster.runtime.engines.ray.session import last_line
+from elenco.cluster.runtime.metrics.meter import Meter
+from elenco.cluster.runtime.placement.plans import HostPlan
+from elenco.cluster.runtime.telemetry.reporter import Reporter
+from elenco.cluster.runtime.telemetry.settings import Telemetry
+from elenco.cluster.runtime.tuning import collect_garbage_rarely
+
+NAMESPACE = "elenco"
+RELOAD_SECONDS = 3
+# Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
+OPTIONS: dict[str, Any] = {
+    "namespace": NAMESPACE,
+    "num_cpus": 0,
+    "max_restarts": -1,
+    "max_concurrency": 10_000,
+    "enable_task_events": False,
+}
+
+
+def find(runtime: str, name: str) -> Any:
+    """Blocks, and raises ValueError if there is no such process."""
+    return ray.get_actor(f"{runtime}/{name}", NAMESPACE)
+
+
+def plan_key(runtime: str, host: str) -> str:
+    return f"{runtime}/hosts/{host}"
+
+
+def was_restarted() -> bool:
+    with warnings.catch_warnings(action="ignore"):  # this property uses one that Ray has deprecated
+        return bool(ray.get_runtime_context().was_current_actor_reconstructed)
+
+
+class RayTransport:
+    def __init__(self, state: Any) -> None:
+        self._state = state
+
+    async def push(self, batch: bytes) -> bytes:
+        responses: bytes = await outcome(self._state.push.remote(batch), STATE)
+        return responses
+
+    async def pull(self, connection: str, cursor: int) -> bytes | None:
+        notices: bytes | None = await outcome(self._state.pull.remote(connection, cursor), STATE)
+        return notices
+
+
+async def outcome(call: Any, who: str) -> Any:
+    try:
+        return await call
+    except RayError as error:
+        if isinstance(error, RayTaskError) and isinstance(error.cause, ElencoError):
+            raise Failure.of(error.cause).error() from None
+        raise ClusterError(f"it is out of reach: {last_line(str(error))}", place=who) from None
+
+
+def _try_again(started: asyncio.Task[None]) -> None:
+    """No one awaits a restart. A fresh process may load what this one could not."""
+    if not started.cancelled() and (error := started.exception()):
+        log.warning("%s It tries again in %d s.", error, RELOAD_SECONDS)
+        started.get_loop().call_later(RELOAD_SECONDS, os._exit, 1)
+
+
+class _Process:
+    """Start-up runs as a task, so a restart needs no caller and a failure can be reported in our words."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
+        self._context = ray.get_runtime_context()
+        self._restarted = was_restarted()
+        self._stack = ExitStack()
+        self._started = asyncio.get_running_loop().create_task(self._start())
+
+    async def _start(self) -> None:
+        self._stack.enter_context(self._meter.watching_loop())
+        collect_garbage_rarely()
+
+    async def ready(self) -> tuple[int, str]:
+        await asyncio.shield(self._started)
+        return os.getpid(), self._context.get_node_id()
+
+    async def reading(self) -> bytes:
+        return msgspec.msgpack.encode(self._meter.read())
+
+
+class StateProcess(_Process):
+    async def __init__(self, runtime: str, settings: Settings, telemetry: Telemetry) -> None:  # type: ignore[misc]
+        self._runtime = runtime
+        os.environ.update(telemetry.variables)
+        telemetry.start_logs()
+        self._reporter = Reporter(name := state_name(settings.shard), telemetry)
+        super().__init__(self._reporter)
+        self._settings = settings
+        self._state: StateActor | None = None
+        if self._restarted:
+            self._meter.host_restarted(name)
+
+    async def push(self, batch: bytes) -> bytes:
+        return await self._opened().push(batch)
+
+    async def pull(self, connection: str, cursor: int) -> bytes | None:
+        return await self._opened().pull(connection, cursor)
+
+    async def lose(self, hosts: list[str], crashed: bool) -> None:
+        self._opened().lose(hosts, crashed=crashed)
+
+    async def close(self) -> None:
+        self._opened().close()
+        await asyncio.to_thread(self._reporter.close)
+
+    def _opened(self) -> StateActor:
+        if self._state is None:  # if the store cannot be opened now, the next call tries again
+            self._state = StateActor(
+                self._settings, urls.connect(self._settings.store), self._meter, self._replace
+            )
+        return self._state
+
+    def _replace(self, host: str) -> None:
+        """Ray does not notice a frozen process. Once it is killed, Ray restarts it."""
+
+        def kill() -> None:
+            with suppress(ValueError):  # the runtime is closing, and the host has gone
+                ray.kill(find(self._runtime, host), no_restart=False)
+
+        asyncio.get_running_loop().run_in_executor(None, kill)
+
+
+class HostProcess(_Process):
+    async def __init__(self, runtime: str, name: str, shards: list[str]) -> None:  # type: ignore[misc]
+        self._plan: HostPlan = cloudpickle.loads(internal_kv._internal_kv_get(plan_key(runtime, name)))
+        self._runtime = runtime  # the name of its bundle, and the start of its processes' names
+        self._shards = shards
+        self._host: Host | None = None
+        self._holding = False
+        super().__init__(Meter(name))
+        if self._restarted:
+            self._started.add_done_callback(_try_again)
+
+    async def _start(self) -> None:
+        codec = PickleCodec()
+        loading.set()
+        try:
+            # On a thread, since a user's module may run its own event loop.
+            directory, substitute = await asyncio.to_thread(self._load, codec)
+            stand_ins.current.set(substitute)
+            self._host = Host(
+                self._plan.name,
+                directory,
+                self._plan.mailboxes,
+                transports=await asyncio.to_thread(self._transports),
+                codec=codec,
+                observer=self._meter,
+                restarted=self._restarted,
+            )
+            self._host.holding = self._holding
+            await self._host.open()
+        except (Exception, SystemExit) as error:
+            raise DefinitionError(
+                f"its host cannot load the topology: {type(error).__name__}: {error}. Every node needs the "
+                "packages that your code imports, and a script's own work belongs under "
+                '`if __name__ == "__main__":`.',
+                place=self._plan.name,
+            ) from None
+        finally:
+            loading.clear()
+        await super()._start()
+        await self._host.ready()
+
+    def _transports(self) -> list[RayTransport]:
+        return [RayTransport(find(self._runtime, shard)) for shard in self._shards]
+
+    def _load(self, codec: PickleCodec) -> tuple[Directory, stand_ins.Substitute | None]:
+        bundle = Bundle.of(self._runtime)
+        if bundle.environment is not None:
+            # Tools see the user's environment, not the private one that the embedded Ray runs in.
+            assigned = {k: v for k, v in os.environ.items() if "VISIBLE_" in k and self._plan.resources}
+            os.environ.clear()
+            os.environ.update(bundle.environment | assigned)
+        scratch = Path(self._context.worker.node.get_session_dir_path())
+        bundle.code.install(local=self._context.get_node_id() == bundle.origin, scratch=scratch)
+        directory = Directory(codec.unpack(bundle.definition))
+        bundle.spec.telemetry.start_logs()
+        return directory, cloudpickle.loads(bundle.substitute)
+
+    async def leave(self) -> None:
+        await asyncio.shield(self._started)
+        if self._host:
+            await self._host.leave()
+
+    async def leaving(self) -> bool:
+        return bool(self._host and self._host.leaving)
+
+    async def settle(self) -> None:
+        self._holding = True  # it may still be loading
+        if self._host:
+            await self._host.settle()
+
+    async def close(self, listener: str | None) -> None:
+        if self._host:
+            await self._host.close()
+        if listener:
+            output.sign_off(listener)

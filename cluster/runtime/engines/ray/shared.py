@@ -1,0 +1,103 @@
+"""A runtime whose Ray actors outlive its program, and serve every program that opens the same version."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from elenco.actors.api.actor import Actor
+from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
+from elenco.actors.protocol.link import Transport, log
+from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec, Engine
+from elenco.cluster.runtime.engines.ray import deployments
+from elenco.cluster.runtime.engines.ray.bundle import Bundle
+from elenco.cluster.runtime.engines.ray.processes import RayTransport, find, outcome
+from elenco.cluster.runtime.engines.ray.versions import fingerprint
+from elenco.cluster.runtime.metrics.readings import Reading
+
+#: How long the keeper may be out of reach before the deployment is taken for lost.
+LOST_SECONDS = 90.0
+KEEPER = "(keeper)"
+
+
+class SharedEngine(Engine):
+    shared = True
+
+    def __init__(self, root: Actor, spec: DeploymentSpec, address: str | None, version: str | None) -> None:
+        self._root = root
+        self._spec = spec
+        self._address = address
+        self._version = version
+        self._member = uuid.uuid4().hex
+        self._controller: Any = None
+        self._connecting: asyncio.Future[Bundle] | None = None
+        self._beating: asyncio.Task[None] | None = None
+        self._cleanup = ExitStack()
+
+    async def start(self) -> Sequence[Transport]:
+        self._connecting = asyncio.ensure_future(asyncio.to_thread(self._connect))
+        bundle = await asyncio.shield(
+            self._connecting
+        )  # a thread cannot be cancelled, so `stop` waits for it
+        version = await asyncio.to_thread(fingerprint, self._root, self._spec, self._version)
+        while True:  # the one that is found may be about to retire
+            fleet, self._controller = await asyncio.to_thread(
+                deployments.found, self._root.name, version, bundle
+            )
+            if await self._ask("join", self._member):
+                break
+            await asyncio.sleep(deployments.BEAT)
+        log.info("joined version %s of %s", version, self._root.name)
+        self.labels = {"version": version}
+        self._beating = asyncio.create_task(self._beat())
+        return [RayTransport(await asyncio.to_thread(find, fleet, name)) for name in self._spec.shards]
+
+    async def lost(self) -> None:
+        assert self._beating
+        await asyncio.wait([self._beating])
+
+    async def stop(self) -> None:
+        try:
+            if self._beating:
+                self._beating.cancel()
+                with suppress(ElencoError, TimeoutError):
+                    await asyncio.wait_for(self._ask("part", self._member), 2)
+            if self._connecting:
+                await asyncio.wait([self._connecting])
+        finally:
+            await asyncio.to_thread(self._cleanup.close)
+
+    async def actors(self) -> list[ActorInfo]:
+        actors: list[ActorInfo] = await self._ask("actors")
+        return actors
+
+    async def readings(self) -> list[Reading]:
+        readings: list[Reading] = await self._ask("readings")
+        return readings
+
+    async def crash(self, host: str) -> None:
+        await self._ask("crash", host)
+
+    def _connect(self) -> Bundle:
+        bundle = self._cleanup.enter_context(Bundle.connected(self._root, self._spec, self._address))
+        if bundle.environment is not None:
+            raise DefinitionError(
+                "shared=True needs a cluster, since an embedded Ray ends with its program. Give address=."
+            )
+        return bundle
+
+    async def _ask(self, method: str, *arguments: object) -> Any:
+        return await outcome(getattr(self._controller, method).remote(*arguments), KEEPER)
+
+    async def _beat(self) -> None:
+        """Ends when the deployment does."""
+        heard = time.monotonic()
+        while time.monotonic() - heard < LOST_SECONDS:
+            with suppress(ClusterError, TimeoutError):
+                beat = self._ask("beat", self._member, self.meter and self.meter.read())
+                if not await asyncio.wait_for(beat, 10):
+                    return
+                heard = time.monotonic()
+            await asyncio.sleep(deployments.BEAT)

@@ -1,0 +1,115 @@
+"""Counts what happens in one process.
+
+It keeps plain numbers, since prometheus-client's objects cost kilobytes for each actor.
+"""
+
+import asyncio
+import os
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+import psutil
+
+from elenco.actors.observer import Observer, Settled
+from elenco.actors.protocol.records import UNFINISHED, Record, Status
+from elenco.actors.protocol.wire import SPAWNED
+from elenco.cluster.runtime.metrics.readings import BUCKETS, Labels, Reading
+
+_LAG_INTERVAL = 0.25
+
+
+class Meter(Observer):
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._numbers: defaultdict[str, defaultdict[Labels, float]] = defaultdict(lambda: defaultdict(float))
+        self._histograms: defaultdict[str, defaultdict[Labels, list[float]]] = defaultdict(
+            lambda: defaultdict(lambda: [0] * (len(BUCKETS) + 2))
+        )
+
+    def count_runs(self) -> None:
+        """A counter that appears only with its first event would hide that one from every rate."""
+        for status in sorted(set(get_args(Status)) - set(UNFINISHED)):
+            self._numbers["runs"][status,] = 0
+
+    def read(self) -> Reading:
+        self._numbers["cpu_seconds"][()] = time.process_time()
+        self._numbers["memory_bytes"][()] = psutil.Process().memory_info().rss
+        return Reading(
+            self._host,
+            os.getpid(),
+            {family: dict(series) for family, series in self._numbers.items()},
+            {family: {k: v.copy() for k, v in series.items()} for family, series in self._histograms.items()},
+        )
+
+    @contextmanager
+    def watching_loop(self) -> Iterator[None]:
+        task = asyncio.create_task(self._watch_loop())
+        try:
+            yield
+        finally:
+            task.cancel()
+
+    async def _watch_loop(self) -> None:
+        clock = asyncio.get_running_loop().time
+        while True:
+            due = clock() + _LAG_INTERVAL
+            await asyncio.sleep(_LAG_INTERVAL)
+            self._observe("event_loop_lag_seconds", max(0.0, clock() - due))
+
+    def _observe(self, family: str, seconds: float, *labels: str) -> None:
+        counts = self._histograms[family][labels]
+        counts[bisect_left(BUCKETS, seconds)] += 1
+        counts[-1] += seconds
+
+    def mailbox_changed(self, mailbox: str, depth: int, working: int) -> None:
+        self._numbers["mailbox_depth"][mailbox,] = depth
+        self._numbers["mailbox_working"][mailbox,] = working
+
+    def message_taken(self, mailbox: str, waited: float) -> None:
+        self._observe("mailbox_wait_seconds", waited, mailbox)
+
+    def message_ended(self, mailbox: str, record: Record, seconds: float, in_runtime: float) -> None:
+        self._observe("message_seconds", seconds, mailbox)
+        self._numbers["runtime_seconds"][mailbox,] += in_runtime
+        self._numbers["messages_failed"][mailbox,] += record.failure is not None
+
+    def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
+        if record.kind == "model":
+            self._observe("model_seconds", seconds, mailbox, record.status())
+        elif record.kind == "tool":
+            tool = SPAWNED if mailbox == SPAWNED else record.name
+            self._observe("tool_seconds", seconds, mailbox, tool, record.status())
+
+    def spent(self, mailbox: str, usage: dict[str, int]) -> None:
+        tokens = self._numbers["tokens"]
+        tokens[mailbox, "input"] += usage.get("input_tokens", 0)
+        tokens[mailbox, "output"] += usage.get("output_tokens", 0)
+
+    def run_settled(self, run: Settled) -> None:
+        if run.status != "paused":
+            self._numbers["runs"][run.status,] += 1
+            self._observe("run_seconds", run.seconds)
+
+    def request_served(self, route: str, status: int) -> None:
+        self._numbers["http_requests"][route, str(status)] += 1
+
+    def listeners_changed(self, count: int) -> None:
+        self._numbers["http_listeners"][()] = count
+
+    def stranded(self, messages: int) -> None:
+        self._numbers["messages_stranded"][()] = messages
+
+    def host_restarted(self, name: str) -> None:
+        self._numbers["restarts"][name,] += 1
+
+    def link_called(self) -> None:
+        self._numbers["link_calls"][()] += 1
+
+    def committed(self, records: int, seconds: float) -> None:
+        self._numbers["store_commits"][()] += 1
+        self._numbers["store_records"][()] += records
+        self._observe("store_commit_seconds", seconds)

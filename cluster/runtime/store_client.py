@@ -1,0 +1,45 @@
+"""A store without its app: enough to read, answer, cancel and prune. It takes no run."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
+from elenco.actors.client.connection import Client
+from elenco.actors.client.queries import Catalog
+from elenco.actors.observer import Observer
+from elenco.actors.protocol.link import Transport
+from elenco.actors.state.reader import Reader
+from elenco.actors.state.service import StateActor
+from elenco.actors.state.settings import Settings
+from elenco.actors.stores import urls
+
+
+@asynccontextmanager
+async def reading(store: str) -> AsyncIterator[Catalog]:
+    """For listing and showing. It takes no lock, evicts no owner and migrates nothing."""
+    database = await asyncio.to_thread(urls.connect, urls.resolve(store), read_only=True)
+    with closing(database):
+        async with _catalog(Reader(database)) as catalog:
+            yield catalog
+
+
+@asynccontextmanager
+async def visiting(store: str) -> AsyncIterator[Catalog]:
+    """A run that is answered here goes on in whichever runtime has its topology, now or later."""
+    settings = Settings(
+        root="", store=urls.resolve(store), max_runs=1, max_restarts=0, history_turns=0, host_timeout=60
+    )
+    database = await asyncio.to_thread(urls.connect, settings.store)
+    with closing(StateActor(settings, database, Observer())) as state:
+        async with _catalog(state) as catalog:
+            yield catalog
+
+
+@asynccontextmanager
+async def _catalog(transport: Transport) -> AsyncIterator[Catalog]:
+    client = Client(transport)
+    try:
+        await client.open()
+        yield Catalog(lambda: [client])
+    finally:
+        await client.close()

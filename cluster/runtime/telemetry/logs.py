@@ -1,0 +1,90 @@
+"""Every log record that is made during a run says whose it is."""
+
+import json
+import logging
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from elenco.actors.host.activation import current_delivery
+from elenco.actors.host.logs import log, log_exception
+from elenco.actors.protocol import tenants
+
+_FIELDS = ("tenant", "run", "session", "path")
+#: Libraries that would log each request that Elenco makes.
+_CHATTY = ("httpx2", "httpcore2")
+
+
+def labels(run: str = "", session: str = "", path: str = "") -> dict[str, str]:
+    """A record's attributes, from stored ids."""
+    values = tenants.tenant_of(run), tenants.bare(run), tenants.bare(session), path
+    return {f"elenco_{name}": value for name, value in zip(_FIELDS, values, strict=True)}
+
+
+@cache
+def label_records() -> None:
+    """Give all of this process's records `elenco_run` and its kin, which are empty outside a run."""
+    make = logging.getLogRecordFactory()
+
+    def labelled(*arguments: Any, **options: Any) -> logging.LogRecord:
+        record, at = make(*arguments, **options), current_delivery.get(None)
+        vars(record).update(labels(at.run, at.session, at.path) if at else labels())
+        return record
+
+    logging.setLogRecordFactory(labelled)
+
+
+def start(level: int, *, json: bool) -> None:
+    """Log to stderr, unless the user's modules have set up logging."""
+    label_records()
+    if not logging.root.handlers:
+        handler = logging.StreamHandler()
+        handler.setFormatter(_Json() if json else _Text())
+        logging.basicConfig(level=level, handlers=[handler])
+        for name in _CHATTY:
+            logging.getLogger(name).setLevel(max(level, logging.WARNING))
+
+
+def omit_tracebacks() -> None:
+    """For a command that reports failed calls itself. An app that has set up logging still gets them."""
+    if not log.hasHandlers():
+        log.addFilter(_is_no_traceback)
+
+
+def omits_tracebacks() -> bool:
+    return _is_no_traceback in log.filters
+
+
+def _is_no_traceback(record: logging.LogRecord) -> bool:
+    return record.funcName != log_exception.__name__
+
+
+def is_json() -> bool:
+    return any(isinstance(handler.formatter, _Json) for handler in logging.root.handlers)
+
+
+def _whose(record: logging.LogRecord) -> dict[str, str]:
+    return {name: value for name in _FIELDS if (value := getattr(record, f"elenco_{name}", ""))}
+
+
+def _when(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        whose = "".join(
+            f" {name}={json.dumps(value, ensure_ascii=False)}" for name, value in _whose(record).items()
+        )
+        # Later lines are indented and controls spelled out, so that a user's text cannot pass for a record.
+        lines = (
+            "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+            for line in super().format(record).split("\n")
+        )
+        return f"{_when(record)} {record.levelname} {record.name}{whose}: " + "\n    ".join(lines)
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        head = {"time": _when(record), "level": record.levelname, "logger": record.name}
+        return json.dumps({**head, **_whose(record), "message": super().format(record)})

@@ -1,0 +1,134 @@
+"""A job: an input file and an output file, checked against each other before anything runs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from elenco.actors.api.actor import Actor
+from elenco.actors.client.result import Result
+from elenco.actors.errors import DefinitionError
+from elenco.cluster.serving.batch import lines
+from elenco.cluster.serving.batch.fingerprint import fingerprint
+from elenco.cluster.serving.batch.index import Entry, RowIndex, Task, worksheet
+from elenco.cluster.serving.batch.lines import RunId
+from elenco.cluster.serving.batch.output import Output, check_name
+from elenco.cluster.serving.batch.reading import files
+from elenco.cluster.serving.batch.spending import Spending
+
+_LISTED = 10
+
+
+@dataclass
+class Job:
+    actor: str
+    #: The fingerprint of the app as it is now.
+    app: str
+    #: Those of the apps that earlier tries ran. None stands for a line that does not say.
+    earlier_apps: set[str | None]
+    sheet: RowIndex
+    output: Output
+    #: How many rows this try has to run.
+    pending: int
+    #: A run that an earlier try recorded, and so one that the job's store should have.
+    witness: RunId | None
+    spending: Spending = field(default_factory=Spending)
+    #: How many rows this try has given a result that the output lacked.
+    added: int = 0
+
+    @property
+    def app_changed(self) -> bool:
+        return bool(self.earlier_apps - {self.app, None})
+
+    def run_id(self, task: Task) -> RunId:
+        return RunId(self.output.job, task.digest, task.copy, task.attempt)
+
+    def record(self, task: Task, result: Result) -> None:
+        run, before = self.run_id(task), self.spending.count(result)
+        ran = before is None or before.updated != result.updated
+        if not ran and self.sheet.has_line(run, result.status):
+            return  # it is still at the pause that its line shows
+        app = self._app_of_an_earlier_run() if before else self.app
+        offset = self.output.append(lines.encode(task.row, result, self.actor, app))
+        reused = vars(before.usage) if before else {}
+        self.sheet.record(run, Entry(result.status, task.row.line, offset, app, reused, ran))
+        self.added += 1
+
+    def tidy(self) -> None:
+        """Leave one line for each row, in the input's order."""
+        self.output.sync()
+        if not self.sheet.is_tidy():
+            self.output.rewrite(self.sheet.layout())
+        self.output.unsign()
+
+    def _app_of_an_earlier_run(self) -> str | None:
+        """The store does not say which version began a run, so it is ours only if no other has run."""
+        if self.app_changed:
+            return lines.MIXED
+        return self.app if self.earlier_apps == {self.app} else None
+
+
+@contextmanager
+def open_job(
+    inputs: Path,
+    output: Path,
+    root: Actor,
+    *,
+    field: str | None = "input",
+    retry_failed: bool = False,
+    keep_old_answers: bool = False,
+) -> Iterator[Job]:
+    """`field` names each row's input, and None stands for the whole row."""
+    check_name(output, inputs)
+    with worksheet() as sheet:
+        for row in files.read(inputs, field):
+            sheet.add(row)
+        _require_rows(sheet, inputs)
+        with Output(output, root.name, app := fingerprint(root)) as opened:
+            witness = None
+            for number, offset, witness, line in opened.scan():
+                entry = Entry(line.status, line.line, offset, line.app, line.usage, number=number)
+                sheet.record(witness, entry)
+            _refuse_strays(sheet, inputs, output)
+            opened.read_marker()
+            earlier_apps = {*sheet.reused(), *opened.unrecorded_apps}
+            job = Job(
+                root.name, app, earlier_apps, sheet, opened, sheet.plan(retry_failed=retry_failed), witness
+            )
+            # Whoever retries the failed rows after a repair has chosen to keep the other answers.
+            if job.app_changed and not (keep_old_answers or sheet.retries()):
+                raise _changed_app(job)
+            opened.begin()
+            yield job
+
+
+def _changed_app(job: Job) -> DefinitionError:
+    return DefinitionError(
+        f"another version of {job.actor!r} has worked on this job, so nothing has run, and the file is left "
+        "as it is. Its instructions, models, tools or other code have changed. For new answers to every row, "
+        "give -o another name. To keep the old ones and run only the other rows, add --keep-old-answers.",
+        place=job.output.name,
+    )
+
+
+def _require_rows(sheet: RowIndex, inputs: Path) -> None:
+    if sheet.rows():
+        return
+    if bad := next(sheet.bad_rows(), None):
+        raise DefinitionError(f"{bad.problem} No row can be run.", place=f"{inputs}, line {bad.line}")
+    raise DefinitionError("it has no rows. Add one for each run.", place=str(inputs))
+
+
+def _refuse_strays(sheet: RowIndex, inputs: Path, output: Path) -> None:
+    strays = sheet.strays()
+    if listed := ", ".join(map(str, islice(strays, _LISTED))):
+        more = f" and {count:,} more" if (count := sum(1 for _ in strays)) else ""
+        bad = next(sheet.bad_rows(), None)
+        cause = f" Line {bad.line} of the input may be the cause: {bad.problem}" if bad else ""
+        raise DefinitionError(
+            f"what stands here answers no row of {inputs}, so the file is left as it is. If it belongs to "
+            "another input or --input-field, give -o another name. If you changed or removed those rows, "
+            "delete these lines." + cause,
+            place=f"{output}, line{'s' * (',' in listed)} {listed}{more}",
+        )

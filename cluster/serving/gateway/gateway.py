@@ -1,0 +1,113 @@
+"""What a gateway's routes share: its runtime, its bounds, and the callers who wait on it."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive
+
+from elenco.cluster.runtime.metrics.meter import Meter
+from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.serving.gateway.auth import Authenticator
+from elenco.cluster.serving.gateway.errors import Refusal, Unavailable
+
+MAX_BODY = 4 * 2**20
+MAX_LISTENERS = 10_000
+#: How long one reading of the whole cluster serves everyone who asks.
+FRESH_SECONDS = 1.0
+
+T = TypeVar("T")
+
+
+class Gateway:
+    """Make it once the runtime is open."""
+
+    def __init__(
+        self,
+        runtime: Inside,
+        access: Authenticator,
+        *,
+        max_body: int = MAX_BODY,
+        max_listeners: int = MAX_LISTENERS,
+    ) -> None:
+        self.runtime = runtime
+        self.access = access
+        self.max_body = max_body
+        self.draining = False
+        self.meter = runtime.engine.meter = runtime.engine.meter or Meter(f"(gateway)#{uuid.uuid4().hex[:6]}")
+        self.meter.listeners_changed(0)
+        self._max_listeners = max_listeners
+        self._listeners = 0
+        self._waits: set[asyncio.Future[Any]] = set()
+        self._dismissed = False
+        self._recent: dict[object, tuple[float, asyncio.Future[Any]]] = {}
+
+    def require_open(self) -> None:
+        if self.draining:
+            raise Unavailable("this gateway is stopping")
+
+    @contextmanager
+    def listener(self) -> Iterator[None]:
+        """A place for a request that waits or streams. Take it before the run is started."""
+        if self._listeners >= self._max_listeners:
+            fact = (
+                f"{self._listeners:,} requests already wait here. Try again later, or raise --max-listeners."
+            )
+            raise Refusal(429, "Overloaded", fact)
+        self._count(1)
+        try:
+            yield
+        finally:
+            self._count(-1)
+
+    async def attend(self, receive: Receive, work: Awaitable[T]) -> T:
+        """Wait for as long as the caller is there and the gateway stays. Either way the run goes on."""
+        task, gone = asyncio.ensure_future(work), asyncio.ensure_future(_departure(receive))
+        self._waits.add(task)
+        try:
+            if not self._dismissed:
+                await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
+            if task.done() and not task.cancelled():
+                return task.result()
+            raise ClientDisconnect if gone.done() else Unavailable("this gateway is stopping")
+        finally:
+            self._waits.discard(task)
+            task.cancel()
+            gone.cancel()
+
+    def dismiss(self) -> None:
+        """Tell all who wait to ask another gateway."""
+        self._dismissed = True
+        for task in self._waits:
+            task.cancel()
+
+    async def recent(self, read: Callable[[], Awaitable[T]]) -> T:
+        began, reading = self._recent.get(read, (0.0, None))
+        if reading is None or (reading.done() and time.monotonic() - began > FRESH_SECONDS):
+            self._recent[read] = time.monotonic(), (reading := asyncio.ensure_future(read()))
+        result: T = await asyncio.shield(reading)
+        return result
+
+    def _count(self, change: int) -> None:
+        self._listeners += change
+        self.meter.listeners_changed(self._listeners)
+
+
+def gateway_of(request: Request) -> Gateway:
+    gateway: Gateway = request.app.state.gateway
+    return gateway
+
+
+def runtime_of(request: Request) -> Inside:
+    """The runtime as the caller's tenant sees it."""
+    runtime, tenant = gateway_of(request).runtime, request.scope["elenco.tenant"]
+    return runtime.tenant(tenant) if tenant else runtime
+
+
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,84 @@
+"""What every request passes before a route sees it: its caller is checked, and its body bounded."""
+
+from typing import Any
+
+from pydantic_core import from_json
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from elenco.cluster.serving.gateway.errors import COUNTED_AS, Refusal
+from elenco.cluster.serving.gateway.gateway import Gateway
+
+MAX_DEPTH = 64
+_GUARDED = ("/v1/", "/metrics")
+_EVERY_ANSWER = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
+
+
+class Middleware:
+    def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
+        self._app = app
+        self._gateway = gateway
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def answer(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_EVERY_ANSWER]
+                route = getattr(scope.get("route"), "path", "")
+                self._gateway.meter.request_served(route, scope.get(COUNTED_AS, message["status"]))
+            await send(message)
+
+        async def again() -> Message:
+            return read.pop() if read else await receive()
+
+        # Routes see the path still encoded, so that a slash in an id is not taken for one of theirs.
+        scope["path"] = scope["raw_path"].decode("latin-1")
+        try:
+            headers = Headers(scope=scope)
+            if scope["path"].startswith(_GUARDED):
+                scope["elenco.tenant"] = self._gateway.access.tenant(headers)
+            body = await self._body(Request(scope, receive), headers) if "elenco.tenant" in scope else b""
+            read: list[Message] = [{"type": "http.request", "body": body}]
+            await self._app(scope, again, answer)
+        except Refusal as refusal:
+            await refusal.response()(scope, receive, answer)
+        except ClientDisconnect:
+            pass
+
+    async def _body(self, request: Request, headers: Headers) -> bytes:
+        most, body = self._gateway.max_body, bytearray()
+        _require_size(int(headers.get("content-length", 0)), most)
+        async for piece in request.stream():
+            body += piece
+            _require_size(len(body), most)
+        if body:
+            if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+                raise Refusal(
+                    415, "BadValue", "the body must be JSON. Send 'Content-Type: application/json'."
+                )
+            _require_json(body)
+        return bytes(body)
+
+
+def _require_size(size: int, most: int) -> None:
+    if size > most:
+        raise Refusal(
+            413, "BadValue", f"the body is over {most:,} bytes. Send less, or serve with a larger --max-body."
+        )
+
+
+def _require_json(body: bytearray) -> None:
+    deep = Refusal(422, "BadValue", f"the body is nested more than {MAX_DEPTH} deep. Flatten it.")
+    try:
+        level: list[Any] = [from_json(body.decode("utf-8-sig"), allow_inf_nan=False)]
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise deep from None
+        raise Refusal(422, "BadValue", f"the body is not JSON in UTF-8: {error}.") from None
+    for _ in range(MAX_DEPTH):
+        inner = (
+            each.values() if type(each) is dict else each for each in level if type(each) in (dict, list)
+        )
+        if not (level := [value for values in inner for value in values if type(value) in (dict, list)]):
+            return
+    raise deep

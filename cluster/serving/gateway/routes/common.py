@@ -1,0 +1,20 @@
+"""Parameters that several routes take."""
+
+from typing import Annotated
+from urllib.parse import unquote
+
+from fastapi import Path, Query
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from elenco.actors.client.queries import MAX_PAGE
+
+Id = Annotated[str, Field(min_length=1, max_length=256)]
+PathId = Annotated[str, Path(description="Percent-encoded."), AfterValidator(unquote)]
+After = Annotated[str | None, Query(description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+
+
+class Body(BaseModel):
+    """A misspelt field must not be ignored, nor the string "false" approve a payment."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)

@@ -1,0 +1,58 @@
+"""Sessions, with their history and state."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from typing_extensions import TypedDict
+
+from elenco.actors.protocol.records import Status
+from elenco.cluster.serving.gateway.errors import documented
+from elenco.cluster.serving.gateway.gateway import runtime_of
+from elenco.cluster.serving.gateway.responses import json
+from elenco.cluster.serving.gateway.routes.common import After, Id, Limit, PathId
+from elenco.cluster.serving.schemas import ListedSession, listed_session, plain
+
+router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
+
+
+class SessionPage(TypedDict):
+    items: list[ListedSession]
+    next: str | None
+
+
+class TurnView(TypedDict):
+    input: Any
+    output: Any
+    status: Status
+
+
+class SessionView(ListedSession):
+    history: list[TurnView]
+    state: dict[str, Any]
+
+
+@router.get("", response_model=SessionPage)
+async def list_sessions(
+    request: Request, user_id: Id | None = None, after: After = None, limit: Limit = 100
+) -> Response:
+    """One page of sessions, in the order of their ids."""
+    page = await runtime_of(request).sessions(user_id=user_id, after=after, limit=limit)
+    return json({"items": list(map(listed_session, page.items)), "next": page.next})
+
+
+@router.get("/{session_id}", response_model=SessionView, responses=documented(404))
+async def show_session(request: Request, session_id: PathId, turns: Limit = 100) -> Response:
+    """A session's state, and its latest turns, oldest first."""
+    runtime = runtime_of(request)
+    session = await runtime.session(session_id, turns=turns)
+    history = [TurnView(input=plain(t.input), output=plain(t.output), status=t.status) for t in session.turns]
+    listed = {"id": session.id, "user_id": session.user_id, "runs": session.runs, "updated": session.updated}
+    return json(listed | {"history": history, "state": plain(await runtime.state(session_id))})
+
+
+@router.delete("/{session_id}", status_code=204, responses=documented(404, 409))
+async def delete_session(request: Request, session_id: PathId) -> Response:
+    """Delete a session whose runs have all ended, with those runs, its history and its state."""
+    await runtime_of(request).session(session_id, turns=1)
+    await runtime_of(request).delete_session(session_id)
+    return Response(status_code=204)

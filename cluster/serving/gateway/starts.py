@@ -1,0 +1,86 @@
+"""One request's attempt to start a run, whose errors must not lead its client to start a second."""
+
+from collections.abc import Awaitable
+from typing import Any, Self, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from elenco.actors.client.result import Result
+from elenco.actors.client.run import Run
+from elenco.actors.errors import ClusterError, ElencoError, StoreError
+from elenco.cluster.runtime.client import new_id
+from elenco.cluster.serving.gateway.errors import COUNTED_AS, Refusal, Unavailable, naming, refusal_of
+from elenco.cluster.serving.gateway.gateway import gateway_of, runtime_of
+
+#: The Vercel AI SDK repeats a 408, 409, 429 or 5xx, and LangChain for JavaScript repeats nearly every
+#: status above 407. Neither reads `x-should-retry`, and neither repeats this status.
+NOT_REPEATED = 400
+
+T = TypeVar("T")
+
+
+class RunStart:
+    """A context manager that turns each error into a refusal, according to whether the run may exist.
+
+    With `repeatable`, errors keep their usual statuses, because a repeat would find the same run.
+    """
+
+    def __init__(self, request: Request, given_id: str | None, *, repeatable: bool = False) -> None:
+        self.run_id = new_id() if given_id is None else given_id
+        self._request = request
+        self._caller_named_it = given_id is not None
+        self._repeatable = repeatable
+        self._may_exist = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, ClientDisconnect):
+            raise self.refusal(error) from None
+
+    async def start(self, message: Any, **options: Any) -> Run:
+        """Return once the run is in the store."""
+        try:
+            return await self._submit(runtime_of(self._request).start(message, **self._options(options)))
+        except (StoreError, ClusterError) as error:
+            self._may_exist = error.run_id is not None
+            raise
+
+    async def run(self, message: Any, **options: Any) -> Result:
+        """Start the run and wait for it in one round trip. After an outage it may always exist."""
+        return await self._submit(runtime_of(self._request).run(message, **self._options(options)))
+
+    def refusal(self, error: Exception) -> Refusal:
+        refusal = refusal_of(error)
+        if not self._may_exist:
+            return refusal
+        headers = naming(self.run_id)
+        if self._repeatable:
+            refusal.headers |= headers
+            return refusal
+        outage = isinstance(refusal, Unavailable)
+        # OpenAI's own clients obey this header. Under the caller's id, their repeat finds the same run.
+        headers["x-should-retry"] = "true" if outage and self._caller_named_it else "false"
+        kind, message = refusal.body["error"]["type"], refusal.body["error"]["message"]
+        if refusal.status >= 500:
+            self._request.scope[COUNTED_AS] = refusal.status
+            fact = f"{refusal.fact}." if isinstance(refusal, Unavailable) else message
+            message = (
+                f"{fact} Run {self.run_id!r} may have started, and then it goes on. "
+                f"Look for it at {headers['location']} before you ask again."
+            )
+        return Refusal(NOT_REPEATED, kind, message, headers)
+
+    def _options(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options | {"run_id": self.run_id, "traceparent": self._request.headers.get("traceparent")}
+
+    async def _submit(self, work: Awaitable[T]) -> T:
+        """A gateway that stops must answer this wait too, since clients repeat a request that is cut off."""
+        self._may_exist = True
+        try:
+            return await gateway_of(self._request).attend(self._request.receive, work)
+        except ElencoError as error:
+            # Any other error is the runtime's refusal to take the run.
+            self._may_exist = isinstance(error, StoreError | ClusterError)
+            raise

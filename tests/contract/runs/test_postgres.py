@@ -1,0 +1,240 @@
+"""What is particular to PostgreSQL. The contract tests run on it too."""
+
+import asyncio
+import os
+import signal
+import socket
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psycopg
+import pytest
+from support.postgres import sql
+from support.scripts import desk, saying
+
+import elenco as e
+from elenco.actors.protocol import link
+from elenco.actors.protocol.records import RunRequest
+from elenco.actors.stores import postgres, urls
+from elenco.actors.stores.store import Store
+
+
+@pytest.fixture
+def store(postgres_server):
+    with postgres_server.database() as url:
+        yield url
+
+
+def refusal(url):
+    """All that is printed when a store cannot be opened."""
+    with pytest.raises(e.StoreError) as caught:
+        e.run_sync(saying("a"), "go", store=url)
+    return "".join(traceback.format_exception(caught.value))
+
+
+def counting(tally):
+    async def lookup(ctx: e.Context, order_id: str) -> int:
+        tally.add(order_id)
+        await ctx.state.append("orders", order_id)
+        return await ctx.state.incr("n")
+
+    return desk(lookup)
+
+
+async def assert_exact(rt, results, tally, sessions):
+    """Order `o<n>` ran once, in session `s<n % sessions>`."""
+    orders = [f"o{n}" for n in range(len(results))]
+    assert {result.status for result in results} == {"completed"}
+    assert sorted(tally.entries) == sorted(orders)
+    for n in range(sessions):
+        state, own = await rt.state(f"s{n}"), orders[n::sessions]
+        assert (state["n"], sorted(state["orders"])) == (len(own), sorted(own))
+
+
+async def test_restarts_under_load_lose_nothing_and_repeat_no_tool(inline, tally, postgres_server):
+    async with inline(counting(tally)) as rt:
+        results = asyncio.gather(*(rt.run(f"o{n}", session_id=f"s{n % 20}") for n in range(200)))
+        for count in (30, 100):
+            await tally.reaches(count)
+            await asyncio.to_thread(postgres_server.crash)  # in a thread, so that it meets a transaction
+            await asyncio.to_thread(postgres_server.start)
+        await assert_exact(rt, await results, tally, 20)
+
+
+async def test_commits_whose_confirmation_is_lost_count_once(inline, tally, monkeypatch):
+    commits = 0
+
+    def unconfirmed(connection):
+        nonlocal commits
+        psycopg.Connection.commit(connection)
+        if (commits := commits + 1) % 5 == 0 and commits < 40:
+            connection.close()
+            raise psycopg.OperationalError("server closed the connection unexpectedly")
+
+    monkeypatch.setattr("elenco.actors.state.scheduler.GRACE", 0.3)
+    async with inline(counting(tally)) as rt:
+        monkeypatch.setattr(postgres._Connection, "commit", unconfirmed)
+        results = await asyncio.gather(*(rt.run(f"o{n}", session_id=f"s{n % 4}") for n in range(20)))
+        await assert_exact(rt, results, tally, 4)
+    assert commits > 15
+
+
+async def test_two_runtimes_share_sessions_and_run_each_tool_once(store, inline, tally):
+    async def serve(numbers):
+        async with inline(counting(tally)) as rt:
+            results = await asyncio.gather(*(rt.run(f"o{n}", session_id=f"s{n % 7}") for n in numbers))
+            await tally.reaches(70)
+            while sql(store, "SELECT 1 FROM runs WHERE status <> 'completed'"):
+                await asyncio.sleep(0.05)  # it may own one of the other's runs
+            return results
+
+    # A loop each, or their transactions could not overlap. They also race to create the tables.
+    halves = await asyncio.gather(*(asyncio.to_thread(asyncio.run, serve(range(n, 70, 2))) for n in (0, 1)))
+    async with inline(counting(tally)) as rt:
+        await assert_exact(rt, halves[0] + halves[1], tally, 7)
+
+
+async def test_on_ray_a_killed_state_actor_carries_on_from_the_database(on_ray, tally):
+    import ray
+
+    async with on_ray(counting(tally)) as rt:
+        (state,) = (actor for actor in await rt.actors() if actor.kind == "state")
+        assert state.node_id == ray.get_runtime_context().get_node_id()
+        results = [await rt.run("o0", session_id="s0")]
+        os.kill(state.pid, signal.SIGKILL)
+        results.append(await rt.run("o1", session_id="s0"))
+        await assert_exact(rt, results, tally, 1)
+
+
+def test_transactions_do_not_interleave_whatever_the_default_isolation(store):
+    url = f"{store}&options=-cdefault_transaction_isolation%3Dserializable"
+
+    def add(_):
+        with closing(Store(urls.connect(url), "owner")) as view:
+            for _ in range(50):
+                with view.transaction():
+                    view.set_value("s", "n", view.values("s").get("n", b"") + b"+")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, range(4)))
+    assert sql(store, "SELECT length(value) FROM state") == [(200,)]
+
+
+def test_long_keys_and_requests_fit_the_indexes(store):
+    session, key = ("".join(chr(0x20000 + (n * step) % 40000) for n in range(256)) for step in (7919, 4567))
+    request = os.urandom(100_000)
+    with closing(Store(urls.connect(store), "owner")) as view, view.transaction():
+        view.set_value(session, key, b"\0")
+        view.add_run(RunRequest("run", session, "root", b"", e.Limits(), False), "running")
+        view.post("run", request)
+        view.post("run", request)
+        assert (view.values(session), view.collect_post()) == ({key: b"\0"}, [request])
+
+
+def test_commits_are_synchronous_even_where_the_default_is_not(store):
+    with closing(urls.connect(f"{store}&options=-csynchronous_commit%3Doff")) as database:
+        assert database.execute("SHOW synchronous_commit") == [("on",)]
+
+
+def test_each_schema_is_a_store_with_its_own_lock(store):
+    sql(store, "CREATE SCHEMA other")
+    first, second = urls.connect(store), urls.connect(f"{store}&options=-csearch_path%3Dother")
+    with closing(first), closing(second), first.transaction(), second.transaction():
+        second.execute("INSERT INTO state VALUES (?, 'why?', ?)", "s", b"")
+    assert (sql(store, "SELECT key FROM other.state"), sql(store, "TABLE state")) == ([("why?",)], [])
+
+
+def test_a_held_lock_is_reported_and_its_idle_holder_is_cut_off(store, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(postgres, "LOCK_SECONDS", 0.05)
+        hasty = urls.connect(store)
+    with closing(hasty), closing(urls.connect(store)) as holder, closing(urls.connect(store)) as patient:
+        assert holder.execute("SHOW idle_in_transaction_session_timeout") == [("5s",)]
+        with pytest.raises(e.StoreError, match="cannot be used"), holder.transaction():
+            holder.execute("INSERT INTO state VALUES ('s', 'k', '')")
+            with pytest.raises(e.StoreError, match="stayed locked"), hasty.transaction():
+                pytest.fail("two transactions ran at once")
+            holder.execute("SET idle_in_transaction_session_timeout = 50")
+            with patient.transaction():
+                assert patient.execute("TABLE state") == []
+        for database in (hasty, holder):
+            with database.transaction():
+                assert database.execute("TABLE state") == []
+
+
+def test_a_frozen_server_is_given_up_on(store, monkeypatch):
+    with closing(urls.connect(store)) as database:
+        [(backend,)] = database.execute("SELECT pg_backend_pid()")
+        os.kill(backend, signal.SIGSTOP)
+        try:
+            with monkeypatch.context() as patch:
+                patch.setattr(postgres, "SILENCE_SECONDS", 0.2)
+                with pytest.raises(e.StoreError, match="was silent"), database.transaction():
+                    pytest.fail("a frozen server answered")
+        finally:
+            os.kill(backend, signal.SIGCONT)
+        with database.transaction():
+            assert database.execute("SELECT pg_backend_pid()") != [(backend,)]
+
+
+async def test_a_server_that_stays_down_is_reported(inline, postgres_server, monkeypatch, caplog):
+    monkeypatch.setattr(link, "UNREACHABLE_AFTER_SECONDS", 0.05)
+    caplog.set_level("DEBUG")
+    async with inline(saying("a")) as rt:
+        with postgres_server.down(), pytest.raises(e.StoreError, match="server is up") as caught:
+            await rt.run("go")
+        shown = f"{caught.value} {caplog.text} {vars(rt)}"
+    assert "Settings(" in shown and postgres_server.password not in shown
+
+
+def test_a_newer_format_is_refused_and_left_alone(store):
+    urls.connect(store).close()
+    sql(store, "UPDATE elenco_format SET version = 99")
+    assert "has format 99" in refusal(store)
+    assert (sql(store, "TABLE elenco_format"), sql(store, "TABLE owners")) == ([(99,)], [])
+
+
+def test_another_programs_table_is_refused_and_left_alone(store):
+    sql(store, "CREATE TABLE runs AS SELECT 42 AS miles")
+    assert 'tables: relation "runs" already exists' in refusal(store)
+    assert sql(store, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'") == [("runs",)]
+    assert sql(store, "TABLE runs") == [(42,)]
+
+
+def test_a_database_that_cannot_hold_every_id_is_refused(postgres_server):
+    with postgres_server.database("TEMPLATE template0 ENCODING LATIN1") as url:
+        assert "has encoding LATIN1" in refusal(url)
+
+
+def test_a_wrong_password_is_reported_and_not_shown(store, postgres_server):
+    shown = refusal(store.replace(postgres_server.password, "hunter2"))
+    assert "password authentication failed" in shown and "hunter2" not in shown
+
+
+@pytest.mark.parametrize(("listens", "fact"), [(False, "refused"), (True, "timeout expired")])
+def test_an_unreachable_server_is_reported(listens, fact, monkeypatch):
+    monkeypatch.setattr(postgres, "CONNECT_SECONDS", 2)
+    with socket.socket() as mute:
+        mute.bind(("127.0.0.1", 0))
+        if listens:
+            mute.listen()
+        address = f"127.0.0.1:{mute.getsockname()[1]}"
+        shown = refusal(f"postgres://me:hunter2@{address}/runs")
+    assert f"postgresql://me@{address}/runs" in shown and fact in shown and "hunter2" not in shown
+
+
+@pytest.mark.parametrize(
+    "rest",
+    ["me:a@hunter2@/db", "me:hunter2/a@/db", "me:hunter2%zz@/db", "me:hunter2/db", "/db?password=a&hunter2"],
+)
+def test_a_malformed_url_is_refused_and_not_shown(rest):
+    shown = refusal(f"postgresql://{rest}")
+    assert "not a valid URL" in shown and "hunter2" not in shown
+
+
+def test_a_missing_driver_names_the_extra(monkeypatch, tmp_path):
+    monkeypatch.delitem(sys.modules, postgres.__name__)
+    monkeypatch.setitem(sys.modules, "psycopg", None)
+    assert "elenco[postgres]" in refusal(f"postgresql:///runs?host={tmp_path}")

@@ -1,0 +1,12 @@
+import logging
+
+from ray._private import worker
+
+from elenco.cluster.runtime.engines.ray.output import relay
+
+
+def test_rays_notices_are_logged_but_not_the_empty_ones_of_a_lost_head(caplog):
+    with caplog.at_level(logging.INFO, "elenco.ray"), relay.printing():
+        worker.print_to_stdstream({"pid": "", "lines": [], "is_err": False}, False)
+        worker.print_to_stdstream({"pid": "raylet", "lines": ["disk is full"], "is_err": True}, False)
+    assert caplog.messages == ["raylet: disk is full"]

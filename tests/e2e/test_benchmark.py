@@ -1,0 +1,149 @@
+"""The benchmarks run, and refuse figures for work that was not done. Of the desk, only the floor runs."""
+
+import asyncio
+import importlib
+import json
+import sqlite3
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+from xml.etree import ElementTree
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+MODULES = ("checks", "figures", "harness", "lineup", "loads", "report", "schedule", "workload")
+
+
+@pytest.fixture
+def bench(monkeypatch: pytest.MonkeyPatch) -> Iterator[SimpleNamespace]:
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    yield SimpleNamespace(**{name: importlib.import_module(name) for name in MODULES})
+    for name in (*MODULES, "environments", "process_tree"):  # or later runtimes would ship them to hosts
+        del sys.modules[name]
+
+
+def desk(*options: str | Path) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, BENCHMARKS / "desk.py", "--only", "floor", *options]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def run_floor(bench: SimpleNamespace, *, store: bool = False, stream: bool = False) -> None:
+    floor = bench.lineup.LINEUP["floor"]._replace(store=store)
+    with bench.harness.model_server() as url, bench.harness.running(floor, url) as contender:
+        contender.measure(bench.loads.Load(0, in_flight=3, stream=stream))
+
+
+def results(bench: SimpleNamespace, measure: str, figures: dict[str, list[float]]) -> Any:
+    """Each figure serves as a round's rate, CPU and latency."""
+    load = bench.loads.Load(1, rate=20)
+    rounds = {
+        name: [bench.harness.Measurement(load, 1, x, x, 1, 1, [x], None) for x in values]
+        for name, values in figures.items()
+    }
+    plan = bench.schedule.Plan(list(figures), [measure], 1, 3, 500, [1], 20, 0)
+    return bench.schedule.Results(plan, {measure: rounds})
+
+
+def test_the_command_takes_every_measure(tmp_path: Path) -> None:
+    files = "--json", tmp_path / "raw.json", "--plot", tmp_path / "cpu.svg"
+    done = desk("--seconds", "0.3", "--rounds", "2", "--trial", "1", "5", *files)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("| Bare aiohttp loop |") == 6  # four measures and two trials
+    assert "Hardware:" in done.stdout
+    assert "Targets" not in done.stdout
+    assert "Bare aiohttp loop" in ElementTree.parse(tmp_path / "cpu.svg").getroot().itertext()
+
+    raw = json.loads((tmp_path / "raw.json").read_text())
+    for measure in ("busy", "streaming"):
+        costs = raw["trials"][measure]["floor"]
+        chosen = [each["load"]["in_flight"] for each in raw["rounds"][measure]["floor"]]
+        assert chosen == [int(min(costs, key=costs.get))] * 2
+    assert [each["sessions"] for each in raw["rounds"]["paced"]["floor"]] == [6, 6]
+    assert all(len(each["latencies_ms"]) == each["sessions"] for each in raw["rounds"]["lone"]["floor"])
+
+
+@pytest.mark.ray
+def test_a_gateway_holds_its_streams_and_all_finish() -> None:
+    command = [sys.executable, BENCHMARKS / "gateway.py", "--quick", "--only", "streams"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "| 100 streams open at once, and all finished" in done.stdout and "| not judged |" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("--seconds 0", "above 0"),
+        ("--measure lone --plot cpu.svg", "draws the busy measure"),
+        ("--json missing/raw.json", "cannot be written"),
+    ],
+)
+def test_impossible_options_are_refused(options: str, complaint: str) -> None:
+    done = desk(*options.split())
+    assert done.returncode == 2
+    assert complaint in done.stderr
+
+
+@pytest.mark.parametrize(("expected", "stream"), [("expected_answer", False), ("expected_stream", True)])
+def test_a_wrong_answer_fails_the_run(
+    bench: SimpleNamespace, monkeypatch: pytest.MonkeyPatch, expected: str, stream: bool
+) -> None:
+    right = getattr(bench.workload, expected)
+    monkeypatch.setattr(bench.workload, expected, lambda n: "other" if n == 2 else right(n))
+    with pytest.raises(bench.checks.BenchmarkError, match="session 2 answered"):
+        run_floor(bench, stream=stream)
+
+
+def test_a_wrong_call_count_fails_the_run(bench: SimpleNamespace, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(bench.workload, "CALLS_PER_SESSION", 3)
+    with pytest.raises(bench.checks.BenchmarkError, match="4 model calls, not 3"):
+        run_floor(bench)
+
+
+def test_a_store_that_was_never_written_fails_the_run(bench: SimpleNamespace) -> None:
+    with pytest.raises(bench.checks.BenchmarkError, match="session 0 is not in its store"):
+        run_floor(bench, store=True)
+
+
+def test_a_store_must_hold_every_answer(bench: SimpleNamespace, tmp_path: Path) -> None:
+    first, second = map(bench.workload.expected_answer, range(2))
+    with closing(sqlite3.connect(tmp_path / "desk.db")) as store, store:
+        store.execute("CREATE TABLE turns AS SELECT ?, ?", (first, b"\xd9" + second.encode()))
+    with pytest.raises(bench.checks.BenchmarkError, match="session 2 is not"):
+        bench.checks.check_store(tmp_path / "desk.db", range(3))
+
+
+def test_a_missing_answer_is_refused(bench: SimpleNamespace) -> None:
+    with pytest.raises(bench.checks.BenchmarkError, match="session 1 answered None"):
+        bench.checks.check_answers({0: "0"}, range(2), str)
+
+
+@pytest.mark.parametrize("calls", [{0: 4}, {0: 3, 1: 5}, {0: 4, 1: 4, 2: 4}])
+def test_calls_are_checked_for_each_session(bench: SimpleNamespace, calls: dict[int, int]) -> None:
+    with pytest.raises(bench.checks.BenchmarkError, match="model calls"):
+        bench.checks.check_calls(calls, range(2))
+
+
+def test_targets_are_judged_by_ratios_within_rounds(bench: SimpleNamespace) -> None:
+    costs = {"elenco": [4, 9, 6], "agno": [10, 20, 10], "agno-sqlite": [50] * 3, "langgraph-sqlite": [20] * 3}
+    text = bench.report.render(results(bench, "busy", costs))
+    assert "| Agno, in memory | 0.450 (0.400 to 0.600) | at most 0.5 | met |" in text
+    assert "| LangGraph supervisor, SQLite | 0.300 (0.200 to 0.450) | at most 0.2 | missed |" in text
+
+
+def test_a_contender_that_falls_behind_has_no_paced_figure(bench: SimpleNamespace) -> None:
+    text = bench.report.render(results(bench, "paced", {"agno": [20], "llamaindex": [15]}))
+    assert "| Agno, in memory | 20.00 | 1.00 | 20.0 |" in text
+    assert "| LlamaIndex, in memory | not sustained | - | 15.0 |" in text
+
+
+async def test_paced_sessions_do_not_wait_for_each_other(bench: SimpleNamespace) -> None:
+    everyone = asyncio.Barrier(5)
+    async with asyncio.timeout(5):
+        done = await bench.loads.drive(lambda *_: everyone.wait(), bench.loads.Load(0.05, rate=100), 7)
+    assert sorted(session for session, _, _ in done) == [7, 8, 9, 10, 11]

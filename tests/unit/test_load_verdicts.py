@@ -1,0 +1,188 @@
+"""The bottleneck and the thresholds, as functions of a stage's figures."""
+
+import pytest
+from msgspec.structs import replace
+
+from elenco.cluster.devtools.loadtest.plan import Load, Plan, Served, Setup, Thresholds
+from elenco.cluster.devtools.loadtest.report import conclusion, thresholds
+from elenco.cluster.devtools.loadtest.report.bottleneck import Circumstances, findings
+from elenco.cluster.devtools.loadtest.report.figures import (
+    ActorUse,
+    Backlog,
+    Counts,
+    CriticalPath,
+    ModelUse,
+    ProcessUse,
+    Spread,
+    Stage,
+)
+from elenco.cluster.devtools.mock_model.profile import Profile
+from elenco.cluster.devtools.mock_model.provider import FAILURE
+
+SETUP = Setup(model=Profile(), tool_latency=0)
+TOTAL = ActorUse(path="", model_calls=100, model_seconds=90, tool_seconds=5, runtime_seconds=2)
+MODEL = ModelUse(requests=100, answered=100, planned_seconds=88)
+PATH = CriticalPath(model=0.9, tools=0.05, runtime=0.05)
+GROWING = Backlog(0.5, 1.5, True)
+
+
+def flat(seconds):
+    return Spread(*[seconds] * 5)
+
+
+def stage(**changes):
+    """A hundred runs of a second each, nearly all of it in the model, on an idle machine of four cores."""
+    roles = "generator", "host", "state", "model"
+    processes = [
+        ProcessUse(name=role, role=role, **{"cpu": 0.1, **changes.pop(f"{role}_", {})}) for role in roles
+    ]
+    calm = {"runs": Counts(started=100, completed=100), "latency": flat(1), "total": TOTAL, "model": MODEL}
+    calm |= {"critical_path": PATH, "backlog": Backlog(1, 1, False)}
+    return Stage(**{"seconds": 10, "machine_cpu": 0.5, "processes": processes, **calm, **changes})
+
+
+def queued(places):
+    return [ActorUse(path="desk/orders", places=places, taken=100, mailbox_seconds=60, message_seconds=19)]
+
+
+BUSY = {"machine_cpu": 3.9, "host_": {"cpu": 0.8, "loop_lag": 0.2}, "state_": {"cpu": 0.7}}
+BUSY |= {"generator_": {"cpu": 0.4}, "model_": {"cpu": 0.3}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "kinds", "of_the_test"),
+    [
+        ({}, "model_latency", True),
+        ({"generator_": {"cpu": 0.97}}, "generator", True),
+        ({"lateness": flat(0.6)}, "generator", True),
+        ({"runs": Counts(started=100, completed=100, missed=50)}, "generator", True),
+        ({"model": replace(MODEL, rate_limited=30), "actors": queued(2)}, "model_quota mailbox", True),
+        ({"model_": {"cpu": 0.95}}, "simulated_model", True),
+        ({"model": replace(MODEL, late_seconds=50)}, "simulated_model", True),
+        ({"host_": {"cpu": 0.95}, "actors": queued(2)}, "host_cpu mailbox", False),
+        ({"host_": {"cpu": 0.7, "loop_lag": 0.3}}, "host_cpu", False),
+        ({"host_": {"loop_lag": 0.3}}, "blocked_loop", False),
+        ({"host_": {"cpu": 0.3, "loop_lag": 0.3}, "machine_cpu": 4}, "model_latency machine_cpu", True),
+        ({"state_": {"cpu": 0.99}, "host_": {"cpu": 0.9}}, "state_cpu host_cpu", False),
+        ({"state_": {"committing": 0.9, "commit_seconds": 0.1}}, "store", False),
+        ({"state_": {"committing": 0.9, "commit_seconds": 0.002}}, "model_latency", True),
+        ({**BUSY, "lateness": flat(0.6), "model": replace(MODEL, late_seconds=50)}, "machine_cpu", False),
+        ({"machine_cpu": 4}, "model_latency machine_cpu", True),
+        ({"actors": queued(2)}, "mailbox", False),
+        (
+            {"actors": [replace(queued(2)[0], message_seconds=1, mailbox_seconds=9, queued=60)]},
+            "mailbox",
+            False,
+        ),
+        ({"actors": queued(10_000)}, "model_latency", True),
+        ({"runs": Counts(started=150, completed=100, refused=50)}, "max_runs", False),
+        ({"runs": Counts(started=100, completed=10, failed=90)}, "failures", False),
+        ({"runs": Counts(started=5), "latency": None}, "unknown", False),
+        ({"critical_path": replace(PATH, tools=2)}, "tools", True),
+        ({"model": replace(MODEL, planned_seconds=1)}, "runtime", False),
+        ({"model": replace(MODEL, planned_seconds=20, failed=40)}, "model_retries", True),
+        ({"critical_path": replace(PATH, steps=4)}, "steps", False),
+        ({"critical_path": replace(PATH, runtime=4), "kills": 2}, "kills", False),
+        ({"backlog": GROWING}, "backlog model_latency", False),
+        ({"runs": Counts(started=9, failed=9), "errors": {f"500: {FAILURE}.": 9}}, "failures", True),
+    ],
+)
+def test_the_bottleneck(changes, kinds, of_the_test):
+    found = findings(stage(**changes), Circumstances(SETUP, cores=4))
+    assert ([each.kind for each in found], found[0].of_the_test) == (kinds.split(), of_the_test)
+
+
+def test_a_real_model_and_a_models_own_limits_are_not_the_tests_fault():
+    (real,) = findings(stage(model=None), Circumstances(replace(SETUP, model=None), 4))
+    (limited,) = findings(stage(model=replace(MODEL, planned_seconds=9)), Circumstances(SETUP, 4, True))
+    assert (real.title, real.of_the_test) == ("the model's latency", False)
+    assert (limited.kind, limited.of_the_test) == ("model_limits", False)
+
+
+def test_thresholds_are_met_at_their_limit_and_missed_without_a_measurement():
+    limits = Thresholds(max_p50=0.9, max_p99=1, max_error_rate=0, min_throughput=11)
+    made = {check.option: check.met for check in thresholds.checks(stage(throughput=10), limits)}
+    assert made == {
+        "--max-p50": False,
+        "--max-p99": True,
+        "--max-error-rate": True,
+        "--min-throughput": False,
+    }
+    assert not thresholds.checks(stage(latency=None), Thresholds(max_p99=1))[0].met
+
+
+def test_a_rate_does_not_hold_by_refusing_its_runs():
+    limits = Thresholds(max_p95=2, min_throughput=1_000)
+    shedding = stage(runs=Counts(started=110, completed=100, refused=10))
+    assert thresholds.holds(stage(), limits) and not thresholds.holds(shedding, limits)
+    assert thresholds.holds(shedding, replace(limits, max_refusal_rate=0.2))
+
+
+def test_a_ramps_result_is_its_best_step_and_its_bottleneck_the_next():
+    steps = [stage(rate=rate, held=held) for rate, held in [(9, None), (9, True), (20, False), (14, True)]]
+    assert conclusion.decisive([*steps, stage(rate=17, held=False), stage(rate=15)]) == (3, 4)
+    assert conclusion.decisive(steps[:2]) == (1, 1)
+
+
+def test_a_test_in_which_nothing_completed_fails():
+    plan = Plan(subject="", load=Load(rate=1, duration=1), setup=SETUP)
+    assert conclusion.judged(stage(), plan) == ([], True)
+    assert conclusion.judged(stage(runs=Counts(started=3, failed=3)), plan) == ([], False)
+
+
+@pytest.mark.parametrize("lost", ["failed", "refused"])
+@pytest.mark.parametrize("limits", [Thresholds(max_p95=20), Thresholds(min_throughput=0)])
+def test_any_threshold_bounds_errors_and_refusals(lost, limits):
+    plan = Plan(subject="", load=Load(rate=1, duration=1), setup=SETUP)
+    losing = stage(runs=Counts(started=40, completed=6, **{lost: 34}))
+    assert conclusion.judged(losing, plan)[1]
+    assert not conclusion.judged(losing, replace(plan, thresholds=limits))[1]
+
+
+def test_a_growing_backlog_does_not_hold_and_a_ramp_with_no_rate_fails():
+    plan = Plan(subject="", load=Load(rate=1, duration=1), setup=SETUP, thresholds=Thresholds(max_p95=2))
+    assert not thresholds.holds(stage(backlog=GROWING), plan.thresholds)
+    assert not conclusion.judged(stage(backlog=GROWING, held=False), plan)[1]
+
+
+def test_room_is_claimed_only_of_a_stage_that_kept_up():
+    def room(**changes):
+        locked = stage(critical_path=replace(PATH, tools=2), **changes)
+        return "room" in repr(findings(locked, Circumstances(replace(SETUP, tool_latency=None), 4)))
+
+    late = Counts(started=100, completed=90, failed=10, timed_out=10)
+    assert room()
+    assert not (room(backlog=GROWING) or room(backlog=None) or room(runs=late) or room(seconds=2))
+
+
+@pytest.mark.parametrize(
+    ("changes", "raise_it"), [({}, True), ({"host_": {"cpu": 0.95}}, False), (BUSY, False)]
+)
+def test_more_places_are_no_remedy_for_a_host_short_of_cpu(changes, raise_it):
+    found = findings(stage(actors=queued(2), **changes), Circumstances(SETUP, 4))
+    assert ["concurrency=" in each.remedy for each in found if each.kind == "mailbox"] == [raise_it]
+
+
+NEAR, FAR = Served(local=True), Served(local=False)
+BLIND = [ProcessUse(name="generator", role="generator", cpu=0.1)]
+BUSY_GATEWAY = [*BLIND, ProcessUse(name="(gateway)#1", role="gateway", cpu=0.95)]
+IN_RUNTIME = CriticalPath(runtime=1)
+
+
+@pytest.mark.parametrize(
+    ("setup", "changes", "kinds"),
+    [
+        (FAR, {}, "model_latency"),
+        (FAR, {"processes": BUSY_GATEWAY}, "gateway_cpu"),
+        (FAR, {"processes": BLIND}, "unknown"),
+        (FAR, {"processes": BLIND, "backlog": GROWING}, "backlog unknown"),
+        (FAR, {"critical_path": CriticalPath()}, "unknown"),
+        (NEAR, BUSY | {"model_": {"cpu": 0}, "state_": {"cpu": 0.8}}, "machine_cpu"),
+        (FAR, BUSY, "host_cpu machine_cpu"),
+        (FAR, {"machine_cpu": 4, "critical_path": IN_RUNTIME}, "runtime machine_cpu"),
+    ],
+)
+def test_a_gateway_is_judged_only_by_what_was_seen_of_it(setup, changes, kinds):
+    found = findings(stage(model=None, **changes), Circumstances(setup, cores=4))
+    assert [each.kind for each in found] == kinds.split()
+    assert "simulated" not in repr(found) and ("room" in repr(found)) == (not changes)
