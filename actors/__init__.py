@@ -6,21 +6,14 @@ from elenco.actors.agents.loop import AgentLoop
 from elenco.actors.agents.transcript import messages_of, with_answer
 from elenco.actors.agents.unfinished import failure_report
 from elenco.actors.agents.window import storable
-from elenco.actors.api.actor import (
-    Actor,
-    ActorOptions,
-    Signal,
-    require_actors,
-    require_name,
-    require_unique,
-)
+from elenco.actors.api.actor import Actor, ActorOptions, Signal, require_actors
 from elenco.actors.api.approval import Approval, ApprovalOption
 from elenco.actors.api.callbacks import Callback
 from elenco.actors.api.context import Context
 from elenco.actors.api.directory import Directory
+from elenco.actors.api.names import require_name, require_unique
 from elenco.actors.api.origin import new_identity
 from elenco.actors.api.sketch import Arrow, Sketch
-from elenco.actors.api.stand_ins import stand_in
 from elenco.actors.client.result import StepOutput
 from elenco.actors.errors import (
     ActorError,
@@ -84,7 +77,6 @@ __all__ = [
     "require_name",
     "require_seconds",
     "require_unique",
-    "stand_in",
     "storable",
     "stored_as",
     "with_answer",

@@ -2,14 +2,19 @@
 
 from typing import NamedTuple
 
-from elenco.actors.protocol.records import Record, RunRequest, Status
+from elenco.actors.protocol.failures import Failure
+from elenco.actors.protocol.records import CallEnded, CallSuspended, Record, StepEnded
+from elenco.actors.protocol.runs import RunRequest, Status
 
 
 class Settled(NamedTuple):
+    """A run that has ended or paused."""
+
     run_request: RunRequest
     status: Status
     seconds: float  # at work
     records: list[Record]
+    failure: Failure | None
 
 
 class Observer:
@@ -19,10 +24,12 @@ class Observer:
     def message_taken(self, mailbox: str, waited: float) -> None:
         """An actor started on a message."""
 
-    def message_ended(self, mailbox: str, record: Record, seconds: float, in_runtime: float) -> None:
+    def message_ended(
+        self, mailbox: str, record: CallEnded | CallSuspended, seconds: float, in_runtime: float
+    ) -> None:
         """An actor answered or paused. `in_runtime` is the time when no step or child was at work."""
 
-    def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
+    def step_ended(self, mailbox: str, record: StepEnded, seconds: float) -> None:
         """A step ran, as opposed to being replayed."""
 
     def spent(self, mailbox: str, usage: dict[str, int]) -> None:

@@ -101,8 +101,8 @@ class Planner(Agent):
             filled["{state}"] = as_text(await ctx.state.peek())
         return re.sub(r"\{(members|state)\}", lambda found: filled[found[0]], self.prompt)
 
-    def out_of_turns(self, agent_loop: AgentLoop) -> LimitReached:
-        fact = f"no answer after {self.max_rounds} plans{agent_loop.repeated_calls()}."
+    def out_of_turns(self, repeated_calls: str) -> LimitReached:
+        fact = f"no answer after {self.max_rounds} plans{repeated_calls}."
         return LimitReached(f"{fact} Raise max_rounds= if it needs more.")
 
     async def work(self, agent_loop: AgentLoop) -> Any:
@@ -119,7 +119,7 @@ class Planner(Agent):
             if isinstance(plan, DefinitionError):
                 raise plan
             if not agent_loop.turns_left:
-                raise self.out_of_turns(agent_loop)
+                raise self.out_of_turns(agent_loop.repeated_calls())
             if isinstance(plan, ElencoError):
                 agent_loop.tell(f"That plan is invalid. {plan.message}")
             else:

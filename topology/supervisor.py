@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, Unpack
@@ -97,7 +97,7 @@ class Supervisor(Agent):
 
         # In records of format 1, a supervisor with a timeout has its work inside a step.
         if agent_loop.ctx.should_run("timed", self.name, False):
-            output, agent_loop.messages = await agent_loop.ctx.step(
+            output, agent_loop.messages[:] = await agent_loop.ctx.step(
                 self.name, supervise, kind="timed", effect=False
             )
         else:
@@ -148,10 +148,8 @@ class Supervisor(Agent):
         named = self.name_addition and message.role == "assistant"
         return replace(message, name=message.author.rpartition("/")[2] if named else "", summary=None)
 
-    def check(self) -> None:
-        super().check()
-        for definition in self.spawnable.values():
-            Directory(definition).check()
+    def spawnable_definitions(self) -> Sequence[Actor]:
+        return list(self.spawnable.values())
 
     def voices(self, path: str) -> list[str]:
         return [] if self.name_addition else super().voices(path)  # a model may echo the attributions

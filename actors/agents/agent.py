@@ -1,7 +1,7 @@
 """An agent: a model, instructions and tools."""
 
 import copy
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, Self, Unpack
 
 from elenco.actors.agents.history import history_for
@@ -9,18 +9,11 @@ from elenco.actors.agents.loop import AgentLoop
 from elenco.actors.agents.output import Output
 from elenco.actors.agents.routing import Router
 from elenco.actors.agents.transcript import with_answer
-from elenco.actors.api.actor import (
-    Actor,
-    ActorOptions,
-    Signal,
-    require_actors,
-    require_name,
-    require_unique,
-)
+from elenco.actors.api.actor import Actor, ActorOptions, Signal, require_actors
 from elenco.actors.api.callbacks import Callback
 from elenco.actors.api.context import Context
+from elenco.actors.api.names import require_name, require_unique
 from elenco.actors.api.origin import new_identity
-from elenco.actors.api.stand_ins import stand_in
 from elenco.actors.errors import DefinitionError, LimitReached, require_choice, require_count
 from elenco.actors.host import threads
 from elenco.actors.models.chat import TOOL_CHOICES, as_text
@@ -98,7 +91,7 @@ class Agent(Actor):
             require_count(name, "history_tokens", history_tokens)
         elif summarize:
             raise DefinitionError("summarize=True needs history_tokens=, which says when.", place=name)
-        self._model = as_model(name, model)
+        self.model = as_model(name, model)
         self.instructions = instructions
         self.router = None if router is None else Callback(name, router, "the model's reply")
         self.max_turns = max_turns
@@ -118,10 +111,6 @@ class Agent(Actor):
         self.equip(*tools, *(memory_tools.tools() if memory else ()))
         if knowledge is not None:
             self.equip(knowledge_tools.search_tool(name, knowledge))
-
-    @property
-    def model(self) -> Model:
-        return stand_in(self._model)
 
     def equip(self, *tools: Toollike) -> None:
         """Add tools to an agent that is being constructed, or to a `copy`."""
@@ -146,7 +135,7 @@ class Agent(Actor):
         agent_loop = AgentLoop(self, ctx, message, history, await self._all_tools(ctx))
         output = await self.work(agent_loop)
         if self.output and not isinstance(output, Signal):
-            output = await self.output.enforce(agent_loop, output)
+            output = await self.output.enforce(ctx, output, agent_loop.restate)
         agent_loop.remember()
         return output
 
@@ -175,28 +164,29 @@ class Agent(Actor):
         """What a pattern adds to the instructions."""
         return ""
 
-    def out_of_turns(self, agent_loop: AgentLoop) -> LimitReached:
-        fact = f"no answer after {self.max_turns} model calls{agent_loop.repeated_calls()}."
+    def out_of_turns(self, repeated_calls: str) -> LimitReached:
+        """The error at `max_turns`. Its argument ends a sentence with what the model kept calling."""
+        fact = f"no answer after {self.max_turns} model calls{repeated_calls}."
         return LimitReached(f"{fact} Raise max_turns= if it needs more.")
 
+    def models_in_use(self) -> Sequence[Model]:
+        return [self.model]
+
     def check(self) -> None:
-        for part in self._outside_parts():
-            part.check()
+        for server in self.servers:
+            server.check()
         if not self.servers:
             self._check_tool_choice(self.tools)
 
     def warm_up(self) -> None:
-        for part in self._outside_parts():
-            part.warm_up()
-
-    def _outside_parts(self) -> list[Model | MCPTools]:
-        return [*self.model.with_fallbacks(), *map(stand_in, self.servers)]
+        for server in self.servers:
+            server.warm_up()
 
     async def _all_tools(self, ctx: Context) -> dict[str, Tool]:
         if not self.servers:
             return self.tools
         tools = dict(self.tools)
-        for remote in [tool for server in self.servers for tool in await stand_in(server).tools(ctx)]:
+        for remote in [tool for server in self.servers for tool in await server.tools(ctx)]:
             if tools.setdefault(remote.name, remote) is not remote:
                 raise DefinitionError(f"two of its tools are named {remote.name!r}. Give MCPTools a prefix=.")
         self._check_tool_choice(tools)

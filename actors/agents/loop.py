@@ -4,23 +4,38 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from elenco.actors.agents import routing, transcript, window
-from elenco.actors.agents.model_request import ModelRequester
-from elenco.actors.agents.tool_calls import Calls, Outcome, is_final
+from elenco.actors.agents.model_request import ModelRequester, ModelUser
+from elenco.actors.agents.tool_calls import Outcome, ToolCallRunner, is_final
+from elenco.actors.api.actor import Actor
+from elenco.actors.api.callbacks import Callback
 from elenco.actors.api.context import Context
+from elenco.actors.errors import LimitReached
 from elenco.actors.models.chat import Message, as_text, call_tool, message_from
 from elenco.actors.protocol.turns import Turn
 from elenco.actors.tools.tool import Tool, ToolResult
 
-if TYPE_CHECKING:
-    from elenco.actors.agents.agent import Agent
+
+class LoopOwner(ModelUser, Protocol):
+    """What the loop needs to know of its agent."""
+
+    members: tuple[Actor, ...]
+    max_turns: int
+    tool_call_limit: int | None
+    tool_choice: str
+    router: Callback | None
+    routable: dict[str, Tool]
+
+    def out_of_turns(self, repeated_calls: str) -> LimitReached: ...
 
 
 class AgentLoop:
+    """A subclass of `Agent` gets this in `work`, to run the loop in its own way."""
+
     def __init__(
-        self, agent: "Agent", ctx: Context, message: Any, history: Sequence[Turn], tools: Mapping[str, Tool]
+        self, agent: LoopOwner, ctx: Context, message: Any, history: Sequence[Turn], tools: Mapping[str, Tool]
     ) -> None:
         self.agent = agent
         self.ctx = ctx
@@ -35,7 +50,7 @@ class AgentLoop:
         #: By call id, the arguments that later turns are shown, where a hook rewrote or refused the call.
         self._screened_arguments: dict[str, str] = {}
         self._requester = ModelRequester(agent, ctx)
-        self._calls = Calls(self)
+        self._calls = ToolCallRunner(ctx, agent.tool_call_limit, tools, message, self.messages)
 
     async def run(self) -> Any:
         """Go on until the model answers. After `tell`, this can be called again."""
@@ -53,9 +68,10 @@ class AgentLoop:
             self._add(reply, outcomes)
             if final := next((outcome for outcome in outcomes if outcome.final), None):
                 return self._conclude(final.value)
-        raise self.agent.out_of_turns(self)
+        raise self.agent.out_of_turns(self.repeated_calls())
 
     def tell(self, text: str) -> None:
+        """Add a message in the user's role, for the model's next reply."""
         self.messages.append(Message("user", text, author=self.ctx.path))
 
     async def restate(self, request: str) -> str:

@@ -3,12 +3,15 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from elenco.actors.agents import transcript
+from elenco.actors.agents.output import Output
 from elenco.actors.agents.unfinished import redacted, with_earlier_redactions
 from elenco.actors.agents.window import SHORTEST_RESULT, Window, clipped
+from elenco.actors.api.actor import Actor
 from elenco.actors.api.context import Context
+from elenco.actors.api.interceptors import ModelCall, chosen_model, intercepted, interceptors_of
 from elenco.actors.errors import (
     ContextOverflow,
     DefinitionError,
@@ -19,10 +22,8 @@ from elenco.actors.errors import (
 from elenco.actors.host.text_stream import TextStream
 from elenco.actors.models import policy
 from elenco.actors.models.chat import BYTES_PER_TOKEN, Message, Prompt, Summary
+from elenco.actors.models.model import Model
 from elenco.actors.tools.tool import Tool
-
-if TYPE_CHECKING:
-    from elenco.actors.agents.agent import Agent
 
 ONE_CALL = {"model_calls": 1}
 
@@ -32,10 +33,24 @@ _SUMMARIZE = (
 )
 
 
+class ModelUser(Protocol):
+    """What a request needs to know of its agent."""
+
+    model: Model
+    output: Output | None
+    roster: tuple[Actor, ...]
+    history_tokens: int | None
+    summarize: bool
+
+    async def system_prompt(self, ctx: Context) -> str: ...
+
+
 class ModelRequester:
-    def __init__(self, agent: "Agent", ctx: Context) -> None:
+    def __init__(self, agent: ModelUser, ctx: Context) -> None:
         self._agent = agent
         self._ctx = ctx
+        self._interceptors = interceptors_of(ctx)
+        self._model = chosen_model(self._interceptors, ctx.path, agent.model)
         self._budget = agent.history_tokens  # an overflow lowers it, which a replay forgets
 
     async def reply(
@@ -50,7 +65,7 @@ class ModelRequester:
         # A leader's replies are plans and tasks too, so only its repairs are held to the schema.
         schema = agent.output.schema if agent.output and (restating or not agent.roster) else None
         frame = Prompt([], (), ctx.path, choice, schema)
-        reply = await self._model_step("reply", self._think, history, tools, frame)
+        reply = await self._model_step("reply", self._request, history, tools, frame)
         changed: object = await ctx.hooks.fire(ctx, "after_model", reply)
         if changed is reply:
             return reply
@@ -66,11 +81,11 @@ class ModelRequester:
 
     async def _model_step(self, name: str, work: Callable[..., Awaitable[Message]], *args: object) -> Message:
         reply: Message = await self._ctx.step(
-            name, work, *args, kind="model", details=self._agent.model.name, effect=False, cost=ONE_CALL
+            name, work, *args, kind="model", details=self._model.name, effect=False, cost=ONE_CALL
         )
         return reply
 
-    async def _think(self, history: Sequence[Message], tools: Sequence[Tool], frame: Prompt) -> Message:
+    async def _request(self, history: Sequence[Message], tools: Sequence[Tool], frame: Prompt) -> Message:
         agent, ctx = self._agent, self._ctx
         instructions = await agent.system_prompt(ctx)
         messages, ids = transcript.joined(with_earlier_redactions(history))
@@ -101,13 +116,23 @@ class ModelRequester:
         while True:
             prompt = await self._hooked(replace(frame, messages=[*frame.messages, *shown]))
             try:
-                return await policy.answer(self._ctx, self._agent.model, prompt, stream)
+                return await self._send(prompt, stream)
             except ContextOverflow as error:
                 budget = sum(message.tokens() for message in shown) // 2
                 if (shorter := window.fitted(budget)) == shown:
                     error.message += " Nothing more can be trimmed. Send less, or use a larger context."
                     raise
                 self._budget, shown = budget, shorter
+
+    async def _send(self, prompt: Prompt, stream: TextStream | None) -> Message:
+        if not self._interceptors:
+            return await policy.answer(self._ctx, self._model, prompt, stream)
+        methods = [each.model_call for each in self._interceptors]
+        proceed = intercepted(methods, lambda call: policy.answer(call.ctx, call.model, call.prompt, stream))
+        reply = await proceed(ModelCall(self._ctx, self._model, prompt))
+        if not isinstance(reply, Message):
+            raise DefinitionError(f"an interceptor's model_call gave {reply!r:.80}. Return a Message.")
+        return reply
 
     async def _hooked(self, prompt: Prompt) -> Prompt:
         changed: object = await self._ctx.hooks.fire_within_a_step(self._ctx, "before_model", prompt)
@@ -143,7 +168,7 @@ class ModelRequester:
         asked = [Message("system", instructions), Message("user", f"{so_far}\n\n{lines}".lstrip())]
         prompt = await self._hooked(Prompt(asked, path=self._ctx.path))
         try:
-            return await policy.answer(self._ctx, self._agent.model, prompt, None)
+            return await self._send(prompt, None)
         except ContextOverflow:
             if (half := sum(message.tokens() for message in page) // 2) < SHORTEST_RESULT:
                 raise

@@ -1,18 +1,17 @@
 """`output_schema=`: an answer is validated, and the model is asked to repair one that does not fit."""
 
 import re
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
+from elenco.actors.api.context import Context
 from elenco.actors.errors import BadValue, DefinitionError, InvalidOutput, require_count
 from elenco.actors.models.chat import as_text
 from elenco.actors.tools.signature import Untitled, problems
-
-if TYPE_CHECKING:
-    from elenco.actors.agents.loop import AgentLoop
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -35,18 +34,14 @@ class Output:
         self.schema = schema if schema.get("type") == "object" else None
         self.brief = f"Give your final answer as JSON alone, fitting this schema:\n{as_text(schema)}"
 
-    async def enforce(self, agent_loop: "AgentLoop", answer: Any) -> Any:
+    async def enforce(self, ctx: Context, answer: Any, restate: Callable[[str], Awaitable[str]]) -> Any:
         for repairs in range(self._max_repairs + 1):
             try:
-                return await agent_loop.ctx.step(
-                    "validate", self._validate, answer, kind="output", effect=False
-                )
+                return await ctx.step("validate", self._validate, answer, kind="output", effect=False)
             except BadValue as error:
                 wrong = error.message
             if repairs < self._max_repairs:
-                answer = await agent_loop.restate(
-                    f"That answer is not valid. {wrong} Give it again, as JSON alone."
-                )
+                answer = await restate(f"That answer is not valid. {wrong} Give it again, as JSON alone.")
         raise InvalidOutput(
             f"its answer does not fit output_schema after {self._max_repairs} repairs. {wrong} "
             "Simplify the schema, raise max_repairs=, or use a stronger model."

@@ -1,24 +1,20 @@
 """Running the tool calls of a reply, so that each gets exactly one result."""
 
 import json
-import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic_core import to_jsonable_python
 
 from elenco.actors.agents.unfinished import failure_report
 from elenco.actors.api.context import Context
-from elenco.actors.api.stand_ins import stand_in
+from elenco.actors.api.interceptors import ToolInvocation, intercepted, interceptors_of
 from elenco.actors.errors import BadValue, Declined, ElencoError
 from elenco.actors.models.chat import Message, ToolCall, as_text
 from elenco.actors.tools.tool import Tool, ToolCallContext, ToolResult
-
-if TYPE_CHECKING:
-    from elenco.actors.agents.loop import AgentLoop
 
 MAX_PARALLEL_CALLS = 64
 
@@ -45,11 +41,22 @@ class _NotRun(Exception):
         self.outcome = Outcome(f"Not run: {reason}", failed=True, screened_arguments=screened_arguments)
 
 
-class Calls:
-    def __init__(self, agent_loop: "AgentLoop") -> None:
-        self._agent_loop = weakref.proxy(agent_loop)  # a cycle would keep each conversation for the collector
-        self._ctx = agent_loop.ctx
-        self._limit = agent_loop.agent.tool_call_limit
+class ToolCallRunner:
+    """`input` and `messages` are the agent's for this turn. The loop goes on adding to that list."""
+
+    def __init__(
+        self,
+        ctx: Context,
+        limit: int | None,
+        offered: Mapping[str, Tool],
+        input: Any,
+        messages: Sequence[Message],
+    ) -> None:
+        self._ctx = ctx
+        self._limit = limit
+        self._offered = offered
+        self._input = input
+        self._messages = messages
         self._made = self._finals = 0
 
     async def run(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Outcome]:
@@ -75,7 +82,7 @@ class Calls:
             if self._limit is not None and number > self._limit:
                 raise BadValue(f"you have used all {self._limit} tool calls. Answer with what you have.")
             if tool is None:
-                known = ", ".join(self._agent_loop.tools) or "none"
+                known = ", ".join(self._offered) or "none"
                 raise BadValue(f"there is no tool {call.name!r}. Your tools are: {known}.")
             arguments = tool.parse(call.arguments)
         except Exception as error:  # a validator of the user's can raise anything
@@ -162,12 +169,12 @@ class Calls:
     async def _invoke(self, tool: Tool, call: ToolCall, arguments: Arguments) -> Outcome:
         provided = {
             Context: self._ctx,
-            ToolCallContext: ToolCallContext(self._agent_loop.input, self._agent_loop.messages, call),
+            ToolCallContext: ToolCallContext(self._input, self._messages, call),
         }
         try:
             value = await self._ctx.step(
                 tool.name,
-                partial(stand_in(tool).invoke, provided, arguments.parsed),
+                partial(self._intercepted, tool, provided, arguments.parsed),
                 kind="tool",
                 details=arguments.json,
                 effect=tool.effect,
@@ -183,6 +190,17 @@ class Calls:
                 tool, arguments, Outcome(value.text, value, tool.final, True, value.work)
             )
         return await self._screened(tool, arguments, Outcome(value, value, tool.final, True))
+
+    async def _intercepted(
+        self, tool: Tool, provided: Mapping[type, object], arguments: dict[str, Any]
+    ) -> Any:
+        if not (interceptors := interceptors_of(self._ctx)):
+            return await tool.invoke(provided, arguments)
+        methods = [each.tool_call for each in interceptors]
+        proceed = intercepted(methods, lambda call: tool.invoke(provided, call.arguments))
+        return await proceed(
+            ToolInvocation(self._ctx, tool.name, arguments, tool.effect, bool(tool.approval))
+        )
 
     async def _screened(self, tool: Tool, arguments: Arguments, outcome: Outcome) -> Outcome:
         try:

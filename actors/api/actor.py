@@ -1,25 +1,22 @@
 """Actors: immutable definitions with a name, a description and `receive`."""
 
 import inspect
-import re
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, Unpack, overload
 
+from elenco.actors.api.context import Context
 from elenco.actors.api.hooks import HookChain, Hooks
+from elenco.actors.api.names import require_name, require_unique
 from elenco.actors.api.origin import defining_file, new_identity
 from elenco.actors.api.sketch import Sketch
 from elenco.actors.errors import DefinitionError, require_count, require_seconds
 
 if TYPE_CHECKING:
-    from elenco.actors.api.context import Context
+    from elenco.actors.models.model import Model
 
-# Names become tool names, and model servers accept only these.
-_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
-Receive = Callable[["Context", Any], Awaitable[Any]]
+Receive = Callable[[Context, Any], Awaitable[Any]]
 
 
 class ActorOptions(TypedDict, total=False):
@@ -66,7 +63,18 @@ class Signal:
 
 
 class Actor(ABC):
-    """Subclass this, or use `@actor`. One definition serves every session, so keep no data on it."""
+    """Something that answers messages. Agents and patterns are actors, and so is an `@actor` function.
+
+    One definition serves every session, so keep no data on it.
+
+    Example:
+        class Vote(Actor):
+            async def receive(self, ctx, message):
+                answers = await ctx.gather(*(ctx.ask(member, message) for member in self.members))
+                return Counter(answers).most_common(1)[0][0]
+
+        jury = Vote("jury", members=[ana, bo, cy])
+    """
 
     #: An actor with a model keeps its model and tool hooks. Any other passes them on to the agents below it.
     has_model: ClassVar[bool] = False
@@ -83,8 +91,8 @@ class Actor(ABC):
         given: dict[str, Any] = dict(options)
         self.description: str = given.pop("description", "")
         self.initial_state: dict[str, Any] = dict(given.pop("initial_state", {}))
-        self.guards = Guards(HookChain.of(name, given.pop("hooks", ())), given.pop("timeout", None))
-        require_seconds(name, "timeout", self.guards.timeout)
+        self.message_guards = Guards(HookChain.of(name, given.pop("hooks", ())), given.pop("timeout", None))
+        require_seconds(name, "timeout", self.message_guards.timeout)
         self.hosting = Hosting(**given)
         for option in ("replicas", "concurrency", "mailbox_size"):
             require_count(name, option, getattr(self.hosting, option))
@@ -95,7 +103,7 @@ class Actor(ABC):
                 raise DefinitionError(f"resources[{resource!r}]={amount!r} must be 0 or more.", place=name)
 
     @abstractmethod
-    async def receive(self, ctx: "Context", message: Any) -> Any:
+    async def receive(self, ctx: Context, message: Any) -> Any:
         """Answer one message. It runs again after a crash or a pause, so act only through `ctx`."""
 
     def revise_notes(self, notes: Any, output: Any) -> Any:
@@ -108,7 +116,16 @@ class Actor(ABC):
         return False
 
     def hooks_for_members(self, inherited: HookChain) -> HookChain:
-        return inherited if self.has_model else self.guards.hooks.inside(inherited).for_agents()
+        """The model and tool hooks that the agents below it inherit."""
+        return inherited if self.has_model else self.message_guards.hooks.inside(inherited).for_agents()
+
+    def models_in_use(self) -> Sequence["Model"]:
+        """The models that it calls itself, so that a runtime can check them as it opens."""
+        return ()
+
+    def spawnable_definitions(self) -> Sequence["Actor"]:
+        """The actors that it may spawn, so that a runtime can check them as it opens."""
+        return ()
 
     def check(self) -> None:  # noqa: B027
         """Raise if this actor cannot run. Called when a runtime opens, before anything starts."""
@@ -121,6 +138,7 @@ class Actor(ABC):
         return []
 
     def sketch(self) -> Sketch:
+        """Its shape, for `to_tree` and `to_mermaid`. Override this to draw arrows between members."""
         return Sketch(self.name, type(self).__name__, [member.sketch() for member in self.members])
 
     def to_tree(self) -> str:
@@ -151,19 +169,11 @@ class FunctionActor(Actor):
             raise DefinitionError(f"an actor is written `async def {name}(ctx, message)`.", place=name)
         self._function = function
 
-    async def receive(self, ctx: "Context", message: Any) -> Any:
+    async def receive(self, ctx: Context, message: Any) -> Any:
         return await self._function(ctx, message)
 
     def sketch(self) -> Sketch:
         return replace(super().sketch(), kind="actor")
-
-
-@dataclass(frozen=True)
-class Worker:
-    """What `ctx.spawn` returns: a child to `ctx.ask`, for as long as its parent's message lasts."""
-
-    path: str
-    definition: Actor
 
 
 @overload
@@ -180,24 +190,18 @@ def actor(
     members: Iterable[Actor] = (),
     **options: Unpack[ActorOptions],
 ) -> Actor | Callable[[Receive], Actor]:
-    """Make an actor of `async def f(ctx, message)`. Its `members` get hosts of their own."""
+    """Make an actor of `async def f(ctx, message)`. Its `members` get hosts of their own.
+
+    Example:
+        @actor(members=[writer])
+        async def editor(ctx, topic):
+            return (await ctx.ask(writer, topic)).strip()
+    """
 
     def define(function: Receive) -> Actor:
         return FunctionActor(name or getattr(function, "__name__", ""), function, members=members, **options)
 
     return define(function) if function else define
-
-
-def require_name(name: object) -> str:
-    if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise DefinitionError(f"{name!r} cannot be a name. Use 1 to 64 letters, digits, '_' or '-'.")
-    return name
-
-
-def require_unique(place: str, what: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise DefinitionError(f"{count} {what} are named {name!r}. Give each its own name.", place=place)
 
 
 def require_actors(place: str, members: Iterable[Actor]) -> tuple[Actor, ...]:

@@ -1,4 +1,4 @@
-"""An actor's only way to act. Each act is journaled under its position, and answered from there on replay."""
+"""An actor's only way to act. It checks each request, and passes it to the call's journal."""
 
 import asyncio
 import hashlib
@@ -6,175 +6,255 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar, TypeVarTuple, Unpack, get_args, overload
 
-from elenco.actors.api.actor import Actor, Worker, require_actors, require_name
-from elenco.actors.api.directory import Directory, Hooked
+from elenco.actors.api.hooks import ActiveHooks, HookChain
+from elenco.actors.api.names import require_name
 from elenco.actors.api.state import State
-from elenco.actors.errors import (
-    DefinitionError,
-    require_choice,
-    require_count,
-    require_seconds,
-)
+from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_count, require_seconds
 from elenco.actors.host import threads
 from elenco.actors.host.cursor import JournalCursor, Suspended, current_cursor
-from elenco.actors.host.pauses import ask_a_person
+from elenco.actors.host.journal import Journal, OnCrash, Question, Step
 from elenco.actors.host.permits import Permit
-from elenco.actors.host.steps import OnCrash as OnCrash
-from elenco.actors.host.steps import Step, counts_of
 from elenco.actors.host.text_stream import TextStream
 from elenco.actors.host.threads import from_any_thread
 from elenco.actors.protocol import tenants, values, wire
-from elenco.actors.protocol.records import REPLAY_ERROR, Act, Decision, Record, Takes
+from elenco.actors.protocol.records import CallEnded, CallStarted
+from elenco.actors.protocol.runs import REPLAY_ERROR, Decision, Takes
 from elenco.actors.protocol.trace import Trace
 from elenco.actors.protocol.turns import Turn
-
-if TYPE_CHECKING:
-    from elenco.actors.host.activation import Activation
 
 MAX_PARALLEL = 1_000
 #: Listeners act on these, so only the runtime may send them.
 _OWN_EVENTS = re.compile(
     r"run_.*|(actor|model|tool)_(started|finished|resumed)|text_(delta|reset)|pause|answer"
 )
+_ON_CRASH, _TAKES = get_args(OnCrash), get_args(Takes)
 
 T = TypeVar("T")
-_ON_CRASH = get_args(OnCrash)
+Arguments = TypeVarTuple("Arguments")
+
+
+class Named(Protocol):
+    """An `Actor`. That class is defined in terms of this module, which therefore cannot name it."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Worker:
+    """What `ctx.spawn` returns: a child to `ctx.ask`, for as long as its parent's message lasts."""
+
+    path: str
+    definition: Named
+
+
+class StepOptions(TypedDict, total=False):
+    timeout: float | None
+    on_crash: OnCrash
+    effect: bool
+    kind: str
+    details: Any
+    cost: Mapping[str, int] | None
+
+
+class Address(NamedTuple):
+    path: str
+    #: For an actor that is not in the topology: gives its definition, to travel with the message.
+    pack: Callable[[], bytes] | None
+
+
+class Environment(Protocol):
+    """What a context needs to know of the topology around its actor."""
+
+    hooks: HookChain
+
+    @property
+    def interceptors(self) -> Sequence[Any]: ...
+
+    @property
+    def withholds_members_text(self) -> bool: ...
+
+    def address(self, target: Named | Worker | str) -> Address: ...
+
+    def prepare_to_spawn(self, definition: Named) -> Mapping[str, Any]:
+        """Check that a definition can run, and return its initial state."""
+
+    def intercept(self, ctx: "Context", step: Step) -> Callable[[], Awaitable[Any]]:
+        """The step's work, inside the interceptors."""
 
 
 class Context:
-    def __init__(self, activation: "Activation") -> None:
-        self._activation = activation
-        self._loop = activation.loop
-        self.run_id = tenants.bare(activation.delivery.run)
-        self.session_id = tenants.bare(activation.delivery.session)
-        self.path = activation.delivery.path
-        self.call = activation.delivery.call
-        self.user_id = activation.delivery.user and tenants.bare(activation.delivery.user)
-        self.limits = activation.delivery.limits
-        self.state = State(activation, "session")
-        #: The actor's own hooks, inside those of the patterns around it.
-        self.hooks = activation.actor.guards.hooks.inside(activation.inherited_hooks)
+    """What an actor, a tool, a step or a hook is given to act with.
+
+    After a crash or a pause `receive` runs again from the top, and each operation that it had made here
+    is answered from the journal. So it must make the same operations in the same order. In a plain `def`,
+    call the methods without `await`.
+
+    Example:
+        @actor(members=[writer])
+        async def editor(ctx, topic):
+            seed = await ctx.step("roll", random.randrange, 100)
+            draft = await ctx.ask(writer, f"{topic}, in style {seed}")
+            return draft if (await ctx.pause("publish", draft)).approve else None
+
+    Attributes:
+        path: The actor's place in the topology, such as "desk/orders".
+        call: This message's id within the run, as in `event.call`.
+        limits: The run's `Limits`.
+        state: The session's shared state.
+    """
+
+    def __init__(self, journal: Journal, environment: Environment) -> None:
+        self._journal = journal
+        self._environment = environment
+        self._loop = journal.loop
+        self._delivery = delivery = journal.delivery
+        self.run_id = tenants.bare(delivery.run)
+        self.session_id = tenants.bare(delivery.session)
+        self.user_id = delivery.user and tenants.bare(delivery.user)
+        self.path = delivery.path
+        self.call = delivery.call
+        self.limits = delivery.limits
+        self.state = State(journal, "session")
+        self.hooks = ActiveHooks(environment.hooks, journal)
         self._older_turns: list[Turn] = []
-        self._older_turns_before = activation.delivery.older_turns
+        self._older_turns_before = delivery.older_turns
+
+    # What the message comes with
 
     @cached_property
     def user_state(self) -> State:
-        """Shared by all sessions of the run's `user_id`."""
-        return State(self._activation, "user")
+        """State that all sessions of the run's `user_id` share."""
+        return State(self._journal, "user")
 
     @cached_property
     def app_state(self) -> State:
-        """Shared by all sessions of the run's tenant."""
-        return State(self._activation, "app")
+        """State that all sessions of the run's tenant share."""
+        return State(self._journal, "app")
 
     @cached_property
     def history(self) -> list[Turn]:
         """Earlier turns, oldest first: the session's in the root, and elsewhere what `converse` passed."""
-        return [Turn.decode(turn) for turn in self._activation.delivery.history or ()]
+        return [Turn.decode(turn) for turn in self._delivery.history or ()]
 
     async def longer_history(self, turns: int) -> list[Turn]:
         """In the root, `history` with the session's older turns before it: that many in all, or more."""
-        missing = turns - len(self._older_turns) - len(self.history)
-        if missing > 0 and (before := self._older_turns_before):
+        while (before := self._older_turns_before) and len(self._older_turns) + len(self.history) < turns:
             # A session's earlier turns never change, so reading them needs no record.
-            session = self._activation.delivery.session
-            page = await self._activation.request(wire.ReadTurns(session, before, missing))
-            assert isinstance(page, wire.Turns)
+            missing = turns - len(self._older_turns) - len(self.history)
+            request = wire.ReadTurns(self._delivery.session, before, missing)
+            page = await self._journal.writer.read(request, wire.Turns)
             if before == self._older_turns_before:  # or a parallel branch has read them meanwhile
-                self._older_turns[:0], self._older_turns_before = map(Turn.decode, page.turns), page.before
-            return await self.longer_history(turns)
+                self._older_turns[:0] = map(Turn.decode, page.turns)
+                self._older_turns_before = page.before
         return self._older_turns + self.history
+
+    @cached_property
+    def attachment(self) -> Any:
+        """What the asker sent beside the message, or None."""
+        return values.decode(self._delivery.attachment)
 
     @property
     def tenant(self) -> str | None:
-        return tenants.tenant_of(self._activation.delivery.run) or None
+        """The name of the run's tenant, or None for the unnamed one."""
+        return tenants.tenant_of(self._delivery.run) or None
 
     @property
     def traceparent(self) -> str:
         """The W3C header that puts another service's spans under the current tool call, step or message."""
-        delivery, here = self._activation.delivery, f"{current_cursor.get().position}."
-        around = [step for step in list(self._activation.steps) if here.startswith(f"{step}.")]
+        delivery, here = self._delivery, f"{current_cursor.get().position}."
+        around = [step for step in list(self._journal.steps_in_flight) if here.startswith(f"{step}.")]
         trace = Trace.of(delivery.run, delivery.accepted, delivery.traceparent)
         return trace.header(max(around, key=len, default=self.call))
 
     @property
     def idempotency_key(self) -> str:
         """Names the current tool call or step: the same on every retry, and different for every other."""
-        delivery = self._activation.delivery  # with its time, since a deleted run's id can be used again
-        name = f"{delivery.run}/{delivery.accepted!r}/{current_cursor.get().position}"
+        # The run's start time is part of it, since a deleted run's id can be used again.
+        name = f"{self._delivery.run}/{self._delivery.accepted!r}/{current_cursor.get().position}"
         return hashlib.sha256(name.encode()).hexdigest()[:32]
 
-    def screened_messages(self) -> list[tuple[Any, Any]]:
-        """Each message sent from here that the receiver's hooks rewrote or refused, with what they left."""
-        pairs = self._activation.journal.screened_messages.items()
-        return [(values.decode(sent), values.decode(screened)) for sent, screened in pairs]
-
-    def remember(self, notes: Any) -> None:
-        """Keep `notes` with this turn: for the session in the root, or for a parent that used `converse`."""
-        if self._activation.delivery.history is not None:
-            self._activation.notes = values.encode(notes, "this turn's history")
+    # Other actors
 
     @from_any_thread
-    async def ask(self, actor: Actor | Worker | str, message: Any, *, quiet: bool = False) -> Any:
+    async def ask(
+        self, actor: Named | Worker | str, message: Any, *, quiet: bool = False, attachment: Any = None
+    ) -> Any:
         """Send a message to an actor, or to a member by name, and return its answer or raise its error.
 
-        With `quiet`, listeners get no events from it or from anything below it, except pauses.
+        With `quiet`, listeners get no events from it or from anything below it, except pauses. The receiver
+        reads `attachment` as `ctx.attachment`. That is not stored, since a replay sends it again.
         """
-        return (await self._ask(actor, message, None, quiet)).outcome()
+        return (await self._ask(actor, message, None, quiet, attachment)).result()
 
     @from_any_thread
     async def converse(
-        self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn], *, quiet: bool = False
+        self, actor: Named | Worker | str, message: Any, history: Sequence[Turn], *, quiet: bool = False
     ) -> Turn:
         """Like `ask`, but the actor sees `history`, and its notes come back with its answer.
 
         The history is not stored, since a replay passes it again.
         """
-        reply = await self._ask(actor, message, history, quiet)
+        reply = await self._ask(actor, message, history, quiet, None)
         screened = message if reply.screened is None else values.decode(reply.screened)
-        return Turn(screened, reply.outcome(), values.decode(reply.notes))
+        return Turn(screened, reply.result(), values.decode(reply.notes))
 
     @from_any_thread
-    async def spawn(self, definition: Actor, *, name: str | None = None) -> Worker:
+    async def spawn(self, definition: Named, *, name: str | None = None) -> Worker:
         """Make a child that runs on whichever warm host is least busy, and ends with this message."""
-        (definition,) = require_actors(self.path, [definition])
-        directory = Directory(definition)
-        directory.check()
-        for key, seed in directory.initial_state().items():
+        for key, seed in self._environment.prepare_to_spawn(definition).items():
             await self.state.update(key, lambda value: value, seed)
         worker = Worker(f"{self.path}/{require_name(name or definition.name)}", definition)
         await self.emit("spawn", worker.path)
         return worker
 
-    @from_any_thread
-    async def step(
+    def remember(self, notes: Any) -> None:
+        """Keep `notes` with this turn: for the session in the root, or for a parent that used `converse`."""
+        if self._delivery.history is not None:
+            self._journal.notes = values.encode(notes, "this turn's history")
+
+    def screened_messages(self) -> list[tuple[Any, Any]]:
+        """Each message sent from here that the receiver's hooks rewrote or refused, with what they left."""
+        pairs = self._journal.replay.screened_messages.items()
+        return [(values.decode(sent), values.decode(screened)) for sent, screened in pairs]
+
+    # Work
+
+    @overload
+    def step(
         self,
         name: str,
-        function: Callable[..., Any],
+        function: Callable[[*Arguments], Awaitable[T]],
         /,
-        *args: Any,
-        timeout: float | None = None,
-        on_crash: OnCrash = "retry",
-        effect: bool = True,
-        kind: str = "step",
-        details: Any = None,
-        cost: Mapping[str, int] | None = None,
+        *args: *Arguments,
+        **options: Unpack[StepOptions],
+    ) -> Awaitable[T]: ...
+    @overload
+    def step(
+        self,
+        name: str,
+        function: Callable[[*Arguments], T],
+        /,
+        *args: *Arguments,
+        **options: Unpack[StepOptions],
+    ) -> Awaitable[T]: ...
+    def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, **options: Unpack[StepOptions]
     ) -> Any:
         """Run `function(*args)`, sync or async, and record its result or error so that it never runs again.
 
-        A step with an `effect` on the world starts only once everything that led to it is in the store.
-        `kind` and `details` describe it in events, and `cost` is charged to the run's limits first.
+        Args:
+            timeout: Seconds, after which it fails with `TimedOut`.
+            on_crash: For a step that a crash cut short: "retry" it, which is the default, or "pause".
+            effect: False lets it start before what led to it is stored. Use that only if it is safe to repeat.
+            kind: What it is called in events and in the tree.
+            details: Its input there.
+            cost: Usage, such as `{"model_calls": 1}`, that is charged to the run's limits before it starts.
         """
-        require_seconds(self.path, "timeout", timeout)
-        require_choice(self.path, "on_crash", on_crash, _ON_CRASH)
-        if kind in ("actor", "pause"):
-            raise DefinitionError(f"kind={kind!r} is the runtime's own. Choose another.", place=self.path)
-        work = partial(threads.call, function, *args)
-        step = Step(require_name(name), require_name(kind), work, details, timeout, on_crash, effect, cost)
-        return await step.run(self._activation)
+        return self._step(name, partial(threads.call, function, *args), **options)
 
     async def gather(self, *branches: Awaitable[T], limit: int = MAX_PARALLEL) -> list[T]:
         """Run coroutines in parallel, `limit` at a time, and return their results in order.
@@ -182,9 +262,9 @@ class Context:
         Every branch runs to its end, through its pauses. Then the first error, if any, is raised.
         """
         require_count(self.path, "limit", limit)
-        parent = self._activation.cursor()
+        parent = self._journal.cursor()
         try:
-            position = self._activation.journal.claim_branches(len(branches))
+            position = self._journal.open_branches(len(branches))
         except Suspended:
             for branch in filter(inspect.iscoroutine, branches):
                 branch.close()
@@ -202,14 +282,43 @@ class Context:
         runs = [run(number, branch) for number, branch in enumerate(branches, 1)]
         ends = [await runs[0]] if len(runs) == 1 else await asyncio.gather(*runs)
         errors = [end for end in ends if isinstance(end, Exception)]
-        pauses = [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]
         if fatal := [error for error in errors if getattr(error, "fatal", False)]:
             raise fatal[0]
-        if pauses:  # before errors: a caller that caught one would go on past a question still open
+        # Pauses go before errors: a caller that caught an error would go on past a question still open.
+        if pauses := [pause for end in ends if isinstance(end, Suspended) for pause in end.pauses]:
             raise parent.suspend(pauses)
         if errors:
             raise errors[0]
         return [end[0] for end in ends if isinstance(end, tuple)]
+
+    def should_run(self, kind: str, name: str, wanted: bool) -> bool:
+        """Whether to make a step or a pause that a deploy may add or remove.
+
+        Where the run has been before, the answer is whether it made one there. Elsewhere it is `wanted`.
+        """
+        return self._journal.should_run(kind, name, wanted)
+
+    def spend(self, **usage: int) -> None:
+        """Add to the usage of the current step: `input_tokens`, `output_tokens` and so on."""
+        cursor = current_cursor.get()
+        if cursor.usage is None:
+            raise DefinitionError("ctx.spend() works only inside a tool or a ctx.step().")
+        if asyncio._get_running_loop() is self._loop:
+            self._journal.spend(cursor, _counts(usage))
+        else:
+            self._loop.call_soon_threadsafe(self._journal.spend, cursor, _counts(usage))
+
+    async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        """A connection or client, opened once on this host, shared by its runs and closed with it."""
+        return await self._journal.services.resources.get(key, opener)
+
+    def permit(
+        self, quota: wire.Quota, units: int = 0, guess: int = 0
+    ) -> AbstractAsyncContextManager[Permit]:
+        """Inside a step: wait for a share of a quota that holds across all hosts, and keep it for a block."""
+        return self._journal.permit(quota, units, guess)
+
+    # People and listeners
 
     @from_any_thread
     async def pause(
@@ -229,23 +338,9 @@ class Context:
         result must fit the JSON `schema`.
         """
         require_seconds(self.path, "timeout", timeout)
-        require_choice(self.path, "takes", takes, get_args(Takes))
-        if kind == REPLAY_ERROR:
-            raise DefinitionError(f"kind={kind!r} is the runtime's own. Choose another.", place=self.path)
-
-        async def ask(position: str) -> Record:
-            return ask_a_person(self._activation, position, kind, name, details, takes, schema, timeout)
-
-        answer = await self._activation.journal.act(Act.PAUSED, require_name(kind), require_name(name), ask)
-        decision: Decision = answer.outcome()
-        return decision
-
-    def should_run(self, kind: str, name: str, wanted: bool) -> bool:
-        """Whether to make a step or a pause that a deploy may add or remove.
-
-        Where the run has been before, the answer is whether it made that act there. Elsewhere it is `wanted`.
-        """
-        return self._activation.journal.should_run(kind, name, wanted)
+        require_choice(self.path, "takes", takes, _TAKES)
+        self._require_own_kind(kind, (REPLAY_ERROR,))
+        return await self._journal.pause(Question(kind, require_name(name), details, takes, schema, timeout))
 
     @from_any_thread
     async def emit(self, type: str, data: Any = None) -> None:
@@ -254,70 +349,70 @@ class Context:
             raise DefinitionError(
                 f"{type!r} events are the runtime's own. Choose another type.", place=self.path
             )
-        activation = self._activation
-
-        async def write(position: str) -> Record:
-            value = values.encode(data, f"the {type!r} event")
-            activation.write(record := activation.record(Act.EMITTED, position, name=type, value=value))
-            return record
-
-        await activation.journal.act(Act.EMITTED, "", type, write)
+        await self._journal.emit(type, data)
 
     def text_stream(self) -> TextStream | None:
         """Where to write text as it is produced, or None if the run was not started with `stream=True`."""
-        return TextStream(self._activation) if self._activation.delivery.stream else None
+        if not self._delivery.stream:
+            return None
+        return TextStream(self._journal.writer, self._journal.cursor().for_new_stream())
 
-    def spend(self, **usage: int) -> None:
-        """Add to the usage of the current step: `input_tokens`, `output_tokens` and so on."""
-        cursor = current_cursor.get()
-        if cursor.usage is None:
-            raise DefinitionError("ctx.spend() works only inside a tool or a ctx.step().")
-        if asyncio._get_running_loop() is self._loop:
-            self._activation.spend(cursor, counts_of(usage))
-        else:
-            self._loop.call_soon_threadsafe(self._activation.spend, cursor, counts_of(usage))
-
-    async def resource(self, key: Hashable, opener: Callable[[], AbstractAsyncContextManager[T]]) -> T:
-        """A connection or client, opened once on this host, shared by its runs and closed with it."""
-        return await self._activation.host.resource(key, opener)
-
-    def permit(
-        self, quota: wire.Quota, units: int = 0, guess: int = 0
-    ) -> AbstractAsyncContextManager[Permit]:
-        """Inside a step: wait for a share of a quota that holds across all hosts, and keep it for a block."""
-        return self._activation.permit(quota, units, guess)
+    @from_any_thread
+    async def _step(
+        self,
+        name: str,
+        work: Callable[[], Awaitable[Any]],
+        *,
+        timeout: float | None = None,
+        on_crash: OnCrash = "retry",
+        effect: bool = True,
+        kind: str = "step",
+        details: Any = None,
+        cost: Mapping[str, int] | None = None,
+    ) -> Any:
+        require_seconds(self.path, "timeout", timeout)
+        require_choice(self.path, "on_crash", on_crash, _ON_CRASH)
+        self._require_own_kind(kind, ("actor", "pause"))
+        counts = _counts(cost) if cost else None
+        step = Step(kind, require_name(name), work, details, timeout, on_crash, bool(effect), counts)
+        if self._environment.interceptors and kind not in (
+            "model",
+            "tool",
+        ):  # these have methods of their own
+            step.work = self._environment.intercept(self, step)
+        return await self._journal.step(step)
 
     async def _ask(
-        self, actor: Actor | Worker | str, message: Any, history: Sequence[Turn] | None, quiet: bool
-    ) -> Record:
-        activation, asker = self._activation, self._activation.actor
-        path, outsider = activation.host.directory.address(self.path, asker, actor)
-        if outsider and (inherited := asker.hooks_for_members(activation.inherited_hooks)):
-            outsider = Hooked(outsider, inherited)
+        self,
+        actor: Named | Worker | str,
+        message: Any,
+        history: Sequence[Turn] | None,
+        quiet: bool,
+        attachment: Any,
+    ) -> CallEnded:
+        address, writer = self._environment.address(actor), self._journal.writer
 
-        async def send(position: str) -> Record:
-            record = activation.record(
-                Act.CALLED,
-                position,
-                name=path,
-                value=values.encode(message, f"the message to {path}"),
-                quiet=bool(quiet),
-                continues=bool(history and history[-1].status == "running"),
-            )
-            # Without a model of its own, the asker answers with its members' text, which a hook may refuse.
-            withheld = self.hooks.has("after_run") and not asker.has_model
-            ask = activation.addressed(
-                wire.Ask,
-                record,
-                definition=activation.host.codec.pack(outsider) if outsider else None,
+        def make_request(position: str) -> wire.Ask:
+            encoded = values.encode(message, f"the message to {address.path}")
+            continues = bool(history and history[-1].status == "running")
+            return wire.Ask(
+                *writer.sender,
+                CallStarted(*writer.header(position), address.path, encoded, bool(quiet), continues),
+                definition=address.pack() if address.pack else None,
                 history=None if history is None else [turn.encode() for turn in history],
-                stream=activation.delivery.stream and not withheld,
+                attachment=values.encode(attachment, f"the attachment for {address.path}"),
+                stream=self._delivery.stream and not self._environment.withholds_members_text,
             )
-            reply = await activation.ask(ask)
-            if reply.act == Act.SUSPENDED:
-                raise activation.cursor().suspend(reply.outcome())
-            if reply.screened is not None:
-                activation.journal.screened_messages[record.value] = reply.screened
-            return reply
 
-        return await activation.journal.act(Act.CALLED, "", path, send)
+        return await self._journal.ask(address.path, make_request)
+
+    def _require_own_kind(self, kind: str, reserved: Sequence[str]) -> None:
+        if require_name(kind) in reserved:
+            raise DefinitionError(f"kind={kind!r} is the runtime's own. Choose another.", place=self.path)
+
+
+def _counts(usage: Mapping[str, int]) -> dict[str, int]:
+    for counter, amount in usage.items():
+        if type(amount) is not int or not 0 <= amount < 2**53:
+            raise BadValue(f"usage is counted in whole numbers of 0 or more, not {counter}={amount!r}.")
+    return {require_name(counter): amount for counter, amount in usage.items()}

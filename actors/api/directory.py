@@ -1,26 +1,16 @@
 """The addresses of a topology's actors: `desk`, `desk/orders` and so on."""
 
 from collections import deque
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
-from elenco.actors.api.actor import Actor, Worker
+from elenco.actors.api.actor import Actor
+from elenco.actors.api.context import Named, Worker
 from elenco.actors.api.hooks import NO_HOOKS, HookChain
+from elenco.actors.api.interceptors import Interceptor, chosen_model
 from elenco.actors.errors import DefinitionError
 
 MAX_ACTORS = 100_000
-
-
-class Hooked(Actor):
-    """Carries an actor that is not in the topology to its host, with the hooks that it inherits."""
-
-    def __init__(self, actor: Actor, inherited_hooks: HookChain) -> None:
-        super().__init__(actor.name, members=[actor])
-        self.actor = actor
-        self.inherited_hooks = inherited_hooks
-
-    async def receive(self, ctx: Any, message: Any) -> Any:
-        return await self.actor.receive(ctx, message)
 
 
 class Directory:
@@ -44,24 +34,33 @@ class Directory:
                 raise DefinitionError(f"a topology may hold at most {MAX_ACTORS:,} actors.", place=root.name)
         self._paths = {id(actor): path for path, actor in reversed(self.actors.items())}
 
-    def check(self) -> None:
-        for path, actor in self.actors.items():
+    def check(self, interceptors: Sequence[Interceptor] = (), under: str = "") -> None:
+        """Raise if an actor cannot run. `under` is the path of the one that would spawn this topology."""
+        for own_path, actor in self.actors.items():
+            path = f"{under}/{own_path}".removeprefix("/")
             try:
+                for own in actor.models_in_use():
+                    for model in chosen_model(interceptors, path, own).with_fallbacks():
+                        model.check()
                 actor.check()
             except DefinitionError as error:
                 raise DefinitionError(error.message, place=path) from None
+            for definition in actor.spawnable_definitions():
+                Directory(definition).check(interceptors, under=path)
 
-    def screens_input(self) -> bool:
-        return any(actor.guards.hooks.has("before_run") for actor in self.actors.values())
+    def screening_paths(self) -> list[str]:
+        """The actors whose hooks screen a message before a model reads it."""
+        guards = ((path, actor.message_guards.hooks) for path, actor in self.actors.items())
+        return [path for path, hooks in guards if hooks.has("before_run") or hooks.has("before_model")]
 
     def initial_state(self) -> Mapping[str, Any]:
         """Every actor's seed for a new session. Where two set one key, the outer one wins."""
         return {key: value for a in reversed(self.actors.values()) for key, value in a.initial_state.items()}
 
-    def address(self, path: str, asker: Actor, target: Actor | Worker | str) -> tuple[str, Actor | None]:
+    def address(self, path: str, asker: Actor, target: Named | Worker | str) -> tuple[str, Actor | None]:
         """The path that `asker` means by `target`, and its definition if that is not in the topology."""
         if isinstance(target, Worker):
-            return target.path, target.definition
+            return target.path, cast(Actor, target.definition)
         name = target.name if isinstance(target, Actor) else target
         member = self.actors.get(f"{path}/{name}") if self.actors.get(path) is asker else None
         if member and (not isinstance(target, Actor) or target.identity == member.identity):

@@ -2,17 +2,15 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from elenco.actors.errors import Declined, DefinitionError
 from elenco.actors.host import threads
 from elenco.actors.host.cursor import current_cursor
-
-if TYPE_CHECKING:
-    from elenco.actors.api.context import Context
+from elenco.actors.host.journal import Journal, Step
 
 Hook = Callable[..., Any] | None
 
@@ -28,7 +26,14 @@ _ARGUMENTS = {
 
 @dataclass(frozen=True, kw_only=True)
 class Hooks:
-    """Each returns a replacement for its last argument, returns None to keep it, or raises `Declined`."""
+    """Each returns a replacement for its last argument, returns None to keep it, or raises `Declined`.
+
+    Example:
+        def mask(ctx, message):
+            return re.sub("[0-9]{16}", "[card]", message)
+
+        Agent("desk", model=model, hooks=Hooks(before_run=mask))
+    """
 
     before_run: Hook = None
     after_run: Hook = None
@@ -77,45 +82,58 @@ class HookChain:
         chains = {
             moment: (outer, self) if moment.startswith("before") else (self, outer) for moment in _ARGUMENTS
         }
-        return HookChain({moment: [*a._at(moment), *b._at(moment)] for moment, (a, b) in chains.items()})
+        return HookChain({moment: [*a.at(moment), *b.at(moment)] for moment, (a, b) in chains.items()})
 
     def for_agents(self) -> "HookChain":
-        return HookChain({moment: self._at(moment) for moment in _ARGUMENTS if not moment.endswith("_run")})
+        return HookChain({moment: self.at(moment) for moment in _ARGUMENTS if not moment.endswith("_run")})
 
-    async def fire(
-        self, ctx: "Context", moment: str, *arguments: Any, check: Callable[[Any], object] | None = None
-    ) -> Any:
-        """The last argument as the hooks leave it. `check` may raise for what the last hook leaves.
-
-        Each hook is a step. A replay follows the journal, so a deploy can add or remove hooks.
-        """
-        *facts, value = arguments
-        pending = list(self._at(moment))
-        while ctx.should_run("hook", moment, bool(pending)):
-            if pending:
-                work = partial(_checked, pending.pop(0), None if pending else check, ctx, *facts, value)
-            else:
-                work = partial(_removed, ctx)
-            changed = await ctx.step(moment, work, kind="hook")
-            value = value if changed is None else changed
-        return value
-
-    async def fire_within_a_step(self, ctx: "Context", moment: str, value: Any) -> Any:
-        """For a prompt. Recording each one would make storage grow with the square of a conversation."""
-        for hook in self._at(moment):
-            changed = await _call(hook, ctx, value)
-            value = value if changed is None else changed
-        return value
-
-    def _at(self, moment: str) -> Sequence[Callable[..., Any]]:
+    def at(self, moment: str) -> Sequence[Callable[..., Any]]:
         return self._by_moment.get(moment, ())
 
 
 NO_HOOKS = HookChain({})
 
 
+class ActiveHooks:
+    """The hooks around one message, as `ctx.hooks`. The `ctx` that its methods take is passed to each hook."""
+
+    def __init__(self, chain: HookChain, journal: Journal) -> None:
+        self.has = chain.has
+        self._chain = chain
+        self._journal = journal
+
+    async def fire(
+        self, ctx: object, moment: str, *arguments: Any, check: Callable[[Any], object] | None = None
+    ) -> Any:
+        """The last argument as the hooks leave it. `check` may raise for what the last hook leaves.
+
+        Each hook is a step. A replay follows the journal, so a deploy can add or remove hooks.
+        """
+        *facts, value = arguments
+        pending = list(self._chain.at(moment))
+        while self._journal.should_run("hook", moment, bool(pending)):
+            work: Callable[[], Awaitable[Any]] = self._in_place_of_a_removed_hook
+            if pending:
+                work = partial(_checked, pending.pop(0), None if pending else check, ctx, *facts, value)
+            changed = await self._journal.step(Step("hook", moment, work))
+            value = value if changed is None else changed
+        return value
+
+    async def fire_within_a_step(self, ctx: object, moment: str, value: Any) -> Any:
+        """For a prompt. Recording each one would make storage grow with the square of a conversation."""
+        for hook in self._chain.at(moment):
+            changed = await _call(hook, ctx, value)
+            value = value if changed is None else changed
+        return value
+
+    async def _in_place_of_a_removed_hook(self) -> None:
+        """A deploy removed the hook while it was at work, perhaps while it asked a person."""
+        if self._journal.replay.declined_under(current_cursor.get().position):
+            raise Declined("a person declined it.")
+
+
 async def _checked(
-    hook: Callable[..., Any], check: Callable[[Any], object] | None, ctx: "Context", *arguments: Any
+    hook: Callable[..., Any], check: Callable[[Any], object] | None, ctx: object, *arguments: Any
 ) -> Any:
     changed = await _call(hook, ctx, *arguments)
     if check:
@@ -123,13 +141,7 @@ async def _checked(
     return changed
 
 
-async def _removed(ctx: "Context") -> None:
-    """Takes the place of a hook that a deploy removed while it was at work."""
-    if ctx._activation.journal.declined_under(current_cursor.get().position):
-        raise Declined("a person declined it.")
-
-
-async def _call(hook: Callable[..., Any], ctx: "Context", *arguments: Any) -> Any:
+async def _call(hook: Callable[..., Any], ctx: object, *arguments: Any) -> Any:
     """The hook gets copies. A change to one in place counts as returning it, so that it is recorded."""
     given = copy.deepcopy(arguments)
     if (changed := await threads.call(hook, ctx, *given)) is not None:

@@ -2,39 +2,46 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 from elenco.actors.errors import ActorError
 from elenco.actors.host import threads
+from elenco.actors.host.journal import Journal
+from elenco.actors.host.replay import state_signature
 from elenco.actors.host.threads import from_any_thread
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Act, Record, require_id
-from elenco.actors.protocol.scopes import Scope, kind_of, stored_scope
+from elenco.actors.protocol.records import StateChanged
+from elenco.actors.protocol.runs import require_id
+from elenco.actors.protocol.scopes import Scope, StateOperation, stored_scope
 
-if TYPE_CHECKING:
-    from elenco.actors.host.activation import Activation
-
-# Updates of one key take turns within a process, so only those from other hosts can collide.
-_turns: WeakValueDictionary[tuple[int, str, str], asyncio.Lock] = WeakValueDictionary()
+# Updates of one key queue up within a process, so only those from other hosts can collide.
+_update_locks: WeakValueDictionary[tuple[int, str, str], asyncio.Lock] = WeakValueDictionary()
 
 
 class State:
-    """Each operation commits together with its journal record, so it happens exactly once."""
+    """Values by key. Each operation commits together with its journal record, so it happens exactly once.
 
-    def __init__(self, activation: "Activation", scope: Scope) -> None:
-        self._activation = activation
-        self._loop = activation.loop
+    Example:
+        await ctx.state.set("language", "pt")
+        visits = await ctx.user_state.incr("visits")
+    """
+
+    def __init__(self, journal: Journal, scope: Scope) -> None:
+        self._journal = journal
+        self._loop = journal.loop
         self._scope = scope
-        self._stored = stored_scope(scope, activation.delivery.session, activation.delivery.user)
+        self._stored_scope = stored_scope(scope, journal.delivery.session, journal.delivery.user)
 
     @from_any_thread
     async def get(self, key: str, default: Any = None) -> Any:
+        """Return the value, or `default` if the key has none."""
         found = await self._apply("get", key)
         return found[0] if found else default
 
     @from_any_thread
     async def set(self, key: str, value: Any) -> None:
+        """Store a copy of the value."""
         await self._apply("set", key, value)
 
     @from_any_thread
@@ -49,25 +56,29 @@ class State:
 
     @from_any_thread
     async def delete(self, key: str) -> None:
+        """Remove the key, if it has a value."""
         await self._apply("delete", key)
 
     @from_any_thread
     async def update(self, key: str, function: Callable[[Any], Any], default: Any = None) -> Any:
-        """Replace the value with `function(value)` and return it. The function may run more than once."""
+        """Replace the value with `function(value)` and return it.
 
-        async def compare_and_set(position: str) -> Record:
-            record, turn = None, (id(self._loop), self._stored, key)
-            async with _turns.setdefault(turn, asyncio.Lock()):
+        The function runs again if the value changed meanwhile. If it raises, nothing is stored.
+        """
+
+        async def compare_and_set(position: str) -> StateChanged:
+            record = None
+            async with _update_locks.setdefault((id(self._loop), self._stored_scope, key), asyncio.Lock()):
                 while record is None:
                     old = (await self._read(key)).get(key)
                     new = await threads.call(function, values.decode(old or values.encode(default)))
-                    # Only a failure or a cancel leaves an act without a record, so it must not succeed now.
-                    if self._activation.journal.was_passed(position):
+                    # Only a failure or a cancel leaves a position without a record, so it must not succeed now.
+                    if self._journal.replay.was_passed(position):
                         raise ActorError(f"the update of state[{key!r}] failed when it was first tried.")
                     record = await self._change(position, "update", key, new, old)
             return record
 
-        return await self._act("update", key, compare_and_set)
+        return await self._operate("update", key, compare_and_set)
 
     @from_any_thread
     async def peek(self, key: str | None = None) -> dict[str, Any]:
@@ -75,32 +86,28 @@ class State:
         found = await self._read(None if key is None else require_id("a state key", key))
         return {name: values.decode(value) for name, value in found.items()}
 
-    async def _apply(self, operation: wire.Operation, key: str, operand: Any = None) -> Any:
-        async def change(position: str) -> Record:
+    async def _apply(self, operation: StateOperation, key: str, operand: Any = None) -> Any:
+        async def change(position: str) -> StateChanged:
             record = await self._change(position, operation, key, operand)
             assert record is not None
             return record
 
-        return await self._act(operation, key, change)
+        return await self._operate(operation, key, change)
 
-    async def _act(
-        self, operation: wire.Operation, key: str, perform: Callable[[str], Awaitable[Record]]
+    async def _operate(
+        self, operation: StateOperation, key: str, perform: Callable[[str], Awaitable[StateChanged]]
     ) -> Any:
-        kind, name = kind_of(self._scope, operation), require_id("a state key", key)
-        return (await self._activation.journal.act(Act.CHANGED, kind, name, perform)).outcome()
+        signature = state_signature(self._scope, operation, require_id("a state key", key))
+        return (await self._journal.operate(signature, StateChanged, perform)).result()
 
     async def _change(
-        self, position: str, operation: wire.Operation, key: str, operand: Any, expected: bytes | None = None
-    ) -> Record | None:
-        activation = self._activation
-        value = values.encode(operand, f"state[{key!r}]")
-        record = activation.record(
-            Act.CHANGED, position, name=key, kind=kind_of(self._scope, operation), value=value
-        )
-        response = await activation.request(activation.addressed(wire.Change, record, expected=expected))
+        self, position: str, operation: StateOperation, key: str, operand: Any, expected: bytes | None = None
+    ) -> StateChanged | None:
+        """None means that an update lost a race, and must read the value again."""
+        writer, value = self._journal.writer, values.encode(operand, f"state[{key!r}]")
+        record = StateChanged(*writer.header(position), value, None, self._scope, operation, key)
+        response = await writer.request(wire.Change(*writer.sender, record, expected))
         return response.record if isinstance(response, wire.Changed) else None
 
     async def _read(self, key: str | None) -> dict[str, bytes]:
-        response = await self._activation.request(wire.ReadState(self._stored, key))
-        assert isinstance(response, wire.Values)
-        return response.values
+        return (await self._journal.writer.read(wire.ReadState(self._stored_scope, key), wire.Values)).values

@@ -7,7 +7,7 @@ from pydantic_core import to_jsonable_python
 
 from elenco.actors.client.result import Pause, Result
 from elenco.actors.errors import RequestError
-from elenco.actors.protocol.records import Decision
+from elenco.actors.protocol.runs import Decision
 
 _REMEDIES = {
     "value": "Give the reply as value=.",

@@ -1,19 +1,12 @@
-"""Events are the journal's records, read aloud."""
+"""Events: the journal's records in the form in which listeners get them."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from elenco.actors.errors import ElencoError
-from elenco.actors.protocol import values
-from elenco.actors.protocol.records import Act, Record
-
-_TYPES = {
-    Act.CALLED: "actor_started",
-    Act.RETURNED: "actor_finished",
-    Act.RESUMED: "actor_resumed",
-    Act.PAUSED: "pause",
-    Act.ANSWERED: "answer",
-}
+from elenco.actors.protocol import records, values
+from elenco.actors.protocol.failures import Failure
+from elenco.actors.protocol.records import Record
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,35 +40,50 @@ class EventReader:
     def read(self, record: Record) -> Event | None:
         self._count += 1
         call = record.call or record.position
-        if record.act == Act.CALLED:
+        if isinstance(record, records.CallStarted):
             call = record.position
-            self._calls[call] = record.name, record.call or None
+            self._calls[call] = record.path, record.call or None
             if record.quiet or record.call in self._quiet:
                 self._quiet.add(call)
-        elif record.act == Act.PAUSED:
-            self._pause_ids[record.position] = record.pause_id
-        if (type := _type(record)) is None or (call in self._quiet and type not in ("pause", "answer")):
+        elif isinstance(record, records.PauseOpened):
+            self._pause_ids[record.position] = record.id
+        hidden = call in self._quiet and not isinstance(record, records.PauseOpened | records.PauseAnswered)
+        if hidden or (described := self._describe(record)) is None:
             return None
-        path, parent = self._calls.get(call, (record.kind, None))
-        error = record.failure.error() if record.failure else None
-        data = values.decode(record.value)
-        if type == "run_paused":
-            data = [self._pause_ids[position] for position in data]
+        type, name, data = described
+        root = record.root if isinstance(record, records.RunStatus) else ""
+        path, parent = self._calls.get(call, (root, None))
+        failure: Failure | None = getattr(record, "failure", None)
         position = record.position.rpartition(".s")[0] or record.position  # text belongs to its step
-        return Event(self._count - 1, type, path, call, parent, position, record.name, record.at, data, error)
+        error = failure.error() if failure else None
+        return Event(self._count - 1, type, path, call, parent, position, name, record.at, data, error)
 
-
-def _type(record: Record) -> str | None:
-    match record.act:
-        case Act.STATUS:
-            return f"run_{record.name}"
-        case Act.BEGAN:
-            return f"{record.kind}_started"
-        case Act.ENDED:
-            return f"{record.kind}_finished"
-        case Act.STREAMED:
-            return "text_reset" if record.name else "text_delta"
-        case Act.EMITTED:
-            return record.name
-        case _:
-            return _TYPES.get(record.act)
+    def _describe(self, record: Record) -> tuple[str, str, Any] | None:
+        """The event's type, name and data, or None for a record that listeners are not told of."""
+        match record:
+            case records.RunStatus(status="paused"):
+                return "run_paused", "paused", [self._pause_ids[position] for position in record.pauses]
+            case records.RunStatus():
+                return f"run_{record.status}", record.status, values.decode(record.input)
+            case records.CallStarted():
+                return "actor_started", record.path, values.decode(record.message)
+            case records.CallEnded():
+                return "actor_finished", "", values.decode(record.value)
+            case records.CallResumed():
+                return "actor_resumed", record.reason, None
+            case records.StepStarted():
+                return f"{record.kind}_started", record.name, values.decode(record.details)
+            case records.StepEnded():
+                return f"{record.kind}_finished", record.name, values.decode(record.value)
+            case records.TextStreamed(reset=True):
+                return "text_reset", "reset", ""
+            case records.TextStreamed():
+                return "text_delta", "", values.decode(record.text)
+            case records.EventEmitted():
+                return record.name, record.name, values.decode(record.data)
+            case records.PauseOpened():
+                return "pause", record.name, values.decode(record.details)
+            case records.PauseAnswered():
+                return "answer", record.name, record.result()
+            case _:
+                return None

@@ -10,7 +10,7 @@ from elenco.actors.client.connection import Client
 from elenco.actors.client.run import Run
 from elenco.actors.errors import BadValue, RequestError, require_choice, require_count, require_seconds
 from elenco.actors.protocol import tenants, values, wire
-from elenco.actors.protocol.records import Status, require_id
+from elenco.actors.protocol.runs import Status, require_id
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.shards import shard_of
 from elenco.actors.protocol.turns import Turn

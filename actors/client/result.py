@@ -4,14 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from elenco.actors.errors import ElencoError, RequestError
-from elenco.actors.protocol import values
-from elenco.actors.protocol.records import NANO, ROOT, UNSETTLED, Act, Record, Status, Takes
-
-#: The records that begin and end a node of the tree.
-BEGINNINGS, ENDS = (Act.CALLED, Act.BEGAN, Act.PAUSED), (Act.RETURNED, Act.ENDED, Act.ANSWERED)
+from elenco.actors.protocol import records, values
+from elenco.actors.protocol.records import ROOT, Ending, Metered, Opening, Record
+from elenco.actors.protocol.runs import NANO, UNSETTLED, Status, Takes
 
 
 @dataclass(frozen=True)
@@ -99,22 +97,26 @@ class Node:
 
 class Result:
     def __init__(
-        self, run_id: str, session_id: str, records: list[Record], state: Mapping[str, bytes] | None
+        self, run_id: str, session_id: str, journal: list[Record], state: Mapping[str, bytes] | None
     ) -> None:
         self._state = state
         self.run_id = run_id
         self.session_id = session_id
-        self.created, self.updated = records[0].at, records[-1].at
-        self._records = records
-        self._last = next(record for record in reversed(records) if record.act == Act.STATUS)
-        self.status = cast(Status, self._last.name)
+        self.created, self.updated = journal[0].at, journal[-1].at
+        self._records = journal
+        self._last = next(record for record in reversed(journal) if isinstance(record, records.RunStatus))
+        self.status = self._last.status
         self.error = self._last.failure.error() if self._last.failure else None
 
     @property
     def input(self) -> Any:
         """The message that started the run."""
-        first = (each for each in self._records if each.act == Act.CALLED or each.name == "queued")
-        return next(first, self._records[0]).outcome()
+        for record in self._records:
+            if isinstance(record, records.CallStarted):
+                return values.decode(record.message)
+            if isinstance(record, records.RunStatus) and record.status == "queued":
+                return values.decode(record.input)
+        return None
 
     @property
     def output(self) -> Any:
@@ -127,25 +129,25 @@ class Result:
             raise RequestError(
                 f"run {self.run_id!r} is paused. Answer result.pauses, then wait for it again."
             )
-        return next(r for r in reversed(self._records) if r.act == Act.RETURNED and r.call == ROOT).outcome()
+        ends = (record for record in reversed(self._records) if isinstance(record, records.CallEnded))
+        return next(end for end in ends if end.call == ROOT).result()
 
     @cached_property
     def usage(self) -> Usage:
         counts: Counter[str] = Counter()
         for record in self._records:
-            if record.usage:
+            if isinstance(record, Metered) and record.usage:
                 counts.update(record.usage)
         return Usage.of(counts)
 
     @cached_property
     def pauses(self) -> list[Pause]:
-        waiting = values.decode(self._last.value) if self.status == "paused" else []
-        return [self._every_pause[position] for position in waiting]
+        return [self._every_pause[position] for position in self._last.pauses]
 
     @cached_property
     def errors(self) -> list[Node]:
         """The nodes of the tree that failed, also those that the run went on from. Causes come first."""
-        if not any(record.failure for record in self._records) or self.tree is None:
+        if not any(getattr(record, "failure", None) for record in self._records) or self.tree is None:
             return []
         return [node for node in _causes_first(self.tree) if node.status in ("failed", "limit_reached")]
 
@@ -170,21 +172,21 @@ class Result:
 
     @cached_property
     def _every_pause(self) -> dict[str, Pause]:
-        paths = {record.position: record.name for record in self._records if record.act == Act.CALLED}
-        steps = {record.position: record for record in self._records if record.act == Act.BEGAN}
+        paths = {each.position: each.path for each in self._records if isinstance(each, records.CallStarted)}
+        steps = {each.position: each for each in self._records if isinstance(each, records.StepStarted)}
         return {
-            p.position: Pause(
-                p.pause_id,
-                p.kind,
-                paths[p.call],
-                p.name,
-                p.outcome(),
-                p.position,
-                p.takes or _takes_in_format_1(p, steps),
-                values.decode(p.schema),
+            opened.position: Pause(
+                opened.id,
+                opened.kind,
+                paths[opened.call],
+                opened.name,
+                values.decode(opened.details),
+                opened.position,
+                opened.takes or _takes_in_format_1(opened, steps),
+                values.decode(opened.schema),
             )
-            for p in self._records
-            if p.act == Act.PAUSED
+            for opened in self._records
+            if isinstance(opened, records.PauseOpened)
         }
 
     @cached_property
@@ -192,13 +194,13 @@ class Result:
         """The root's message and all that it led to, or None for a run that has not left its queue."""
         nodes: dict[str, Node] = {}
         for record in self._records:
-            if record.act in BEGINNINGS and record.position not in nodes:
+            if isinstance(record, Opening) and record.position not in nodes:
                 nodes[record.position] = self._opened(record, nodes)
-            elif record.act in ENDS or (record.act == Act.FAILED and record.position in nodes):
+            elif isinstance(record, Ending | records.OperationFailed) and record.position in nodes:
                 _close(nodes[record.position], record)
-            elif record.act == Act.RESUMED and record.name != "answer":
+            elif isinstance(record, records.CallResumed) and record.reason != "answer":
                 nodes[record.position].recoveries.append(record.at)
-            if record.usage:
+            if isinstance(record, Metered) and record.usage:
                 _at_or_above(record.position, nodes)._spent.update(record.usage)
         for position in sorted(nodes.keys() - {ROOT}, key=_in_order):
             _at_or_above(position.rpartition(".")[0], nodes).children.append(nodes[position])
@@ -209,11 +211,13 @@ class Result:
         """The steps that ran, each holding those inside it. One that was cut short is unsuccessful."""
         return list(_steps_below(self.tree)) if self.tree else []
 
-    def _opened(self, record: Record, nodes: dict[str, Node]) -> Node:
-        path = record.name if record.act == Act.CALLED else nodes[record.call].path
-        name = record.name.rpartition("/")[2]
-        kind = "pause" if record.act == Act.PAUSED else record.kind or "actor"
-        node = Node(record.position, kind, name, path, record.outcome(), record.at)
+    def _opened(self, record: Opening, nodes: dict[str, Node]) -> Node:
+        if isinstance(record, records.CallStarted):
+            kind, name, path, input = "actor", record.path.rpartition("/")[2], record.path, record.message
+        else:
+            kind = "pause" if isinstance(record, records.PauseOpened) else record.kind
+            name, path, input = record.name, nodes[record.call].path, record.details
+        node = Node(record.position, kind, name, path, values.decode(input), record.at)
         if self.status in ("running", "paused"):
             node.status = "paused" if kind == "pause" else self.status
         return node
@@ -229,7 +233,7 @@ def _causes_first(node: Node) -> Iterator[Node]:
     yield node
 
 
-def _takes_in_format_1(pause: Record, steps: Mapping[str, Record]) -> Takes:
+def _takes_in_format_1(pause: records.PauseOpened, steps: Mapping[str, records.StepStarted]) -> Takes:
     """Records of that format do not say, so the pause's place shows whether the runtime made it."""
     around = pause.position
     while around not in steps and around != pause.call:
@@ -260,7 +264,7 @@ def _at_or_above(position: str, nodes: Mapping[str, Node]) -> Node:
     return nodes[position]
 
 
-def _close(node: Node, record: Record) -> None:
+def _close(node: Node, record: Ending | records.OperationFailed) -> None:
     node.output = None if record.failure else values.decode(record.value)
     node.seconds = record.at - node.started
     if node.kind == "model":  # a fallback may have answered

@@ -10,7 +10,8 @@ from elenco.actors.client.events import Event, EventReader
 from elenco.actors.client.result import Result
 from elenco.actors.errors import NotFound, RequestError
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import UNSETTLED, Decision, Record, require_id
+from elenco.actors.protocol.records import Record
+from elenco.actors.protocol.runs import UNSETTLED, Decision, require_id
 from elenco.actors.protocol.tenants import bare
 
 

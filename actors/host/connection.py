@@ -1,64 +1,92 @@
-"""A host's dealings with one shard of the state actor, and the calls that it has from there."""
+"""A host's connection to one shard of the state actor, and the calls that it has from there."""
 
 import asyncio
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 from elenco.actors.errors import ElencoError
-from elenco.actors.host.activation import Activation
+from elenco.actors.host.activation import Activation, Respond
+from elenco.actors.host.mailbox import Mailbox
 from elenco.actors.host.permits import Permits
+from elenco.actors.host.services import HostServices
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.link import Link, Transport, log
 
-if TYPE_CHECKING:
-    from elenco.actors.host.host import Host
-
 
 class ShardConnection:
-    def __init__(self, host: "Host", shard: int, transport: Transport, *, restarted: bool) -> None:
-        self.host = host
-        self.shard = shard
+    def __init__(
+        self,
+        host_name: str,
+        shard: int,
+        transport: Transport,
+        mailboxes: Mapping[str, Mailbox],
+        services: HostServices,
+        respond: Respond,
+        *,
+        restarted: bool,
+    ) -> None:
         self.link = Link(transport, self)
         self.permits = Permits(self.link)
         self.ready = asyncio.Event()
-        self.activations: dict[tuple[str, str, str], Activation] = {}  # by run, incarnation and call
+        #: By run, incarnation and call.
+        self.activations: dict[tuple[str, str, str], Activation] = {}
+        self._host_name = host_name
+        self._shard = shard
+        self._mailboxes = mailboxes
+        self._services = services
+        self._respond = respond
         self._restarted = restarted
+        self._leaving = False
+
+    async def leave(self) -> None:
+        """Tell the shard to send no more messages here."""
+        self._leaving = True
+        await self.link.request(wire.Leave(self.link.connection))
+
+    def grant_credit(self, mailbox: str, total: int) -> None:
+        self.link.send(wire.Credit(self.link.connection, mailbox, total))
+
+    # The link calls the methods below.
 
     def greeting(self, connection: str) -> wire.Hello:
-        mailboxes = {} if self.host.leaving else self.host.mailboxes
-        room = {name: mailbox.reconnect(self.shard) for name, mailbox in mailboxes.items()}
+        mailboxes = {} if self._leaving else self._mailboxes
+        credit = {name: mailbox.reconnect(self._shard) for name, mailbox in mailboxes.items()}
         working = [(*key, activation.delivery.attempt) for key, activation in self.activations.items()]
-        return wire.Hello(connection, self.host.name, room, working, self._restarted, self.permits.declared())
+        claims = self.permits.declared()
+        return wire.Hello(connection, self._host_name, credit, working, self._restarted, claims)
 
     def connected(self) -> None:
         self._restarted = False
         self.ready.set()
         for activation in self.activations.values():
-            activation.ask_again()
+            if activation.journal:
+                activation.journal.resend_asks()
 
     def notice(self, notice: wire.Notice) -> None:
         assert not isinstance(notice, wire.JournalUpdate)
         if isinstance(notice, wire.Granted):
-            return self.permits.grant(notice.ticket)
-        activation = self.activations.get(key := (notice.run, notice.incarnation, notice.call))
+            self.permits.grant(notice.ticket)
+            return
+        activation = self.activations.get((notice.run, notice.incarnation, notice.call))
         match notice:
             case wire.Deliver():
                 if activation:
                     activation.drop()
-                if mailbox := self.host.mailboxes.get(wire.SPAWNED if notice.definition else notice.path):
-                    activation = self.activations[key] = Activation(self, mailbox, notice)
-                    mailbox.put(activation)
-            case wire.Reply() if activation:
-                activation.reply(notice.record)
+                self._accept(notice)
+            case wire.Reply() if activation and activation.journal:
+                activation.journal.take_reply(notice.record)
             case wire.Drop() if activation and activation.delivery.attempt == notice.attempt:
                 activation.drop()
-        return None
 
     def unreachable(self, error: ElencoError) -> None:
-        log.debug("%s keeps its work and waits for the state actor: %s", self.host.name, error)
+        log.debug("%s keeps its work and waits for the state actor: %s", self._host_name, error)
 
-    def forget(self, activation: Activation) -> None:
-        delivery = activation.delivery
+    def _accept(self, delivery: wire.Deliver) -> None:
+        if mailbox := self._mailboxes.get(wire.SPAWNED if delivery.definition else delivery.path):
+            activation = Activation(
+                delivery, self._shard, self.link, mailbox, self._services, self._respond, self._forget
+            )
+            self.activations[delivery.run, delivery.incarnation, delivery.call] = activation
+            mailbox.put(activation)
+
+    def _forget(self, delivery: wire.Deliver) -> None:
         del self.activations[delivery.run, delivery.incarnation, delivery.call]
-
-    def announce_room(self, mailbox: str, total: int) -> None:
-        self.link.send(wire.Credit(self.link.connection, mailbox, total))

@@ -1,4 +1,4 @@
-"""Positions in the call tree: how acts are numbered, and how a pause unwinds them."""
+"""Positions in the call tree: how operations are numbered, and how a pause unwinds them."""
 
 import asyncio
 from contextvars import ContextVar, Token
@@ -14,18 +14,20 @@ class Suspended(BaseException):
 
 @dataclass(slots=True)
 class JournalCursor:
-    """A sequence of acts, numbered under one position: a call's body, a step's, or a parallel branch.
+    """Numbers the operations of one sequence: a call's body, a step's body or a parallel branch.
 
     Once it has met a pause it can only unwind, even if the user's code swallows `Suspended`,
     as `asyncio.gather(..., return_exceptions=True)` does.
     """
 
     position: str
-    usage: dict[str, int] | None = None  # of the enclosing step
-    maker: "JournalCursor | None" = None  # of a task made with plain asyncio
+    #: What the enclosing step has used and not yet reported, or None outside a step.
+    usage: dict[str, int] | None = None
+    #: For a task made with plain asyncio, the cursor of the task that made it.
+    parent: "JournalCursor | None" = None
     task: "asyncio.Task[object] | None" = field(default_factory=asyncio.current_task)
     pauses: list[str] = field(default_factory=list)
-    acts: int = 0
+    operations: int = 0
     tasks: int = 0
     streams: int = 0
     _token: "Token[JournalCursor] | None" = None
@@ -44,12 +46,12 @@ class JournalCursor:
     def next(self) -> str:
         if self.pauses:
             raise Suspended(self.pauses)
-        self.acts += 1
-        return f"{self.position}.{self.acts}"
+        self.operations += 1
+        return f"{self.position}.{self.operations}"
 
     def suspend(self, pauses: list[str]) -> Suspended:
         self.pauses += pauses
-        return self.maker.suspend(pauses) if self.maker else Suspended(self.pauses)
+        return self.parent.suspend(pauses) if self.parent else Suspended(self.pauses)
 
     def for_new_task(self) -> "JournalCursor":
         """Tasks made with plain asyncio are numbered apart, so they cannot race their parent for a number."""
@@ -61,4 +63,4 @@ class JournalCursor:
         return f"{self.position}.s{self.streams}"
 
 
-current_cursor: ContextVar[JournalCursor] = ContextVar("elenco_strand")
+current_cursor: ContextVar[JournalCursor] = ContextVar("elenco_cursor")

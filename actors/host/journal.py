@@ -1,174 +1,373 @@
-"""The replay protocol: an act is answered from the journal, or else performed and recorded."""
+"""Each operation of a call is answered from the journal, or else performed and recorded.
 
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+`Journal.operate` is that protocol. Messages, steps, pauses, events and changes of state all go through it.
+"""
 
-from elenco.actors.errors import ElencoError
-from elenco.actors.host.cursor import JournalCursor
-from elenco.actors.protocol import values, wire
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, TypeVar
+
+from elenco.actors.errors import Declined, ElencoError, TimedOut
+from elenco.actors.host.cursor import JournalCursor, Suspended, current_cursor
+from elenco.actors.host.logs import log_exception
+from elenco.actors.host.permits import Permit
+from elenco.actors.host.replay import Replay, describe
+from elenco.actors.host.services import HostServices
+from elenco.actors.host.stopwatch import Stopwatch
+from elenco.actors.host.writer import CallWriter
+from elenco.actors.protocol import records, values, wire
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.records import REPLAY_ERROR, Act, Record
-
-if TYPE_CHECKING:
-    from elenco.actors.host.activation import Activation
+from elenco.actors.protocol.records import CallEnded, CallSuspended, Record, Signature, StepEnded
+from elenco.actors.protocol.runs import REPLAY_ERROR, Decision, Takes
 
 T = TypeVar("T")
+R = TypeVar("R", bound=Record)
+OnCrash = Literal["retry", "pause"]
 
-#: Each record that opens an act, with the record that holds its outcome and the words that describe it.
-_ACTS = {
-    Act.CALLED: (Act.RETURNED, "a message to"),
-    Act.BEGAN: (Act.ENDED, "the"),
-    Act.CHANGED: (Act.CHANGED, "the state operation"),
-    Act.EMITTED: (Act.EMITTED, "the event"),
-    Act.PAUSED: (Act.ANSWERED, "a pause for"),
-}
+_NO_DEADLINE = nullcontext()
 
-Signature = tuple[Act, str, str]  # the opening record's act, kind and name
+
+@dataclass(slots=True)
+class Step:
+    """`Context.step` describes these fields."""
+
+    kind: str
+    name: str
+    work: Callable[[], Awaitable[Any]]
+    details: Any = None
+    timeout: float | None = None
+    on_crash: OnCrash = "retry"
+    effect: bool = True
+    cost: dict[str, int] | None = None
+
+
+@dataclass(slots=True)
+class Question:
+    """`Context.pause` describes these fields."""
+
+    kind: str
+    name: str
+    details: Any
+    takes: Takes = "nothing"
+    schema: Mapping[str, Any] | None = None
+    timeout: float | None = None
 
 
 class Journal:
-    """One attempt's view of its call's records."""
+    """One attempt's use of its call's journal.
 
-    def __init__(self, activation: "Activation") -> None:
-        self._activation = activation
-        self._records: dict[tuple[Act, str], Record] = {}
-        self._signatures: dict[str, Signature] = {}
-        #: For each strand that has records, the number of its last act.
-        self._lengths: dict[str, int] = {}
-        self._unwound_attempts: set[int] = set()
-        #: Each message of this call's that the receiver's hooks changed, and what they made of it.
-        self.screened_messages: dict[bytes, bytes] = {}
-        for record in activation.delivery.journal:
-            self._index(record)
+    `on_waiting` is told when the call begins to wait for other actors, and when it has all their replies.
+    """
 
-    async def act(
-        self, act: Act, kind: str, name: str, perform: Callable[[str], Awaitable[Record]]
-    ) -> Record:
-        """Take the next position, and return the record of the act's outcome there, or raise its failure.
+    def __init__(
+        self,
+        delivery: wire.Deliver,
+        writer: CallWriter,
+        services: HostServices,
+        mailbox: str,
+        on_waiting: Callable[[bool], None],
+    ) -> None:
+        self.delivery = delivery
+        self.writer = writer
+        self.services = services
+        self.loop = asyncio.get_running_loop()
+        self.replay = Replay(delivery.journal)
+        self.stopwatch = Stopwatch()
+        self.notes = values.NOTHING
+        #: Every task that has made an operation. They are cancelled with the attempt.
+        self.tasks: set[asyncio.Task[Any]] = set()
+        self.steps_in_flight: set[str] = set()
+        self._mailbox = mailbox
+        self._on_waiting: Callable[[bool], None] | None = on_waiting
+        self._asks: dict[str, tuple[wire.Ask, asyncio.Future[CallEnded | CallSuspended]]] = {}
+        self._held_steps: list[str] = []
+        self._usage_reports = 0
 
-        `perform(position)` runs unless the journal has that outcome. It writes the act's records and returns
-        the last. If it raises, that is the outcome, and is recorded here.
+    def close(self) -> None:
+        """End this attempt. Whatever its tasks still try to do has no effect."""
+        self.writer.close()
+        self._on_waiting = None
+        for task in self.tasks:
+            task.cancel()
+
+    # The replay protocol
+
+    async def operate(
+        self, signature: Signature, outcome_type: type[R], perform: Callable[[str], Awaitable[R]]
+    ) -> R:
+        """Take the next position, and return the record of the operation's outcome, or raise its failure.
+
+        `perform(position)` runs unless the journal has that outcome. It writes the operation's records and
+        returns the last. If it raises, that is the outcome, and it is recorded here.
         """
-        activation = self._activation
-        position = self._claim((act, kind, name))
-        outcome = self.find(Act.FAILED, position) or self.find(_ACTS[act][0], position)
-        if outcome is None:
+        position, replay = self.cursor().next(), self.replay
+        recorded = replay.signatures.get(position)
+        if recorded != signature and (recorded or position in replay.lengths):
+            self._park(position, describe(signature))
+        if (failed := replay.find(records.OperationFailed, position)) and failed.failure:
+            raise failed.failure.original()
+        if (outcome := replay.find(outcome_type, position)) is None:
             try:
                 outcome = await perform(position)
             except Exception as error:
-                failure = Failure.of(error, activation.delivery.path, with_state=True)
-                fields = {"name": name, "kind": kind, "value": values.encode(int(act)), "fault": failure}
-                activation.write(activation.record(Act.FAILED, position, **fields))
+                failure = Failure.of(error, self.delivery.path, with_state=True)
+                header = self.writer.header(position)
+                self.writer.write(records.OperationFailed(*header, values.NOTHING, failure, signature))
                 raise
-        if outcome.failure:
-            raise await self._error_of(outcome, outcome.failure)
+        if isinstance(outcome, CallEnded | StepEnded | records.StateChanged) and outcome.failure:
+            raise await self._with_actions(outcome.failure.error(), outcome)
         return outcome
 
-    def claim_branches(self, count: int) -> str:
+    def cursor(self) -> JournalCursor:
+        cursor, task = current_cursor.get(), asyncio.current_task()
+        if task is not None and cursor.task is not task:
+            current_cursor.set(cursor := cursor.for_new_task())
+            self.adopt(task)
+        return cursor
+
+    def adopt(self, task: "asyncio.Task[Any]") -> None:
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    def open_branches(self, count: int) -> str:
         """Take the next position for parallel work, whose branches are numbered under it."""
-        position = self._activation.cursor().next()
-        if position in self._signatures:
+        position = self.cursor().next()
+        if position in self.replay.signatures:
             self._park(position, "parallel work")
-        if self._lengths.get(position, 0) > count:
-            self._park(f"{position}.{self._lengths[position]}", "nothing")
+        if (recorded := self.replay.lengths.get(position, 0)) > count:
+            self._park(f"{position}.{recorded}", "nothing")
         return position
 
     def should_run(self, kind: str, name: str, wanted: bool) -> bool:
-        """Whether to make an optional act next: as recorded, or past the journal's end, as `wanted`."""
-        cursor = self._activation.cursor()
-        if cursor.acts >= self._lengths.get(cursor.position, 0):
+        """Whether to make an optional operation next: as recorded or, past the journal's end, as `wanted`."""
+        cursor = self.cursor()
+        if cursor.operations >= self.replay.lengths.get(cursor.position, 0):
             return wanted
-        recorded = self._signatures.get(f"{cursor.position}.{cursor.acts + 1}")
+        recorded = self.replay.signatures.get(f"{cursor.position}.{cursor.operations + 1}")
         return recorded is not None and recorded[1:] == (kind, name)
 
     async def replay_whole(self, cursor: JournalCursor, work: Awaitable[T]) -> T:
-        """Await work that must make all the acts that its strand has in the journal."""
+        """Await work that must make all the operations that the journal has under its cursor."""
         try:
             result = await work
         except Exception as error:
-            self._require_replayed(cursor, f"an error ({Failure.of(error).message:.200})")
+            if self._stopped_short(cursor):
+                found = f"an error ({Failure.of(error).message:.200})"
+                self._park(f"{cursor.position}.{cursor.operations + 1}", found)
             raise
-        self._require_replayed(cursor, "nothing")
+        if self._stopped_short(cursor):
+            self._park(f"{cursor.position}.{cursor.operations + 1}", "nothing")
         return result
 
-    def find(self, act: Act, position: str) -> Record | None:
-        return self._records.get((act, position))
+    def failure_of(self, error: BaseException, culprit: str) -> Failure:
+        """What user code raised, ready to record. Our own unwinding is raised again; `sys.exit()` is not."""
+        task = asyncio.current_task()
+        cancelled = isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling()
+        if cancelled or isinstance(error, Suspended | GeneratorExit | KeyboardInterrupt):
+            raise error
+        if not isinstance(error, ElencoError):  # a model may work around it, and then nothing else would tell
+            log_exception(f"{self.delivery.path}: {culprit} raised an exception", error)
+        return Failure.of(error, self.delivery.path)
 
-    def crashed_in(self, began: Record) -> bool:
-        """Whether a step that never ended was cut short by a crash, rather than unwound by a pause."""
-        return began.attempt not in self._unwound_attempts
-
-    def was_passed(self, position: str) -> bool:
-        """Whether an earlier attempt went on to a later act of the same strand."""
-        cursor, _, number = position.rpartition(".")
-        return self._lengths.get(cursor, 0) > int(number)
-
-    def declined_under(self, position: str) -> bool:
-        """Whether a person declined a pause inside the step at this position."""
-        answers = (record for (act, _), record in self._records.items() if act == Act.ANSWERED)
-        return any(
-            each.position.startswith(f"{position}.") and not each.outcome().approve for each in answers
-        )
-
-    def _index(self, record: Record) -> None:
-        self._records[record.act, record.position] = record
-        if record.act == Act.SUSPENDED:
-            self._unwound_attempts.add(record.attempt)
-        if record.screened is not None:
-            self.screened_messages[self._records[Act.CALLED, record.position].value] = record.screened
-        act = Act(values.decode(record.value)) if record.act == Act.FAILED else record.act
-        if act in _ACTS:
-            self._signatures[position := record.position] = act, record.kind, record.name
-            while "." in position:
-                position, _, number = position.rpartition(".")
-                length = int(number) if number.isdigit() else 0
-                self._lengths[position] = max(length, self._lengths.get(position, 0))
-
-    def _claim(self, signature: Signature) -> str:
-        position = self._activation.cursor().next()
-        recorded = self._signatures.get(position)
-        if recorded != signature and (recorded or position in self._lengths):
-            self._park(position, _describe(signature))
-        return position
-
-    def _require_replayed(self, cursor: JournalCursor, found: str) -> None:
-        if not cursor.pauses and cursor.acts < self._lengths.get(cursor.position, 0):
-            self._park(f"{cursor.position}.{cursor.acts + 1}", found)
+    def _stopped_short(self, cursor: JournalCursor) -> bool:
+        return not cursor.pauses and cursor.operations < self.replay.lengths.get(cursor.position, 0)
 
     def _park(self, position: str, found: str) -> NoReturn:
         """Pause at a mismatch. Nothing is lost, so the run can go on once the code is restored."""
-        activation, signature = self._activation, self._signatures.get(position)
-        pauses = (at for at, (_, kind, _) in self._signatures.items() if kind == REPLAY_ERROR)
-        pause = next((at for at in pauses if not self.find(Act.ANSWERED, at)), None)
-        if pause is None:
-            pause = f"{activation.delivery.call}.replay{activation.delivery.attempt}"
-            recorded = _describe(signature) if signature else "parallel work"
-            details = values.encode(
-                f"at position {position} the journal has {recorded}, but the code now has {found}. "
-                "Restore the code that began this run, or move what varies into ctx.step()."
+        if (pause := self.replay.open_replay_error()) is None:
+            pause = f"{self.delivery.call}.replay{self.delivery.attempt}"
+            details = (
+                f"at position {position} the journal has {self.replay.describe(position)}, but the code now "
+                f"has {found}. Restore the code that began this run, or move what varies into ctx.step()."
             )
-            fields = {"name": "replay", "kind": REPLAY_ERROR, "value": details, "takes": "nothing"}
-            activation.write(record := activation.record(Act.PAUSED, pause, **fields))
-            self._index(record)
-        raise activation.cursor().suspend([pause])
+            self.replay.add(self._open_pause(pause, Question(REPLAY_ERROR, "replay", details)))
+        raise self.cursor().suspend([pause])
 
-    async def _error_of(self, outcome: Record, failure: Failure) -> BaseException:
-        error: ElencoError = failure.error()
-        if outcome.act == Act.FAILED and error.__cause__:
-            # The first attempt raised the function's own exception, and its caller may have caught that.
-            error.__cause__.add_note(failure.trace)
-            return error.__cause__
-        if outcome.act in (Act.RETURNED, Act.ENDED) and outcome.kind != "model" and not error.fatal:
-            # What happened under a position that has ended never changes, so this needs no record.
-            activation = self._activation
-            response = await activation.request(
-                activation.addressed(wire.ReadActions, activation.record(outcome.act, outcome.position))
-            )
-            assert isinstance(response, wire.Actions)
-            error.actions = values.decode(response.actions)
+    async def _with_actions(self, error: ElencoError, outcome: Record) -> ElencoError:
+        if isinstance(outcome, CallEnded | StepEnded) and not error.fatal:
+            # What happened under a position that has ended never changes, so reading it needs no record.
+            request = wire.ReadActions(*self.writer.sender, outcome.position)
+            error.actions = values.decode((await self.writer.read(request, wire.Actions)).actions)
         return error
 
+    # Messages
 
-def _describe(signature: Signature) -> str:
-    act, kind, name = signature
-    return " ".join(filter(None, (_ACTS[act][1], kind, repr(name))))
+    async def ask(self, path: str, make_request: Callable[[str], wire.Ask]) -> CallEnded:
+        async def send(position: str) -> CallEnded:
+            request = make_request(position)
+            reply = await self._send_and_wait(request)
+            if isinstance(reply, CallSuspended):
+                raise self.cursor().suspend(list(reply.pauses))
+            if reply.screened is not None:
+                self.replay.screened_messages[request.record.message] = reply.screened
+            return reply
+
+        return await self.operate(("call", "", path), CallEnded, send)
+
+    def take_reply(self, reply: CallEnded | CallSuspended) -> None:
+        # A reply that comes before its ask is replayed can be ignored: that ask will be answered again.
+        if (waiting := self._asks.get(reply.position)) and not waiting[1].done():
+            waiting[1].set_result(reply)
+
+    def resend_asks(self) -> None:
+        for request, _ in self._asks.values():
+            self.writer.link.send(request)
+
+    async def _send_and_wait(self, request: wire.Ask) -> CallEnded | CallSuspended:
+        position = request.record.position
+        self._asks[position] = request, (reply := self.loop.create_future())
+        self.writer.link.send(request)
+        if self._on_waiting:
+            self._on_waiting(True)
+        try:
+            with self.stopwatch:
+                answer: CallEnded | CallSuspended = await reply
+                return answer
+        except asyncio.CancelledError:
+            if not self.writer.closed:
+                self.writer.link.send(wire.Abandon(*self.writer.sender, position))
+            raise
+        finally:
+            del self._asks[position]
+            if self._on_waiting and not self._asks:
+                self._on_waiting(False)
+
+    # Steps
+
+    async def step(self, step: Step) -> Any:
+        results: list[Any] = []  # holds a live result, which need not be decoded again
+
+        async def perform(position: str) -> StepEnded:
+            cursor, guarded = self.cursor(), self._ask_after_a_crash(step, position)
+            details = values.encode(step.details, f"the input of {step.name!r}")
+            fields = step.kind, step.name, details, step.effect, step.cost, guarded
+            try:
+                await self._start_step(records.StepStarted(*self.writer.header(position), *fields))
+                began = time.perf_counter()
+                ended = await self._execute(step, position, results)
+            except Suspended as suspended:
+                raise cursor.suspend(suspended.pauses) from None
+            finally:
+                self.steps_in_flight.discard(position)
+            # Flush now: until this record is stored, a crash or a cancel leaves the effect in doubt.
+            self.writer.write(ended, urgent=step.effect or guarded)
+            self.services.observer.step_ended(self._mailbox, ended, time.perf_counter() - began)
+            return ended
+
+        ended = await self.operate(("step", step.kind, step.name), StepEnded, perform)
+        return results[0] if results else ended.result()
+
+    def has_a_step_at_work(self) -> bool:
+        """A step is not at work while it waits for another actor, or for an inner step that is held."""
+        waits = [*self._held_steps, *self._asks]
+        return any(not any(wait.startswith(f"{step}.") for wait in waits) for step in self.steps_in_flight)
+
+    def spend(self, cursor: JournalCursor, counts: dict[str, int]) -> None:
+        """Usage goes with the step's end if that comes at once. Otherwise a cancel would lose it."""
+        unreported = cursor.usage
+        assert unreported is not None
+        for counter, amount in counts.items():
+            unreported[counter] = unreported.get(counter, 0) + amount
+        self.services.observer.spent(self._mailbox, counts)
+        self.loop.call_soon(self._report_usage, cursor.position, unreported)
+
+    @asynccontextmanager
+    async def permit(self, quota: wire.Quota, units: int, guess: int) -> AsyncIterator[Permit]:
+        async with self.services.permits.hold(quota, self.delivery.session, units, guess) as permit:
+            # During the wait the budget may have gone, or this host may have been replaced.
+            if self.delivery.limits.metered or not self.writer.link.holds_lease():
+                await self.writer.confirm(wire.Check(*self.writer.sender))
+            yield permit
+
+    def _ask_after_a_crash(self, step: Step, position: str) -> bool:
+        """Return whether the step is guarded. Once it has been, it stays so, whatever a deploy changes."""
+        guarded = step.on_crash == "pause"
+        if (earlier := self.replay.find(records.StepStarted, position)) is None:
+            return guarded
+        pause = f"{position}.crash{earlier.attempt}"
+        guarded = guarded or earlier.guarded or pause in self.replay.signatures
+        if guarded and self.replay.crashed_in(earlier):
+            decision = self._answer_to(pause, Question("unknown_outcome", step.name, step.details)).result()
+            if not decision.approve:
+                fact = f"{step.name!r} was cut short by a crash, and may have acted."
+                raise Declined(f"{fact} {decision.note}".strip())
+        return guarded
+
+    async def _start_step(self, started: records.StepStarted) -> None:
+        """Return when the step may run, which is never on a host that is draining or has been replaced."""
+        if self.services.holding_steps:
+            self._held_steps.append(started.position)
+            await self.loop.create_future()
+        self.steps_in_flight.add(started.position)
+        charged = started.usage and self.delivery.limits.budgeted
+        if started.effect or charged or not self.writer.link.holds_lease():
+            await self.writer.confirm(wire.Write(*self.writer.sender, started))
+        else:
+            self.writer.write(started)
+
+    async def _execute(self, step: Step, position: str, results: list[Any]) -> StepEnded:
+        usage: dict[str, int] = {}
+        value, failure = values.NOTHING, None
+        deadline = None if step.timeout is None else asyncio.timeout(step.timeout)
+        try:
+            async with deadline or _NO_DEADLINE:
+                with JournalCursor(position, usage) as cursor, self.stopwatch:
+                    # A step that reaches outside may find less to do when it is tried again.
+                    outside = step.effect or step.cost
+                    result = await (step.work() if outside else self.replay_whole(cursor, step.work()))
+            data = values.encode(result, what := f"the result of {step.name!r}")
+            results.append(values.copy_of(data, what))  # the caller gets what a replay would read
+            value = data
+        except BaseException as error:
+            if deadline and deadline.expired() and isinstance(error, TimeoutError):
+                doubt = " It may have acted." if step.effect else ""
+                error = TimedOut(f"{step.name!r} took over {step.timeout} s.{doubt}")
+            failure = self.failure_of(error, f"the {step.kind} {step.name!r}")
+        ended = StepEnded(
+            *self.writer.header(position), value, failure, step.kind, step.name, {**usage} or None
+        )
+        usage.clear()
+        return ended
+
+    def _report_usage(self, position: str, unreported: dict[str, int]) -> None:
+        if unreported and not self.writer.closed:
+            self._usage_reports += 1
+            header = self.writer.header(f"{position}.u{self._usage_reports}")
+            self.writer.write(records.UsageReported(*header, {**unreported}))
+            unreported.clear()
+
+    # Pauses and events
+
+    async def pause(self, question: Question) -> Decision:
+        async def ask(position: str) -> records.PauseAnswered:
+            return self._answer_to(position, question)
+
+        answer = await self.operate(("pause", question.kind, question.name), records.PauseAnswered, ask)
+        decision: Decision = answer.result()
+        return decision
+
+    async def emit(self, name: str, data: Any) -> None:
+        async def write(position: str) -> records.EventEmitted:
+            value = values.encode(data, f"the {name!r} event")
+            self.writer.write(record := records.EventEmitted(*self.writer.header(position), name, value))
+            return record
+
+        await self.operate(("event", "", name), records.EventEmitted, write)
+
+    def _answer_to(self, position: str, question: Question) -> records.PauseAnswered:
+        """Until a person has answered, this suspends the call."""
+        if answer := self.replay.find(records.PauseAnswered, position):
+            return answer
+        if position not in self.replay.signatures:
+            self._open_pause(position, question)
+        raise self.cursor().suspend([position])
+
+    def _open_pause(self, position: str, question: Question) -> records.PauseOpened:
+        details = values.encode(question.details, f"the details of the pause {question.name!r}")
+        schema = values.encode(question.schema, f"the schema of the pause {question.name!r}")
+        fields = question.kind, question.name, details, question.takes, schema, question.timeout
+        self.writer.write(record := records.PauseOpened(*self.writer.header(position), *fields))
+        return record

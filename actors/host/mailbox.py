@@ -1,19 +1,62 @@
-"""One actor's bounded queue on one host."""
+"""One actor's bounded queue on one host, with credit-based flow control."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import NamedTuple, Protocol
 
-from elenco.actors.api.actor import Hosting
-from elenco.actors.host.start_limiter import StartLimiter
 from elenco.actors.observer import Observer
 
-if TYPE_CHECKING:
-    from elenco.actors.host.activation import Activation
+STARTS_PER_LOOP_ITERATION = 64
+
+#: Tells one sender how many messages it may have sent to a mailbox, in all.
+GrantCredit = Callable[[str, int], None]
 
 
-Announce = Callable[[str, int], None]
+class Capacity(NamedTuple):
+    concurrency: int  # messages at work
+    size: int  # messages that wait
+
+
+class Mail(Protocol):
+    @property
+    def shard(self) -> int:
+        """Its sender."""
+
+    @property
+    def sent_at(self) -> float: ...
+
+    def start(self) -> None: ...
+
+
+class StartLimiter:
+    """Keeps a host that is short of CPU from starting more than it can finish.
+
+    Work that has begun runs in every iteration of the event loop, and only a few new messages start in each.
+    So a surplus waits in mailboxes, where it costs little and shows in the metrics, and runs end steadily.
+    """
+
+    def __init__(self) -> None:
+        self._started = 0
+        self._waiting: dict[Callable[[], None], None] = {}
+
+    def admits(self, try_again: Callable[[], None]) -> bool:
+        """Whether a message may start now. If not, `try_again` is called in a later iteration."""
+        if self._started >= STARTS_PER_LOOP_ITERATION:
+            self._waiting[try_again] = None
+            return False
+        if not self._started:
+            asyncio.get_running_loop().call_soon(self._next_iteration)
+        self._started += 1
+        return True
+
+    def _next_iteration(self) -> None:
+        self._started = 0
+        while self._waiting and self._started < STARTS_PER_LOOP_ITERATION:
+            try_again = next(iter(self._waiting))
+            del self._waiting[try_again]
+            try_again()
 
 
 @dataclass(slots=True)
@@ -21,10 +64,10 @@ class _Window:
     """One sender's share of a mailbox."""
 
     size: int
-    announce: Announce
+    grant_credit: GrantCredit
     waiting: int = 0
     received: int = 0
-    announced: int = 0
+    granted: int = 0
 
     @property
     def total(self) -> int:
@@ -41,55 +84,55 @@ class Mailbox:
     def __init__(
         self,
         name: str,
-        hosting: Hosting,
+        capacity: Capacity,
         observer: Observer,
-        senders: Sequence[Announce],
-        start_limiter: StartLimiter,
+        senders: Sequence[GrantCredit],
+        limiter: StartLimiter,
     ) -> None:
         self.name = name
-        self._start_limiter = start_limiter
-        self._hosting = hosting
+        self._limiter = limiter
+        self._concurrency = capacity.concurrency
         self._observer = observer
-        self._windows = [_Window(max(1, hosting.mailbox_size // len(senders)), each) for each in senders]
-        self._waiting: dict[Activation, _Window] = {}
-        self._working: set[Activation] = set()
+        self._windows = [_Window(max(1, capacity.size // len(senders)), each) for each in senders]
+        self._waiting: dict[Mail, _Window] = {}
+        self._working: set[Mail] = set()
         observer.mailbox_changed(name, 0, 0)
 
     def reconnect(self, shard: int) -> int:
         """Start counting for a new connection, and return how many messages fit."""
         window = self._windows[shard]
         window.received = 0
-        window.announced = window.total
+        window.granted = window.total
         return window.total
 
-    def put(self, activation: "Activation") -> None:
-        window = self._waiting[activation] = self._windows[activation.connection.shard]
+    def put(self, mail: Mail) -> None:
+        window = self._waiting[mail] = self._windows[mail.shard]
         window.received += 1
         window.waiting += 1
         self._advance()
 
-    def occupy(self, activation: "Activation") -> None:
+    def occupy(self, mail: Mail) -> None:
         """Count a message as at work again. A reply never waits for a free place."""
-        self._working.add(activation)
+        self._working.add(mail)
 
-    def release(self, activation: "Activation") -> None:
-        if window := self._waiting.pop(activation, None):
+    def release(self, mail: Mail) -> None:
+        if window := self._waiting.pop(mail, None):
             window.waiting -= 1
-        self._working.discard(activation)
+        self._working.discard(mail)
         self._advance()
 
     def _advance(self) -> None:
-        while self._waiting and len(self._working) < self._hosting.concurrency:
-            if not self._start_limiter.admits(self._advance):
+        while self._waiting and len(self._working) < self._concurrency:
+            if not self._limiter.admits(self._advance):
                 break
-            activation = next(iter(self._waiting))
-            self._waiting.pop(activation).waiting -= 1
-            self._working.add(activation)
-            self._observer.message_taken(self.name, max(0.0, time.time() - activation.delivery.at))
-            activation.start()
+            mail = next(iter(self._waiting))
+            self._waiting.pop(mail).waiting -= 1
+            self._working.add(mail)
+            self._observer.message_taken(self.name, max(0.0, time.time() - mail.sent_at))
+            mail.start()
         self._observer.mailbox_changed(self.name, len(self._waiting), len(self._working))
-        # Like a TCP window, room is announced only once half of it has come free.
+        # As with a TCP window, credit is granted only once half of the window has come free.
         for window in self._windows:
-            if 2 * (window.total - window.announced) >= window.size:
-                window.announced = window.total
-                window.announce(self.name, window.total)
+            if 2 * (window.total - window.granted) >= window.size:
+                window.granted = window.total
+                window.grant_credit(self.name, window.total)

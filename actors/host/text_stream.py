@@ -1,24 +1,21 @@
 """Text that listeners see while it is being produced."""
 
 import asyncio
-from typing import TYPE_CHECKING
 
+from elenco.actors.host.writer import CallWriter
 from elenco.actors.protocol import values
-from elenco.actors.protocol.records import Act
-
-if TYPE_CHECKING:
-    from elenco.actors.host.activation import Activation
+from elenco.actors.protocol.records import TextStreamed
 
 #: Text is journaled like everything else, so pieces that come closer together than this are joined.
-INTERVAL = 0.05
+FLUSH_INTERVAL_SECONDS = 0.05
 
 
 class TextStream:
     """Write to it inside a step, and close it before the step ends."""
 
-    def __init__(self, activation: "Activation") -> None:
-        self._activation = activation
-        self._position = activation.cursor().for_new_stream()
+    def __init__(self, writer: CallWriter, position: str) -> None:
+        self._writer = writer
+        self._position = position
         self._pieces: list[str] = []
         self._records = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -32,7 +29,7 @@ class TextStream:
         """Tell listeners to forget what this stream has said."""
         self._pieces.clear()
         if self._records:
-            self._record("", name="reset")
+            self._record("", reset=True)
 
     def close(self) -> None:
         self._flush()
@@ -46,11 +43,10 @@ class TextStream:
         if text := "".join(self._pieces):
             self._pieces.clear()
             self._record(text)
-            self._timer = asyncio.get_running_loop().call_later(INTERVAL, self._flush)
+            self._timer = asyncio.get_running_loop().call_later(FLUSH_INTERVAL_SECONDS, self._flush)
 
-    def _record(self, text: str, name: str = "") -> None:
-        if not self._activation.over:
+    def _record(self, text: str, *, reset: bool = False) -> None:
+        if not self._writer.closed:
             self._records += 1
-            position = f"{self._position}.{self._records}"
-            record = self._activation.record(Act.STREAMED, position, name=name, value=values.encode(text))
-            self._activation.write(record)
+            header = self._writer.header(f"{self._position}.{self._records}")
+            self._writer.write(TextStreamed(*header, values.encode(text), reset))

@@ -9,7 +9,7 @@ from elenco.actors.api.context import Context
 from elenco.actors.errors import DefinitionError, require_amount, require_count, require_seconds
 from elenco.actors.models.chat import Message, Prompt
 from elenco.actors.models.reasoning import KNOWN_TAGS, AnswerStream, Tags, checked_tags
-from elenco.actors.protocol.records import NANO
+from elenco.actors.protocol.runs import NANO
 from elenco.actors.protocol.wire import Quota
 
 

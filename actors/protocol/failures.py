@@ -96,6 +96,14 @@ class Failure(Struct, frozen=True, array_like=True):
             effect = rebuilt
         return error
 
+    def original(self) -> BaseException:
+        """For a failure made `with_state`: a copy of the very exception, which its caller may have caught."""
+        error = self.error()
+        if error.__cause__ is None:
+            return error
+        error.__cause__.add_note(self.trace)
+        return error.__cause__
+
 
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:

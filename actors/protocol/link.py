@@ -74,7 +74,7 @@ class Link:
         self._drained.set()
         self._timer: asyncio.TimerHandle | None = None
         self._tasks: list[asyncio.Task[None]] = []
-        self._trusted_until = 0.0
+        self._lease_ends = 0.0
 
     def open(self) -> None:
         self._tasks = [asyncio.create_task(self._push()), asyncio.create_task(self._pull())]
@@ -88,9 +88,9 @@ class Link:
             task.cancel()
         await asyncio.wait([*self._tasks, drained])
 
-    def trusted(self) -> bool:
+    def holds_lease(self) -> bool:
         """Whether the state actor has known this connection so lately that it must still be valid."""
-        return self._loop.time() < self._trusted_until
+        return self._loop.time() < self._lease_ends
 
     def in_flight(self) -> "set[asyncio.Future[wire.Response] | None]":
         """The requests that have been sent and not answered, and so may have been carried out."""
@@ -158,7 +158,7 @@ class Link:
                 for notice in _notices.decode(batch):
                     cursor += 1
                     self._peer.notice(notice)
-                self._trusted_until, sent = sent + LEASE_VALID_SECONDS, self._loop.time()
+                self._lease_ends, sent = sent + LEASE_VALID_SECONDS, self._loop.time()
                 await asyncio.sleep(PULL_REST)
 
     async def _persist(self, call: Callable[..., Awaitable[T]], *arguments: object) -> T:

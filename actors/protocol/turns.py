@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from elenco.actors.protocol import values
 from elenco.actors.protocol.actions import Action
-from elenco.actors.protocol.records import Status
+from elenco.actors.protocol.runs import Status
 
 #: Takes the place of an input that a hook or a provider refused, or that a hook never got to screen.
 LEFT_OUT = "(This message is left out of the conversation.)"

@@ -9,7 +9,8 @@ from typing import Literal
 from msgspec import Struct
 
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.records import Limits, Record, RunRequest, Status
+from elenco.actors.protocol.records import CallEnded, CallStarted, CallSuspended, Record, StateChanged
+from elenco.actors.protocol.runs import Limits, RunRequest, Status
 
 VERSION = 2
 
@@ -17,7 +18,6 @@ VERSION = 2
 SPAWNED = "(spawned)"
 
 OnBusy = Literal["queue", "reject", "interrupt"]
-Operation = Literal["get", "set", "incr", "append", "delete", "update"]
 
 
 class _Message(Struct, tag=True, array_like=True, gc=False):
@@ -46,7 +46,7 @@ class Hello(_Message):
 
     connection: str
     name: str = ""
-    room: dict[str, int] = {}
+    credit: dict[str, int] = {}  # by mailbox
     working: list[tuple[str, str, str, int]] = []  # run, incarnation, call, attempt
     restarted: bool = False  # a new process, so any earlier one of this name is dead
     claims: list[tuple[Claim, bool]] = []  # and whether each was granted
@@ -80,38 +80,54 @@ class Leave(_Message):
     connection: str
 
 
-class Write(_Message):
+class FromCall(_Message):
+    """A request of one attempt at a call. It is refused as `Stale` once that attempt has been replaced."""
+
     run: str
     incarnation: str
+    call: str
+    attempt: int
+
+
+class Write(FromCall):
     record: Record
 
 
-class Ask(Write):
-    definition: bytes | None = None
-    history: list[bytes] | None = None
-    stream: bool = True
+class Ask(FromCall):
+    """Only the record is stored. After a restart, the asker's replay sends the rest again."""
+
+    record: CallStarted
+    definition: bytes | None
+    history: list[bytes] | None
+    attachment: bytes
+    stream: bool
 
 
-class Abandon(Write):
-    """The asker no longer waits for the call at the record's position."""
+class Abandon(FromCall):
+    """The asker no longer waits for the call at this position."""
+
+    position: str
 
 
-class Check(Write):
-    """Stores nothing. Asks if the record's call still stands, and its run is within its budget."""
+class Check(FromCall):
+    """Stores nothing. Asks whether the attempt still stands, and its run is within its budget."""
 
 
-class ReadActions(Write):
-    """Stores nothing. Asks what was done under the record's position."""
+class ReadActions(FromCall):
+    """Stores nothing. Asks what was done under this position."""
+
+    position: str
 
 
-class Return(Write):
-    """The call returned or suspended."""
+class Return(FromCall):
+    record: CallEnded | CallSuspended
 
 
-class Change(Write):
+class Change(FromCall):
     """A state operation. The record holds the operand, and comes back holding the result."""
 
-    expected: bytes | None = None
+    record: StateChanged
+    expected: bytes | None  # for an update, the value that it was computed from
 
 
 class ReadState(_Message):
@@ -237,7 +253,7 @@ class Retry(_Message):
 
 
 class Changed(_Message):
-    record: Record
+    record: StateChanged
 
 
 class Values(_Message):
@@ -309,6 +325,7 @@ class Deliver(_Message):
     history: list[bytes] | None  # None where no one keeps the call's notes
     older_turns: int  # where to read the session's turns before those, or 0 if there are none
     definition: bytes | None
+    attachment: bytes
     stream: bool
     accepted: float  # the time of the run's first record
     limits: Limits
@@ -322,7 +339,7 @@ class Reply(_Message):
     run: str
     incarnation: str
     call: str
-    record: Record
+    record: CallEnded | CallSuspended
 
 
 class Drop(_Message):

@@ -5,7 +5,16 @@ from dataclasses import dataclass, field, replace
 
 from elenco.actors.protocol import values
 from elenco.actors.protocol.actions import Action, ActionStatus
-from elenco.actors.protocol.records import ROOT, Act, Record
+from elenco.actors.protocol.records import (
+    ROOT,
+    CallStarted,
+    Ending,
+    HooksDeclared,
+    Opening,
+    PauseOpened,
+    Record,
+    StepStarted,
+)
 
 #: The most actions in one list. The latest are kept.
 MAX_ACTIONS = 1_000
@@ -18,9 +27,9 @@ _CUT_SHORT = ("TimedOut", "Cancelled", "HostLost")
 
 @dataclass(slots=True)
 class _Node:
-    opening: Record
+    opening: Opening
     path: str
-    ending: Record | None = None
+    ending: Ending | None = None
     #: The number of hooks for each moment that its call had when it was last at work.
     hooks: dict[str, int] = field(default_factory=dict)
     children: list["_Node"] = field(default_factory=list)
@@ -34,8 +43,13 @@ class _Node:
         """What a hook put in the place of its argument."""
         return self.ending.value if self.ending and self.ending.value != values.NOTHING else None
 
+    @property
+    def step_kind(self) -> str | None:
+        return self.opening.kind if isinstance(self.opening, StepStarted) else None
+
     def is_hook(self, moment: str) -> bool:
-        return (self.opening.kind, self.opening.name) == ("hook", moment)
+        opening = self.opening
+        return isinstance(opening, StepStarted) and (opening.kind, opening.name) == ("hook", moment)
 
     def fired(self, moment: str) -> list["_Node"]:
         return [child for child in self.children if child.is_hook(moment)]
@@ -53,7 +67,7 @@ class CallTree:
         """What a failed call or step had done, for the actor that waited for it."""
         self._catch_up()
         node = self._nodes[position]
-        withheld = node.opening.act == Act.CALLED and _guards_its_work(node)
+        withheld = isinstance(node.opening, CallStarted) and _guards_its_work(node)
         return self._actions([(child, withheld) for child in node.children])
 
     def actions_of_the_run(self, *, withheld: bool) -> list[Action]:
@@ -71,13 +85,14 @@ class CallTree:
             return False
         root = self._nodes.get(ROOT)
         passed_the_root = root and 0 < root.hooks.get("before_run", 0) <= len(root.fired("before_run"))
-        return bool(passed_the_root) or any(node.opening.kind == "model" for node in nodes)
+        return bool(passed_the_root) or any(node.step_kind == "model" for node in nodes)
 
     def at_work(self) -> list[str]:
         """The names of the steps with an effect that have begun and not ended."""
         self._catch_up()
-        nodes = (node for node in self._nodes.values() if node.opening.effect and node.ending is None)
-        return list(dict.fromkeys(node.opening.name for node in nodes if node.opening.kind != "hook"))
+        unended = (node.opening for node in self._nodes.values() if node.ending is None)
+        steps = (opening for opening in unended if isinstance(opening, StepStarted))
+        return list(dict.fromkeys(step.name for step in steps if step.effect and step.kind != "hook"))
 
     def _catch_up(self) -> None:
         for number in range(self._indexed, len(self._records)):
@@ -86,19 +101,19 @@ class CallTree:
 
     def _index(self, record: Record) -> None:
         node = self._nodes.get(record.position)
-        if node is None and record.act in (Act.CALLED, Act.BEGAN, Act.PAUSED):
-            path = record.name if record.act == Act.CALLED else self._nodes[record.call].path
+        if node is None and isinstance(record, Opening):
+            path = record.path if isinstance(record, CallStarted) else self._nodes[record.call].path
             node = self._nodes[record.position] = _Node(record, path)
             if record.call:
                 parent = record.position.rpartition(".")[0]
                 while parent not in self._nodes:
                     parent = parent.rpartition(".")[0]
                 self._nodes[parent].children.append(node)
-        if node and record.act == Act.BEGAN:
+        if node and isinstance(record, StepStarted):
             node.hooks = self._nodes[record.call].hooks
-        elif node and record.act == Act.HOOKED:
-            node.hooks = values.decode(record.value)
-        elif node and record.act in (Act.RETURNED, Act.ENDED, Act.ANSWERED):
+        elif node and isinstance(record, HooksDeclared):
+            node.hooks = record.counts
+        elif node and isinstance(record, Ending):
             node.ending = record
 
     def _actions(self, tops: list[tuple[_Node, bool]]) -> list[Action]:
@@ -111,17 +126,17 @@ class CallTree:
         while pending:
             node, withheld, found = pending.pop()
             opening, children = node.opening, node.children
-            if opening.act == Act.CALLED:
+            if isinstance(opening, CallStarted):
                 withheld = withheld or _guards_its_work(node)
-            elif opening.act == Act.PAUSED:
+            elif isinstance(opening, PauseOpened):
                 if opening.kind == "approval" and (reason := _not_approved(node)):
-                    input, output = None if withheld else opening.value, values.encode(reason)
+                    input, output = None if withheld else opening.details, values.encode(reason)
                     found.append(Action(node.path, "approval", opening.name, "not_run", input, output))
             elif opening.kind == "hook":
                 children = []
             elif opening.kind == "tool" or opening.effect:
                 passed, replacement = self._after_tool(node)
-                found.append(action := _action(node, withheld, passed, replacement))
+                found.append(action := _action(node, opening, withheld, passed, replacement))
                 withheld = withheld or not passed
                 children = [] if node.succeeded or replacement else children
                 found = action.inner if found is actions else found
@@ -130,7 +145,7 @@ class CallTree:
 
     def _after_tool(self, node: _Node) -> tuple[bool, bytes | None]:
         """Whether a step's outcome has passed all the hooks that guard it, and what they put in its place."""
-        if node.opening.kind != "tool" or not (node.succeeded or node.children):
+        if node.step_kind != "tool" or not (node.succeeded or node.children):
             return True, None  # a bare failure is shown without them
         hooks = list(self._hooks_after(node))
         if len(hooks) < node.hooks.get("after_tool", 0) or not all(hook.succeeded for hook in hooks):
@@ -153,14 +168,16 @@ def _in_the_conversation(call: _Node, withheld: bool, guarded: bool) -> Iterator
     withheld = withheld or not all(hook.succeeded for hook in call.fired("after_run"))
     guarded = guarded or "after_run" in call.hooks
     for child in call.children:
-        if child.opening.continues:
+        if isinstance(child.opening, CallStarted) and child.opening.continues:
             yield from _in_the_conversation(child, withheld, guarded)
         else:
-            yield child, withheld or (guarded and child.opening.kind != "tool")
+            yield child, withheld or (guarded and child.step_kind != "tool")
 
 
-def _action(node: _Node, withheld: bool, passed: bool, replacement: bytes | None) -> Action:
-    opening, ending = node.opening, node.ending
+def _action(
+    node: _Node, opening: StepStarted, withheld: bool, passed: bool, replacement: bytes | None
+) -> Action:
+    ending = node.ending
     status: ActionStatus = "in_doubt"
     output = values.NOTHING
     if ending and ending.failure:
@@ -171,7 +188,7 @@ def _action(node: _Node, withheld: bool, passed: bool, replacement: bytes | None
     # A delegation's arguments hold the message that the member's hook may have masked or refused.
     hooks = (hook for child in node.children for hook in child.fired("before_run"))
     screened = any(hook.change or not hook.succeeded for hook in hooks)
-    input = None if withheld or screened else opening.value
+    input = None if withheld or screened else opening.details
     shown = None if withheld or not passed else replacement or output
     return Action(node.path, opening.kind, opening.name, status, input, shown)
 
@@ -184,7 +201,7 @@ def _guards_its_work(call: _Node) -> bool:
 def _not_approved(pause: _Node) -> str:
     if pause.ending is None:
         return "no one had approved it."
-    decision = pause.ending.outcome()
+    decision = pause.ending.result()
     return "" if decision.approve else f"a person declined it. {decision.note}".strip()
 
 

@@ -7,8 +7,16 @@ from msgspec.structs import replace
 from elenco.actors.errors import BadValue
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.records import REPLAY_ERROR, Act
-from elenco.actors.protocol.scopes import parts_of, stored_scope
+from elenco.actors.protocol.records import (
+    CallEnded,
+    CallSuspended,
+    PauseOpened,
+    Record,
+    StateChanged,
+    StepStarted,
+)
+from elenco.actors.protocol.runs import REPLAY_ERROR
+from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.state import operations
 from elenco.actors.state.run_state import MAX_RECORDS, Call
 from elenco.actors.state.runs import CANCELLED, Runs
@@ -24,39 +32,40 @@ class Calls:
         self._revive = revive
         self._pause_timeout = pause_timeout
 
-    def write(self, write: wire.Write) -> wire.Response:
-        run_state, record = self._runs.at_work(write.run, write.incarnation), write.record
-        call = run_state.current(record.call, record.attempt) if run_state else None
+    def handle(self, request: wire.FromCall) -> wire.Response:
+        run_state = self._runs.at_work(request.run, request.incarnation)
+        call = run_state.current(request.call, request.attempt) if run_state else None
         if call is None:
             return wire.Stale()
         if len(call.run_state.records) >= MAX_RECORDS:
             return self._stop(call, f"the most records that a run may have, {MAX_RECORDS:,}")
-        match write:
+        match request:
+            case wire.Write() if not call.recorded(request.record):
+                return self._write(call, request.record)
             case wire.Ask():
-                return self._ask(call, write)
+                return self._ask(call, request)
             case wire.Change():
-                return self._change(call, write)
+                return self._change(call, request)
             case wire.Return():
-                self._return(call, write)
+                self._return(call, request.record)
             case wire.Check():
                 if limit := call.run_state.over_budget({}):
                     return self._stop(call, limit)
             case wire.ReadActions():
-                return wire.Actions(values.encode(call.run_state.tree.actions_under(record.position)))
+                return wire.Actions(values.encode(call.run_state.tree.actions_under(request.position)))
             case wire.Abandon():
-                if child := call.children.get(record.position):
+                if child := call.children.get(request.position):
                     self._runs.abort(child, CANCELLED)
-            case _ if not call.recorded(record):
-                if (
-                    record.act == Act.BEGAN
-                    and record.usage
-                    and (limit := call.run_state.over_budget(record.usage))
-                ):
-                    return self._stop(call, limit)
-                # An expiry is a refusal, which would fail a run that only waits for its code to be restored.
-                if record.act == Act.PAUSED and record.timeout is None and record.kind != REPLAY_ERROR:
-                    record = replace(record, timeout=self._pause_timeout)
-                self._runs.append(call.run_state, record)
+        return None
+
+    def _write(self, call: Call, record: Record) -> wire.Response:
+        match record:
+            case StepStarted(usage=dict(cost)) if limit := call.run_state.over_budget(cost):
+                return self._stop(call, limit)
+            # An expiry is a refusal, which would fail a run that only waits for its code to be restored.
+            case PauseOpened(timeout=None) if record.kind != REPLAY_ERROR:
+                record = replace(record, timeout=self._pause_timeout)
+        self._runs.append(call.run_state, record)
         return None
 
     def _ask(self, call: Call, ask: wire.Ask) -> wire.Response:
@@ -65,7 +74,7 @@ class Calls:
         if (child := run_state.calls.get(ask.record.position)) is None:
             if call.depth >= run_state.run_request.limits.depth:
                 limit = f"Limits(depth={run_state.run_request.limits.depth})"
-                return self._stop(call, limit, _chain_of(call, ask.record.name))
+                return self._stop(call, limit, _chain_of(call, ask.record.path))
             runs.append(run_state, ask.record)
             child = run_state.calls[ask.record.position]
             child.ask = ask
@@ -77,34 +86,34 @@ class Calls:
             self._revive(child)
         return None
 
-    def _return(self, call: Call, returned: wire.Return) -> None:
-        if returned.record.act == Act.RETURNED:
+    def _return(self, call: Call, record: CallEnded | CallSuspended) -> None:
+        notes = values.NOTHING
+        if isinstance(record, CallEnded):
             self._runs.abort_descendants(call)
+            if call.parent is None:  # the root's notes are stored once, with the session's history
+                notes, record = record.notes, replace(record, notes=values.NOTHING)
         self._runs.dispatcher.release(call)
-        # The root's notes are stored once, with the session's history.
-        record = returned.record if call.parent else replace(returned.record, notes=values.NOTHING)
         self._runs.append(call.run_state, record)
-        self._runs.report(call, returned.record.notes)
+        self._runs.report(call, notes)
 
     def _change(self, call: Call, change: wire.Change) -> wire.Response:
         record, run_request = change.record, call.run_state.run_request
-        if done := call.recorded(record):
+        if isinstance(done := call.recorded(record), StateChanged):
             return wire.Changed(done)
-        whose, operation = parts_of(record.kind)
-        scope = stored_scope(whose, run_request.session, run_request.user)
-        if whose != "session":
+        scope = stored_scope(record.scope, run_request.session, run_request.user)
+        if record.scope != "session":
             self._store.lock_shared_state()
-        stored = self._store.values(scope, record.name).get(record.name)
-        if operation == "update" and stored != change.expected:
+        stored = self._store.values(scope, record.key).get(record.key)
+        if record.operation == "update" and stored != change.expected:
             return wire.Retry()
         try:
-            value, result = operations.apply(operation, record.name, stored, record.value)
+            value, result = operations.apply(record.operation, record.key, stored, record.value)
         except BadValue as error:
             record = replace(record, value=values.NOTHING, failure=Failure.of(error, call.path))
         else:
             record = replace(record, value=result)
             if value != stored:
-                self._store.set_value(scope, record.name, value)
+                self._store.set_value(scope, record.key, value)
         self._runs.append(call.run_state, record)
         return wire.Changed(record)
 

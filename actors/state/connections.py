@@ -18,8 +18,8 @@ class Connection:
     def __init__(self, hello: wire.Hello) -> None:
         self.id = hello.connection
         self.name = hello.name
-        self.allowed = dict(hello.room)  # by mailbox: how many deliveries there may be in all
-        self.delivered = dict.fromkeys(hello.room, 0)
+        self.allowed = dict(hello.credit)  # by mailbox: how many deliveries there may be in all
+        self.delivered = dict.fromkeys(hello.credit, 0)
         self.calls: dict[Call, None] = {}
         self.last_ticket = 0
         self.seen = asyncio.get_running_loop().time()
@@ -56,7 +56,7 @@ class Dispatcher:
 
     def connect(self, hello: wire.Hello) -> Connection:
         connection = self.connections[hello.connection] = Connection(hello)
-        for mailbox in hello.room:
+        for mailbox in hello.credit:
             self._hosts[mailbox].append(connection)
             self._advance(mailbox)
         return connection
@@ -74,10 +74,10 @@ class Dispatcher:
         while connection.allowed:
             self._hosts[connection.allowed.popitem()[0]].remove(connection)
 
-    def make_room(self, room: wire.Credit) -> None:
-        if (connection := self.connections.get(room.connection)) and room.mailbox in connection.allowed:
-            connection.allowed[room.mailbox] = max(connection.allowed[room.mailbox], room.total)
-            self._advance(room.mailbox)
+    def add_credit(self, credit: wire.Credit) -> None:
+        if (connection := self.connections.get(credit.connection)) and credit.mailbox in connection.allowed:
+            connection.allowed[credit.mailbox] = max(connection.allowed[credit.mailbox], credit.total)
+            self._advance(credit.mailbox)
 
     def has(self, call: Call) -> bool:
         return call in self._holders or call in self._backlog[_mailbox(call)] or self._quarantine.holds(call)

@@ -8,7 +8,8 @@ import msgspec
 from elenco.actors.errors import Cancelled, NotFound, Overloaded, ReplayError, RequestError, SessionBusy
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.records import REPLAY_ERROR, UNFINISHED, Act, Decision, Record, Status
+from elenco.actors.protocol.records import PauseAnswered, PauseOpened
+from elenco.actors.protocol.runs import REPLAY_ERROR, UNFINISHED, Decision, Status
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.tenants import bare
 from elenco.actors.state import history
@@ -53,9 +54,8 @@ class Control:
         unfinished = self._store.unfinished_runs(run_request.session)
         if unfinished and start.on_busy == "reject":
             run, busy = unfinished[0]
-            raise SessionBusy(
-                f"run {bare(run)!r} of session {bare(run_request.session)!r} is {busy}. Wait for it, or cancel it."
-            )
+            where = f"run {bare(run)!r} of session {bare(run_request.session)!r}"
+            raise SessionBusy(f"{where} is {busy}. Wait for it, or cancel it.")
         if unfinished and start.on_busy == "interrupt":
             for run, _ in reversed(unfinished):  # the queue goes first, or the next in it would start
                 self.steer(wire.Cancel(run, self._runs.load(run)[0].run_request.incarnation))
@@ -74,7 +74,7 @@ class Control:
         if run_state.number == 1:
             for key, value in start.initial_state.items():
                 self._store.set_value(stored_scope("session", run_request.session), key, value)
-        self._runs.announce(run_state, status, value=run_request.message if ahead else values.NOTHING)
+        self._runs.announce(run_state, status, input=run_request.message if ahead else values.NOTHING)
         if not ahead:
             self._runs.drive(run_state)
         return wire.Found(run_request.session, run_request.incarnation)
@@ -93,7 +93,9 @@ class Control:
         else:
             pause = _pause_of(run_state, request)
             call = run_state.calls[pause.call]
-            self._runs.decide(call, Act.ANSWERED, pause.position, name=pause.name, value=request.value)
+            self._runs.append(
+                run_state, PauseAnswered(*call.header(pause.position), request.value, None, pause.name)
+            )
             if pause.kind == REPLAY_ERROR and not values.decode(request.value).approve:
                 self._runs.finish(run_state, "failed", Failure.of(_given_up(pause), call.path))
             elif run_state.status == "paused":
@@ -116,9 +118,9 @@ class Control:
                 self.steer(_posted.decode(data))
 
 
-def _pause_of(run_state: RunState, answer: wire.Answer) -> Record:
+def _pause_of(run_state: RunState, answer: wire.Answer) -> PauseOpened:
     pause = run_state.pauses.get(answer.pause.partition("-")[0])
-    if pause is None or answer.pause not in (pause.pause_id, pause.position):
+    if pause is None or answer.pause not in (pause.id, pause.position):
         where = f"pause {answer.pause!r} of run {bare(answer.run)!r}"
         raise NotFound(f"there is no {where}. Take the id from the run's pauses.")
     return pause
@@ -128,9 +130,9 @@ def _needs(run_state: RunState, answer: wire.Answer) -> bool:
     """Whether the answer is new. Raises if it cannot be taken."""
     pause, where = _pause_of(run_state, answer), f"pause {answer.pause!r} of run {bare(answer.run)!r}"
     if earlier := run_state.answers.get(pause.position):
-        if earlier.outcome().expired:
+        if earlier.result().expired:
             raise RequestError(f"{where} has expired, and was declined.")
-        if earlier.value != answer.value and earlier.outcome() != values.decode(answer.value):
+        if earlier.value != answer.value and earlier.result() != values.decode(answer.value):
             raise RequestError(f"{where} already has a different answer, which stands.")
         return False
     if run_state.status not in UNFINISHED or run_state.calls[pause.call].outcome:
@@ -146,5 +148,5 @@ def _cancellation(run_state: RunState) -> Failure:
     return Failure.of(Cancelled(CANCELLED_CLEANLY + doubt))
 
 
-def _given_up(pause: Record) -> ReplayError:
-    return ReplayError(f"a person gave the run up, because {pause.outcome()}")
+def _given_up(pause: PauseOpened) -> ReplayError:
+    return ReplayError(f"a person gave the run up, because {values.decode(pause.details)}")

@@ -2,7 +2,8 @@
 
 from elenco.actors.protocol import values
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.records import ROOT, Act, Status
+from elenco.actors.protocol.records import ROOT, StepEnded
+from elenco.actors.protocol.runs import Status
 from elenco.actors.protocol.turns import LEFT_OUT, encode_turn
 from elenco.actors.state.run_state import RunState
 from elenco.actors.stores.store import Store
@@ -49,6 +50,4 @@ def already_has(store: Store, session: str, given: bytes) -> bool:
 
 
 def _a_model_replied(run_state: RunState) -> bool:
-    return any(
-        (each.act, each.kind, each.failure) == (Act.ENDED, "model", None) for each in run_state.records
-    )
+    return any(isinstance(r, StepEnded) and r.kind == "model" and not r.failure for r in run_state.records)

@@ -4,9 +4,12 @@ from typing import Any
 
 from elenco.actors.errors import BadValue
 from elenco.actors.protocol import values
+from elenco.actors.protocol.scopes import StateOperation
 
 
-def apply(operation: str, key: str, stored: bytes | None, operand: bytes) -> tuple[bytes | None, bytes]:
+def apply(
+    operation: StateOperation, key: str, stored: bytes | None, operand: bytes
+) -> tuple[bytes | None, bytes]:
     """Return the key's new value, or None for no value, and the operation's result."""
     match operation:
         case "get":

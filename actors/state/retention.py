@@ -4,7 +4,7 @@ import time
 
 from elenco.actors.errors import RequestError
 from elenco.actors.protocol import wire
-from elenco.actors.protocol.records import UNFINISHED
+from elenco.actors.protocol.runs import UNFINISHED
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.tenants import bare
 from elenco.actors.stores.store import Store

@@ -1,13 +1,15 @@
 """What a run's journal adds up to: its open calls, pauses and usage. There is no I/O here."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import NANO, ROOT, Act, Record, RunRequest
+from elenco.actors.protocol import records, values, wire
+from elenco.actors.protocol.records import ROOT, CallEnded, CallSuspended, Metered, Record
+from elenco.actors.protocol.runs import NANO, RunRequest
 from elenco.actors.protocol.turns import LEFT_OUT
 from elenco.actors.state.actions import CallTree
 
@@ -26,11 +28,11 @@ class Call:
     quiet: bool = False
     attempt: int = 1
     crashes: int = 0
-    #: What a new attempt needs for replay, by act, position and attempt.
-    journal: dict[tuple[Act, str, int], Record] = field(default_factory=dict)
+    #: What a new attempt needs for replay, by type of record, position and attempt.
+    journal: dict[tuple[type, str, int], Record] = field(default_factory=dict)
     children: dict[str, "Call"] = field(default_factory=dict)  # the open ones
-    outcome: Record | None = None
-    suspension: Record | None = None
+    outcome: CallEnded | None = None
+    suspension: CallSuspended | None = None
     #: Its definition and history are never stored. After a restart the parent sends its ask again.
     ask: wire.Ask | None = None
     #: The message as `before_run` hooks have left it, here or further down, or None if one refused it.
@@ -51,19 +53,24 @@ class Call:
         return self.screened or values.encode(LEFT_OUT)
 
     def recorded(self, record: Record) -> Record | None:
-        return self.journal.get((record.act, record.position, record.attempt))
+        return self.journal.get((type(record), record.position, record.attempt))
 
     def descends_from(self, other: "Call") -> bool:
         return self.run_state is other.run_state and self.position.startswith(f"{other.position}.")
 
-    def in_doubt(self) -> list[Record]:
+    def in_doubt(self) -> list[records.StepStarted]:
         """The guarded steps, here and below, that began and have not ended."""
-        ended = {record.position for record in self.journal.values() if record.act == Act.ENDED}
-        own = [record for record in self.journal.values() if record.guarded and record.position not in ended]
-        return own + [record for child in self.children.values() for record in child.in_doubt()]
+        ended = {each.position for each in self.journal.values() if isinstance(each, records.StepEnded)}
+        started = (each for each in self.journal.values() if isinstance(each, records.StepStarted))
+        own = [step for step in started if step.guarded and step.position not in ended]
+        return own + [step for child in self.children.values() for step in child.in_doubt()]
+
+    def header(self, position: str) -> tuple[str, str, int, float]:
+        """The first fields of a record about this call that the state actor makes itself."""
+        return position, self.position, self.attempt, time.time()
 
     def note(self, record: Record) -> None:
-        self.journal[record.act, record.position, record.attempt] = record
+        self.journal[type(record), record.position, record.attempt] = record
 
 
 class RunState:
@@ -74,50 +81,50 @@ class RunState:
         self.records: list[Record] = []
         self.tree = CallTree(self.records)
         self.calls: dict[str, Call] = {}
-        self.pauses: dict[str, Record] = {}
-        self.answers: dict[str, Record] = {}
+        self.pauses: dict[str, records.PauseOpened] = {}
+        self.answers: dict[str, records.PauseAnswered] = {}
         self.usage: Counter[str] = Counter()
         self._worked = 0.0
         self._since: float | None = None
 
     def apply(self, record: Record) -> None:
-        taken_up = record.act == Act.CALLED or (
-            record.act == Act.RESUMED and record.name in ("answer", "recovery")
-        )
-        if taken_up and record.position == ROOT:
-            # The run may have had no runtime since its last record, and that was not work.
+        if record.position == ROOT and _takes_the_run_up(record):
+            # The run may have had no runtime since its last record, and that time was not work.
             self._worked, self._since = self.seconds_at_work(self.records[-1].at), record.at
         self.records.append(record)
-        if record.usage:
+        if isinstance(record, Metered) and record.usage:
             self.usage.update(record.usage)
         call = self.calls.get(record.call)
-        if record.act == Act.STATUS:
+        if isinstance(record, records.RunStatus):
             self._worked = self.seconds_at_work(record.at)
-            self._since = record.at if record.name == "running" else None
-            self.status = record.name
-        elif record.act == Act.CALLED:
-            depth = call.depth + 1 if call else 1
-            child = Call(self, record.position, call, record.name, record.value, depth, record.at)
-            child.screened = record.value
-            self.calls[record.position] = child
-            if call:
-                if record.value in (call.message, call.screened):
-                    child.forwarded = record.value
-                elif not self.usage["model_calls"]:  # so only code has touched it
-                    child.forwarded = call.screened
-                child.quiet = record.quiet or call.quiet
-                call.children[child.position] = child
-                call.note(record)
+            self._since = record.at if record.status == "running" else None
+            self.status = record.status
+        elif isinstance(record, records.CallStarted):
+            self._start_call(call, record)
         elif call:
             self._apply_to(call, record)
 
+    def _start_call(self, parent: Call | None, record: records.CallStarted) -> None:
+        depth = parent.depth + 1 if parent else 1
+        call = Call(self, record.position, parent, record.path, record.message, depth, record.at)
+        call.screened = record.message
+        self.calls[record.position] = call
+        if parent:
+            if record.message in (parent.message, parent.screened):
+                call.forwarded = record.message
+            elif not self.usage["model_calls"]:  # so only code has touched it
+                call.forwarded = parent.screened
+            call.quiet = record.quiet or parent.quiet
+            parent.children[call.position] = call
+            parent.note(record)
+
     def _apply_to(self, call: Call, record: Record) -> None:
         call.note(record)
-        match record.act:
-            case Act.ENDED if (record.kind, record.name) == ("hook", "before_run"):
+        match record:
+            case records.StepEnded(kind="hook", name="before_run"):
                 if record.failure or record.value != values.NOTHING:
                     call.screen(None if record.failure else record.value)
-            case Act.RETURNED:
+            case CallEnded():
                 if call.screened != call.message:
                     record = replace(record, screened=call.visible_message())
                 call.outcome, call.ask = record, None
@@ -125,14 +132,14 @@ class RunState:
                 if call.parent:
                     del call.parent.children[call.position]
                     call.parent.note(record)
-            case Act.SUSPENDED:
+            case CallSuspended():
                 call.suspension = record
-            case Act.RESUMED:
+            case records.CallResumed():
                 call.attempt, call.since, call.suspension = record.attempt, record.at, None
-                call.crashes += record.name == "crash"
-            case Act.PAUSED:
+                call.crashes += record.reason == "crash"
+            case records.PauseOpened():
                 self.pauses[record.position] = record
-            case Act.ANSWERED:
+            case records.PauseAnswered():
                 self.answers[record.position] = record
 
     def current(self, position: str, attempt: int) -> Call | None:
@@ -141,14 +148,12 @@ class RunState:
         return call if call and call.attempt == attempt and not (call.outcome or call.suspension) else None
 
     def still_waits(self, call: Call) -> bool:
-        return call.suspension is not None and self.answers.keys().isdisjoint(
-            values.decode(call.suspension.value)
-        )
+        return call.suspension is not None and self.answers.keys().isdisjoint(call.suspension.pauses)
 
     def deadlines(self) -> dict[str, float]:
         """When each pause that a paused run waits for expires, for those that do."""
         suspension = self.calls[ROOT].suspension
-        waiting = map(self.pauses.__getitem__, values.decode(suspension.value) if suspension else ())
+        waiting = map(self.pauses.__getitem__, suspension.pauses if suspension else ())
         return {pause.position: pause.at + pause.timeout for pause in waiting if pause.timeout}
 
     def seconds_at_work(self, now: float) -> float:
@@ -158,7 +163,7 @@ class RunState:
         """The paths of the actors that made the most model calls, with their counts."""
         used: Counter[str] = Counter()
         for record in self.records:
-            if record.usage:
+            if isinstance(record, Metered) and record.usage:
                 used[self.calls[record.call].path] += record.usage.get("model_calls", 0)
         return (+used).most_common(3)
 
@@ -175,3 +180,8 @@ class RunState:
         if limits.cost is not None and usage["nanocost"] >= round(limits.cost * NANO):
             return f"Limits(cost={limits.cost})"
         return None
+
+
+def _takes_the_run_up(record: Record) -> bool:
+    resumed = isinstance(record, records.CallResumed) and record.reason in ("answer", "recovery")
+    return resumed or isinstance(record, records.CallStarted)

@@ -8,7 +8,17 @@ from elenco.actors.errors import Cancelled, HostLost, LimitReached, RequestError
 from elenco.actors.observer import Settled
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.records import ROOT, Act, Record, Status
+from elenco.actors.protocol.records import (
+    ROOT,
+    CallEnded,
+    CallResumed,
+    CallStarted,
+    Record,
+    ResumeReason,
+    RunStatus,
+    TextStreamed,
+)
+from elenco.actors.protocol.runs import Status
 from elenco.actors.state import history, queries
 from elenco.actors.state.connections import Dispatcher
 from elenco.actors.state.run_state import Call, RunState
@@ -59,15 +69,9 @@ class Runs:
         run_state.apply(record)
         self.subscriptions.changed(run_state)
 
-    def decide(self, call: Call, act: Act, position: str, **fields: Any) -> None:
-        """Record something about a call that was decided here, not by its host."""
-        self.append(call.run_state, Record(act, position, call.position, call.attempt, time.time(), **fields))
-
     def announce(self, run_state: RunState, status: Status, **fields: Any) -> None:
-        self.append(
-            run_state,
-            Record(Act.STATUS, ROOT, "", 0, time.time(), status, run_state.run_request.root, **fields),
-        )
+        root = run_state.run_request.root
+        self.append(run_state, RunStatus(ROOT, "", 0, time.time(), status, root, **fields))
 
     def activate(self, run_state: RunState) -> None:
         """Set a run to work: here if it is of our topology, or else wherever that topology runs."""
@@ -85,15 +89,13 @@ class Runs:
         if root := run_state.calls.get(ROOT):
             self.resume(root, "answer" if root.suspension else "recovery")
         else:
-            self.append(
-                run_state,
-                Record(Act.CALLED, ROOT, "", 0, time.time(), run_request.root, value=run_request.message),
-            )
+            started = CallStarted(ROOT, "", 0, time.time(), run_request.root, run_request.message)
+            self.append(run_state, started)
             self.dispatcher.dispatch(run_state.calls[ROOT])
 
-    def resume(self, call: Call, reason: str) -> None:
+    def resume(self, call: Call, reason: ResumeReason) -> None:
         """Hand a call out again. The new attempt number fences off whoever had it before."""
-        record = Record(Act.RESUMED, call.position, call.position, call.attempt + 1, time.time(), reason)
+        record = CallResumed(call.position, call.position, call.attempt + 1, time.time(), reason)
         self.append(call.run_state, record)
         self.dispatcher.dispatch(call)
 
@@ -117,7 +119,7 @@ class Runs:
         """End a call and all below it from outside."""
         self.abort_descendants(call)
         self.dispatcher.withdraw(call)
-        self.decide(call, Act.RETURNED, call.position, failure=failure)
+        self.append(call.run_state, CallEnded(*call.header(call.position), values.NOTHING, failure))
 
     def abort_descendants(self, call: Call) -> None:
         for child in list(call.children.values()):
@@ -125,24 +127,21 @@ class Runs:
 
     def report(self, call: Call, notes: bytes = values.NOTHING) -> None:
         """Pass a call's outcome or suspension up: to its parent, or from the root to the run."""
-        run_state, run_request, record = (
-            call.run_state,
-            call.run_state.run_request,
-            call.outcome or call.suspension,
-        )
+        run_state, record = call.run_state, call.outcome or call.suspension
+        run_request = run_state.run_request
         assert record is not None
         if call.parent:
             self.dispatcher.tell(
                 call.parent,
                 wire.Reply(run_request.run, run_request.incarnation, call.parent.position, record),
             )
-        elif record.failure:
+        elif isinstance(record, CallEnded) and record.failure:
             self.finish(run_state, record.status(), record.failure)
-        elif call.outcome:
+        elif isinstance(record, CallEnded):
             history.add_completed_turn(self._store, run_state, record.value, notes)
             self.finish(run_state, "completed")
         elif run_state.still_waits(call):
-            self.announce(run_state, "paused", value=record.value)
+            self.announce(run_state, "paused", pauses=record.pauses)
             self._store.set_status(
                 run_request.run, "paused", due=min(run_state.deadlines().values(), default=None)
             )
@@ -161,13 +160,17 @@ class Runs:
         self.announce(run_state, status, failure=failure)
         self._store.set_status(run_request.run, status)
         self.running.pop(run_request.run, None)
-        self._settle(run_state, status)
-        run_state.calls.clear()  # calls point back at their ledger, and this frees both without the collector
-        for run, waiting in self._store.unfinished_runs(run_request.session)[:1]:
-            if waiting == "queued":
-                self._store.set_status(run, "running")  # for any runtime to take, if this one cannot
-                for following in self.readable([run]):
-                    self.activate(following)
+        self._settle(run_state, status, failure)
+        run_state.calls.clear()  # calls point back at their run, and this frees both without the collector
+        self._start_next_in(run_request.session)
+
+    def _start_next_in(self, session: str) -> None:
+        unfinished = self._store.unfinished_runs(session)
+        if unfinished and unfinished[0][1] == "queued":
+            run = unfinished[0][0]
+            self._store.set_status(run, "running")  # for any runtime to take, if this one cannot read it
+            for run_state in self.readable([run]):
+                self.activate(run_state)
 
     def reach_limit(self, run_state: RunState, limit: str, place: str, culprits: str = "") -> None:
         if not culprits and (busiest := run_state.busiest()):
@@ -176,10 +179,9 @@ class Runs:
         error = LimitReached(" ".join(filter(None, parts)))
         self.finish(run_state, "limit_reached", Failure.of(error, place))
 
-    def _settle(self, run_state: RunState, status: Status) -> None:
-        self.settled.append(
-            Settled(run_state.run_request, status, run_state.seconds_at_work(time.time()), run_state.records)
-        )
+    def _settle(self, run_state: RunState, status: Status, failure: Failure | None = None) -> None:
+        seconds = run_state.seconds_at_work(time.time())
+        self.settled.append(Settled(run_state.run_request, status, seconds, run_state.records, failure))
 
     def _delivery(self, call: Call) -> wire.Deliver:
         run_request, ask = call.run_state.run_request, call.ask
@@ -193,10 +195,11 @@ class Runs:
             attempt=call.attempt,
             path=call.path,
             message=call.message,
-            journal=[record for record in call.journal.values() if record.act != Act.STREAMED],
+            journal=[record for record in call.journal.values() if not isinstance(record, TextStreamed)],
             history=turns,
             older_turns=older_turns,
             definition=ask.definition if ask else None,
+            attachment=ask.attachment if ask else values.NOTHING,
             stream=run_request.stream and not call.quiet and (ask is None or ask.stream),
             accepted=call.run_state.records[0].at,
             limits=run_request.limits,

@@ -58,8 +58,8 @@ class Scheduler:
 
     def _handle(self, request: wire.Request) -> wire.Response:
         match request:
-            case wire.Write():
-                return self._calls.write(request)
+            case wire.FromCall():
+                return self._calls.handle(request)
             case wire.Start():
                 return self._control.start(request)
             case wire.Answer() | wire.Cancel():
@@ -76,7 +76,7 @@ class Scheduler:
             case wire.Release() if request.connection in self.connections:
                 self.quotas.release(self.connections[request.connection], request)
             case wire.Credit():
-                self.runs.dispatcher.make_room(request)
+                self.runs.dispatcher.add_credit(request)
             case wire.Leave() if request.connection in self.connections:
                 self.runs.dispatcher.close_mailboxes(self.connections[request.connection])
             case wire.Hello():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from elenco.actors.protocol import wire
-from elenco.actors.protocol.records import UNSETTLED
+from elenco.actors.protocol.runs import UNSETTLED
 from elenco.actors.state.connections import Connection
 from elenco.actors.state.run_state import RunState
 from elenco.actors.stores.store import Store

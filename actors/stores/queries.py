@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from elenco.actors.protocol import tenants
-from elenco.actors.protocol.records import RunRequest
+from elenco.actors.protocol.runs import RunRequest
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.wire import ListRuns, ListSessions, RunInfo, SessionInfo
 

@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 
 from elenco.actors.errors import RequestError, StoreError
-from elenco.actors.protocol.records import FORMAT, UNSETTLED, Record, RunRequest, Status
+from elenco.actors.protocol.records import Record
+from elenco.actors.protocol.runs import FORMAT, UNSETTLED, RunRequest, Status
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
 from elenco.actors.protocol.tenants import bare, tenant_of
 from elenco.actors.protocol.wire import Turns
 from elenco.actors.stores.queries import Catalog
+from elenco.actors.stores.record_codec import decode_record, encode_record
 
 #: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
 LEASE = 8.0
@@ -23,7 +25,6 @@ SMALL_STATE_BYTES = 2**20
 
 _ITS_RUNS = "SELECT 1 FROM runs WHERE status = 'running' AND owner = name"
 _encode = msgspec.msgpack.Encoder().encode
-_record = msgspec.msgpack.Decoder(Record).decode
 _run_request = msgspec.msgpack.Decoder(RunRequest).decode
 
 
@@ -235,7 +236,7 @@ class Store:
         return None, 0, True
 
     def append(self, run: str, number: int, record: Record) -> None:
-        self._records.append((run, number, _encode(record)))
+        self._records.append((run, number, encode_record(record)))
         self.appended += 1
 
     def journal(self, run: str, cursor: int = 0) -> list[Record]:
@@ -243,7 +244,7 @@ class Store:
         rows = self._execute(
             "SELECT record FROM journal WHERE run = ? AND number >= ? ORDER BY number", run, cursor
         )
-        return [_record(data) for (data,) in rows]
+        return [decode_record(data) for (data,) in rows]
 
     def add_turns(self, session: str, run_number: int, given: bytes | None, own: bytes) -> None:
         """Turns are in the order of their runs, although a queued run can end before the one ahead of it."""

@@ -4,52 +4,28 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
-import itertools
 import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
 
 from elenco.actors.api.approval import Approval, ApprovalOption
 from elenco.actors.api.callbacks import wants
 from elenco.actors.api.context import Context
+from elenco.actors.api.interceptors import ToolListing, intercepted, interceptors_of
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
-from elenco.actors.host.steps import OnCrash
+from elenco.actors.host.journal import OnCrash
 from elenco.actors.models.chat import ToolSpec
 from elenco.actors.models.secrets import require_headers
+from elenco.actors.tools.mcp_server import Server
 from elenco.actors.tools.tool import Tool
 
 if TYPE_CHECKING:
     from elenco.actors.tools.mcp_connection import Connection
-
-
-@dataclass(frozen=True, repr=False)
-class Server:
-    """How to reach a server. Agents on one host that name the same one share a connection."""
-
-    url: str = ""
-    headers: tuple[tuple[str, str], ...] = ()
-    command: tuple[str, ...] = ()
-    env: tuple[tuple[str, str], ...] = ()
-    cwd: str | None = None
-
-    def secrets(self) -> list[str]:
-        """What must not appear in an error. Other arguments, such as folders, help a model to read one."""
-        named = [*self.headers, *self.env, *parse_qsl(urlsplit(self.url).query)]
-        found = [self.url, *(value for _, value in named)]
-        for before, word in itertools.pairwise(part for each in self.command for part in each.split("=", 1)):
-            found += [word] if re.search("key|token|secret|passw|header", before, re.IGNORECASE) else []
-        return found + re.findall(r"://[^/:]*:(\S+)@", " ".join([self.url, *self.command]))
-
-    def __repr__(self) -> str:
-        # The rest of a URL or of a command often holds a key.
-        where = urlsplit(self.url).netloc.rpartition("@")[2] if self.url else self.command[0]
-        return f"the MCP server {where!r}"
 
 
 class MCPTools:
@@ -121,8 +97,18 @@ class MCPTools:
 
         return await ctx.resource(self.server, partial(Connection, self.server))
 
+    async def specs(self, ctx: Context, *, fresh: bool) -> Mapping[str, ToolSpec]:
+        """The server's tools. Unless `fresh`, as this host last listed them."""
+
+        async def from_the_server(_: ToolListing) -> Mapping[str, ToolSpec]:
+            connection = await self.connection(ctx)
+            return (not fresh and connection.specs) or await connection.list_tools(self.timeout)
+
+        proceed = intercepted([each.list_tools for each in interceptors_of(ctx)], from_the_server)
+        return await proceed(ToolListing(ctx, self.server.id, self.only, list(self.approvals)))
+
     async def _list(self, ctx: Context) -> list[str]:
-        offered = await (await self.connection(ctx)).list_tools(self.timeout)
+        offered = await self.specs(ctx, fresh=True)
         if unknown := sorted(
             {*(self.only or ()), *self.approvals} - offered.keys()
         ):  # a typo must not lift a guard
@@ -149,8 +135,7 @@ class RemoteTool(Tool):
         self.timeout = source.timeout
 
     async def offer(self, ctx: Context) -> ToolSpec | None:
-        connection = await self._source.connection(ctx)
-        spec = (connection.specs or await connection.list_tools(self.timeout)).get(self._remote_name)
+        spec = (await self._source.specs(ctx, fresh=False)).get(self._remote_name)
         return spec and replace(spec, name=self.name)
 
     def parse(self, arguments: str) -> dict[str, Any]:

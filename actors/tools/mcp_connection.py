@@ -17,7 +17,7 @@ from elenco.actors.errors import ActorError, TimedOut
 from elenco.actors.models.chat import ToolSpec
 from elenco.actors.models.media import IMAGE_TYPES, Image
 from elenco.actors.models.secrets import conceal
-from elenco.actors.tools.mcp import Server
+from elenco.actors.tools.mcp_server import Server
 
 T = TypeVar("T")
 

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from functools import partial, update_wrapper
 from typing import Any, TypedDict, Unpack, overload
 
-from elenco.actors.api.actor import Actor, require_name
+from elenco.actors.api.actor import Actor
 from elenco.actors.api.approval import Approval, ApprovalOption
-from elenco.actors.api.context import Context, OnCrash
+from elenco.actors.api.context import Context
+from elenco.actors.api.names import require_name
 from elenco.actors.errors import BadValue, DefinitionError, require_choice, require_seconds
 from elenco.actors.host import threads
+from elenco.actors.host.journal import OnCrash
 from elenco.actors.models.chat import Message, ToolCall, ToolSpec
 from elenco.actors.protocol.values import stored_as
 from elenco.actors.tools import callables, results

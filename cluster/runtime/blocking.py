@@ -7,7 +7,7 @@ from typing import Any
 from elenco.actors.agents.transcript import ChatHistory
 from elenco.actors.api.actor import Actor
 from elenco.actors.client.result import Result
-from elenco.actors.protocol.records import Limits
+from elenco.actors.protocol.runs import Limits
 from elenco.actors.protocol.wire import OnBusy
 from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.runtime.termination import sigterm

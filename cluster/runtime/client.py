@@ -14,7 +14,7 @@ from elenco.actors.client.result import Result
 from elenco.actors.client.run import Run
 from elenco.actors.errors import Overloaded, RequestError, require_choice
 from elenco.actors.protocol import trace, values, wire
-from elenco.actors.protocol.records import Limits, RunRequest, require_id
+from elenco.actors.protocol.runs import Limits, RunRequest, require_id
 
 _NO_LIMITS = Limits()
 
@@ -25,7 +25,8 @@ class Entrance(Catalog):
     def __init__(self, clients: Callable[[], Sequence[Client]], directory: Directory) -> None:
         super().__init__(clients)
         self._root = directory.root.name
-        self._screens_input = directory.screens_input()
+        screening = directory.screening_paths()
+        self._screens_input, self._members_screen = bool(screening), any("/" in path for path in screening)
         self._initial_state = {
             require_id("a key of initial_state", key): values.encode(value, f"initial_state[{key!r}]")
             for key, value in directory.initial_state().items()
@@ -110,6 +111,7 @@ class Entrance(Catalog):
             traceparent=trace.usable(traceparent),
             incarnation=uuid.uuid4().hex[-15:],
             screens_input=self._screens_input,
+            members_screen=self._members_screen,
         )
         return wire.Start(run_request, self._initial_state, on_busy)
 

@@ -3,12 +3,14 @@
 import asyncio
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
 from typing import Literal, Self, get_args
 
 from elenco.actors.api.actor import Actor
 from elenco.actors.api.directory import Directory
+from elenco.actors.api.interceptors import Interceptor, require_interceptors
 from elenco.actors.client.connection import Client
 from elenco.actors.errors import DefinitionError, ElencoError, RequestError, require_choice, require_seconds
 from elenco.actors.protocol import wire
@@ -48,6 +50,7 @@ class Runtime(Entrance):
         retention: The seconds for which runs are kept after they end.
         state_shards: How many state actors share the sessions.
         drain_timeout: The most seconds that `drain`, and so SIGTERM, takes.
+        interceptors: Code to run around each model call, tool call and step, outermost first.
     """
 
     def __init__(
@@ -73,6 +76,7 @@ class Runtime(Entrance):
         retention: float | None = None,
         state_shards: int = 1,
         drain_timeout: float = 24,
+        interceptors: Sequence[Interceptor] = (),
     ) -> None:
         require_seconds("Runtime", "drain_timeout", drain_timeout or 0)
         require_choice("Runtime", "engine", engine, ("ray", "inline"))
@@ -107,6 +111,7 @@ class Runtime(Entrance):
             placement,
             autoscale,
             Telemetry.here(bool(traces), bool(trace_content)),
+            require_interceptors(interceptors),
         )
         self._default_folder = default_store.FOLDER.absolute()
         self._drain_timeout = drain_timeout
@@ -121,7 +126,7 @@ class Runtime(Entrance):
     async def __aenter__(self) -> Self:
         if self._open:
             raise RequestError("this runtime is already open. Share it, or make another.")
-        self._directory.check()
+        self._directory.check(self._spec.interceptors)
         self._barred.clear()
         await asyncio.to_thread(self._open_store)  # so that a bad one is refused before Ray is started
         async with AsyncExitStack() as stack:
@@ -160,7 +165,7 @@ class Runtime(Entrance):
         with suppress(TimeoutError, ElencoError):
             async with asyncio.timeout(self._drain_timeout / 2):
                 await asyncio.gather(*(client.request(wire.Drain()) for client in clients))
-        await engine.settle(self._drain_timeout / 2)
+        await engine.finish_steps(self._drain_timeout / 2)
 
     async def actors(self) -> list[ActorInfo]:
         return await self._opened()[0].actors()

@@ -4,6 +4,7 @@ from elenco.actors.agents.agent import Agent
 from elenco.actors.api.actor import Actor, actor
 from elenco.actors.api.context import Context
 from elenco.actors.api.hooks import Hooks
+from elenco.actors.api.interceptors import Interceptor, ModelCall, StepCall, ToolInvocation, ToolListing
 from elenco.actors.client.events import Event
 from elenco.actors.client.result import Node, Pause, Result, StepOutput, Usage
 from elenco.actors.client.run import Run
@@ -32,14 +33,14 @@ from elenco.actors.errors import (
     StoreError,
     TimedOut,
 )
-from elenco.actors.models.chat import Message, Prompt, ToolCall, call_tool
+from elenco.actors.models.chat import Message, Prompt, ToolCall, ToolSpec, call_tool
 from elenco.actors.models.media import File, Image
 from elenco.actors.models.model import Attempt, Model, Prices
 from elenco.actors.models.providers.azure import AzureOpenAIModel
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.actors.models.scripted import ScriptedModel
 from elenco.actors.protocol.actions import Action
-from elenco.actors.protocol.records import Limits
+from elenco.actors.protocol.runs import Limits
 from elenco.actors.protocol.turns import Turn
 from elenco.actors.tools.mcp import MCPTools
 from elenco.actors.tools.tool import tool
@@ -81,6 +82,7 @@ __all__ = [
     "Hooks",
     "HostLost",
     "Image",
+    "Interceptor",
     "InvalidOutput",
     "LimitReached",
     "Limits",
@@ -88,6 +90,7 @@ __all__ = [
     "MCPTools",
     "Message",
     "Model",
+    "ModelCall",
     "ModelError",
     "ModelRefused",
     "ModelTruncated",
@@ -111,6 +114,7 @@ __all__ = [
     "ScriptedModel",
     "SessionBusy",
     "Step",
+    "StepCall",
     "StepInput",
     "StepOutput",
     "Steps",
@@ -120,6 +124,9 @@ __all__ = [
     "Team",
     "TimedOut",
     "ToolCall",
+    "ToolInvocation",
+    "ToolListing",
+    "ToolSpec",
     "Turn",
     "Usage",
     "Workflow",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from rich.console import Console
 
 import elenco as e
-from elenco.actors.protocol.records import Decision
+from elenco.actors.protocol.runs import Decision
 from elenco.cluster.cli.terminal.events import EventView
 from elenco.cluster.cli.terminal.prompt import decision_in
 from elenco.cluster.cli.terminal.text import printable

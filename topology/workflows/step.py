@@ -30,7 +30,6 @@ from elenco.actors import (
     require_count,
     require_name,
     require_seconds,
-    stand_in,
     with_media,
 )
 from elenco.topology.common import or_error
@@ -155,6 +154,7 @@ class Step(Part):
                 self.name,
                 partial(self._attempt, ctx, given, failed),
                 kind="attempt",
+                details={"approval": True} if self.approval else None,
                 effect=local,
                 timeout=self.timeout,
                 on_crash="pause" if self.approval and local else "retry",
@@ -172,15 +172,11 @@ class Step(Part):
 
     async def _attempt(self, ctx: Context, given: StepInput, failed: list[Turn]) -> StepOutput:
         worker, content = self._worker, given.previous_step_content
-        # A load test grants approvals, so it must run nothing of what needed one.
-        in_use: Any = stand_in(self)
-        if in_use is not self:
-            value = await in_use.invoke()
-        elif isinstance(worker, Callback):
+        if isinstance(worker, Callback):
             value = await worker(ctx, given)
         elif isinstance(worker, Branch):
-            # A history is not stored, so the journal does not hold every earlier output once per branch.
-            value = (await ctx.converse(worker, content, [Turn(notes=(given, bool(self.approval)))])).output
+            # An attachment is not stored, so the journal does not hold every earlier output once per branch.
+            value = await ctx.ask(worker, content, attachment=(given, bool(self.approval)))
         else:
             if getattr(worker, "takes_step_input", False) and (given.additional_data or given.media):
                 content = StepInput(content, additional_data=given.additional_data, media=given.media)
@@ -216,7 +212,7 @@ class Branch(Actor):
         self.callback = callback
 
     async def receive(self, ctx: Context, message: Any) -> Any:
-        given, guarded = ctx.history[0].notes
+        given, guarded = ctx.attachment
         return await ctx.step(
             self.name, self.callback, ctx, given, kind="function", on_crash="pause" if guarded else "retry"
         )

@@ -8,7 +8,7 @@ import typer
 from pydantic_core import from_json
 
 from elenco.actors.errors import DefinitionError, NotFound, RequestError
-from elenco.actors.protocol.records import Decision
+from elenco.actors.protocol.runs import Decision
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.sources.choice import opened

@@ -12,7 +12,7 @@ from typing import Annotated, Any, TextIO
 import typer
 
 from elenco.actors.errors import DefinitionError, StoreError
-from elenco.actors.protocol.records import Limits
+from elenco.actors.protocol.runs import Limits
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.loading import load

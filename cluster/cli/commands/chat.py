@@ -12,7 +12,7 @@ from typing import Annotated, TextIO
 import typer
 
 from elenco.actors.errors import DefinitionError, RequestError
-from elenco.actors.protocol.records import UNFINISHED
+from elenco.actors.protocol.runs import UNFINISHED
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.options import refuse_beside

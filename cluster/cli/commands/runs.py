@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from elenco.actors.client.queries import MAX_PAGE
-from elenco.actors.protocol.records import Status
+from elenco.actors.protocol.runs import Status
 from elenco.cluster.cli import parameters
 from elenco.cluster.cli.exits import Exit, finish
 from elenco.cluster.cli.sources.choice import opened

@@ -13,7 +13,7 @@ import httpx2
 import msgspec
 
 from elenco.actors.errors import ClusterError, DefinitionError, ElencoError, NotFound, RequestError
-from elenco.actors.protocol.records import Decision, Status, require_id
+from elenco.actors.protocol.runs import Decision, Status, require_id
 from elenco.cluster.serving.gateway.topology import TopologyView
 from elenco.cluster.serving.schemas import EventView, ListedRun, RunView
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Protocol
 
-from elenco.actors.protocol.records import Decision, Status
+from elenco.actors.protocol.runs import Decision, Status
 from elenco.cluster.serving.schemas import EventView, ListedRun, RunView
 
 

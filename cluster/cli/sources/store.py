@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from elenco.actors.client.queries import Catalog
-from elenco.actors.protocol.records import Act, Decision, Status
+from elenco.actors.protocol.records import PauseAnswered, RunStatus
+from elenco.actors.protocol.runs import Decision, Status
 from elenco.actors.state.service import TICK
 from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.serving.schemas import EventView, ListedRun, RunView, event_view, listed_run, run_view
@@ -52,8 +53,10 @@ class StoreSource:
         found = await self._catalog.attach(run)
         for _ in range(PATIENCE):
             result = await found.peek()
-            last = next(record for record in reversed(result._records) if record.act != Act.ANSWERED)
-            if result.status != "running" or last.act != Act.STATUS:
+            last = next(
+                record for record in reversed(result._records) if not isinstance(record, PauseAnswered)
+            )
+            if result.status != "running" or not isinstance(last, RunStatus):
                 return False
             await asyncio.sleep(TICK)
         return True

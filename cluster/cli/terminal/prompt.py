@@ -8,7 +8,7 @@ from pydantic_core import from_json
 from rich.text import Text
 
 from elenco.actors.errors import DefinitionError
-from elenco.actors.protocol.records import Decision
+from elenco.actors.protocol.runs import Decision
 from elenco.cluster.cli.terminal.pauses import pause_text
 from elenco.cluster.cli.terminal.text import console, remark
 from elenco.cluster.serving.schemas import PauseView

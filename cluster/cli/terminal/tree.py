@@ -5,7 +5,7 @@ from typing import Any
 
 from rich.text import Text
 
-from elenco.actors.protocol.records import UNFINISHED, Status
+from elenco.actors.protocol.runs import UNFINISHED, Status
 from elenco.cluster.cli.terminal.figures import counted, duration
 from elenco.cluster.cli.terminal.text import one_line, printable, where_raised
 from elenco.cluster.runtime.engines.engine import ActorInfo

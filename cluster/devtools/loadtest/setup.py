@@ -11,14 +11,13 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from elenco.actors.agents.agent import Agent
-from elenco.actors.api import stand_ins
 from elenco.actors.api.actor import Actor
 from elenco.actors.errors import DefinitionError
 from elenco.actors.models.providers.openai import OpenAIModel
 from elenco.actors.stores import urls
 from elenco.actors.stores.store import Store
 from elenco.cluster.devtools.loadtest.load.inputs import Inputs
-from elenco.cluster.devtools.loadtest.load.substitutes import Substitutes
+from elenco.cluster.devtools.loadtest.load.substitutes import substitutes
 from elenco.cluster.devtools.loadtest.load.target import RUN_PREFIX, RuntimeTarget
 from elenco.cluster.devtools.loadtest.measure.counters import Counters
 from elenco.cluster.devtools.loadtest.measure.probes import ModelProbe, model_probe
@@ -68,15 +67,6 @@ async def rigged(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterat
     allow_many_connections()  # an embedded Ray's hosts inherit this
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="elenco-loadtest-"))
-        runtime = Inside(
-            root,
-            store=f"sqlite:///{folder}/runs.db" if addresses.store is None else addresses.store,
-            engine=setup.engine,
-            address=None if setup.engine == "inline" else addresses.cluster or "local",  # never RAY_ADDRESS
-            placement=setup.placement,
-            max_runs=setup.max_runs,
-            state_shards=setup.state_shards,
-        )
         if addresses.store is not None:
             await asyncio.to_thread(_require_no_real_runs, addresses.store)
         model = None
@@ -91,7 +81,16 @@ async def rigged(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterat
                     place="--model-url",
                 )
             setup = replace(setup, model=stats.profile)
-        stack.enter_context(stand_ins.using(Substitutes(model.url if model else None, setup.tool_latency)))
+        runtime = Inside(
+            root,
+            store=f"sqlite:///{folder}/runs.db" if addresses.store is None else addresses.store,
+            engine=setup.engine,
+            address=None if setup.engine == "inline" else addresses.cluster or "local",  # never RAY_ADDRESS
+            placement=setup.placement,
+            max_runs=setup.max_runs,
+            state_shards=setup.state_shards,
+            interceptors=substitutes(model.url if model else None, setup.tool_latency),
+        )
         await stack.enter_async_context(runtime)
         if model and addresses.cluster:
             require_reachable(model.url, len({each.node_id for each in await runtime.actors()}))

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from elenco.actors.api.interceptors import Interceptor
 from elenco.actors.protocol.link import Transport
 from elenco.actors.protocol.shards import Shard
 from elenco.actors.state.settings import Settings
@@ -44,6 +45,7 @@ class DeploymentSpec:
     placement: Placement
     autoscale: Autoscale | None
     telemetry: Telemetry
+    interceptors: Sequence[Interceptor]
 
 
 class Engine(ABC):
@@ -58,7 +60,7 @@ class Engine(ABC):
     async def start(self) -> Sequence[Transport]:
         """Start the state actors and the hosts, and return the way to each state actor."""
 
-    async def settle(self, seconds: float) -> None:  # noqa: B027
+    async def finish_steps(self, seconds: float) -> None:  # noqa: B027
         """Have the hosts start no more steps, and wait this long at most for those in flight."""
 
     async def lost(self) -> None:

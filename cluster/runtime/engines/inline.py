@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 from weakref import WeakValueDictionary
 
-from elenco.actors.api import stand_ins
 from elenco.actors.api.actor import Actor
 from elenco.actors.api.directory import Directory
+from elenco.actors.api.responder import Responder
 from elenco.actors.errors import RequestError
 from elenco.actors.host.host import Host
 from elenco.actors.protocol.link import Transport
@@ -23,7 +23,7 @@ from elenco.cluster.runtime.telemetry.reporter import Reporter
 
 
 class InProcessCodec:
-    """A courier for hosts in one process, where a definition need not be copied."""
+    """For hosts in one process, where a definition need not be copied."""
 
     def __init__(self) -> None:
         self._lent: WeakValueDictionary[bytes, Actor] = WeakValueDictionary()
@@ -40,14 +40,13 @@ class InlineEngine(Engine):
     def __init__(self, directory: Directory, spec: DeploymentSpec) -> None:
         self._directory = directory
         self._shards = spec.shards
+        self._interceptors = spec.interceptors
         self.meter = self._meter = Reporter("inline", spec.telemetry)
         self._stack = AsyncExitStack()
 
     async def start(self) -> Sequence[Transport]:
         # As on Ray, users' code must not see the context variables of whoever happened to open the runtime.
-        context = contextvars.Context()
-        context.run(stand_ins.current.set, stand_ins.current.get())
-        return await asyncio.create_task(self._start(), context=context)
+        return await asyncio.create_task(self._start(), context=contextvars.Context())
 
     async def _start(self) -> Sequence[Transport]:
         logs.label_records()
@@ -59,21 +58,15 @@ class InlineEngine(Engine):
             states.append(state := StateActor(settings, database, self._meter, beside_user_code=True))
             self._stack.callback(state.close)
         mailboxes = [*self._directory.actors, SPAWNED]
-        self._host = Host(
-            "inline",
-            self._directory,
-            mailboxes,
-            transports=states,
-            codec=InProcessCodec(),
-            observer=self._meter,
-        )
+        responder = Responder(self._directory, InProcessCodec(), self._interceptors)
+        self._host = Host("inline", responder, mailboxes, transports=states, observer=self._meter)
         await self._host.open()
         self._stack.push_async_callback(self._host.close)
         return states
 
-    async def settle(self, seconds: float) -> None:
+    async def finish_steps(self, seconds: float) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._host.settle(), seconds)
+            await asyncio.wait_for(self._host.finish_steps(), seconds)
 
     async def stop(self) -> None:
         await self._stack.aclose()

@@ -15,7 +15,8 @@ from typing import get_args
 import psutil
 
 from elenco.actors.observer import Observer, Settled
-from elenco.actors.protocol.records import UNFINISHED, Record, Status
+from elenco.actors.protocol.records import CallEnded, CallSuspended, StepEnded
+from elenco.actors.protocol.runs import UNFINISHED, Status
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.cluster.runtime.metrics.readings import BUCKETS, Labels, Reading
 
@@ -72,12 +73,14 @@ class Meter(Observer):
     def message_taken(self, mailbox: str, waited: float) -> None:
         self._observe("mailbox_wait_seconds", waited, mailbox)
 
-    def message_ended(self, mailbox: str, record: Record, seconds: float, in_runtime: float) -> None:
+    def message_ended(
+        self, mailbox: str, record: CallEnded | CallSuspended, seconds: float, in_runtime: float
+    ) -> None:
         self._observe("message_seconds", seconds, mailbox)
         self._numbers["runtime_seconds"][mailbox,] += in_runtime
-        self._numbers["messages_failed"][mailbox,] += record.failure is not None
+        self._numbers["messages_failed"][mailbox,] += isinstance(record, CallEnded) and bool(record.failure)
 
-    def step_ended(self, mailbox: str, record: Record, seconds: float) -> None:
+    def step_ended(self, mailbox: str, record: StepEnded, seconds: float) -> None:
         if record.kind == "model":
             self._observe("model_seconds", seconds, mailbox, record.status())
         elif record.kind == "tool":

@@ -30,7 +30,7 @@ class Reporter(Meter):
             self._exporter.submit(run)
         if log.isEnabledFor(logging.INFO):
             # Only the error's type, since its message can quote a user.
-            failure, run_request = run.records[-1].failure, run.run_request
+            failure, run_request = run.failure, run.run_request
             said = f"{run.status} after {run.seconds:.3f} s" + (f", with {failure.kind}" if failure else "")
             record = log.makeRecord(log.name, logging.INFO, __file__, 0, said, (), None)
             vars(record).update(

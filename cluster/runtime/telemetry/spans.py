@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from elenco.actors.client.result import ENDS, Node, Result
+from elenco.actors.client.result import Node, Result
 from elenco.actors.models.chat import Message, as_text
 from elenco.actors.observer import Settled
 from elenco.actors.protocol import tenants
-from elenco.actors.protocol.records import Act
+from elenco.actors.protocol.records import Ending, RunStatus
 
 #: The most characters of any one message, argument or result.
 MAX_CONTENT = 16_384
@@ -31,9 +31,11 @@ def spans_of(run: Settled, *, content: bool) -> Iterator[Span]:
     """Those that have ended since the run last paused, so that each is given once."""
     run_request, records = run.run_request, run.records
     pauses = [
-        n for n, record in enumerate(records[:-1]) if (record.act, record.name) == (Act.STATUS, "paused")
+        n
+        for n, record in enumerate(records[:-1])
+        if isinstance(record, RunStatus) and record.status == "paused"
     ]
-    given = {each.position for each in records[: max(pauses, default=0)] if each.act in ENDS}
+    given = {each.position for each in records[: max(pauses, default=0)] if isinstance(each, Ending)}
     result = Result(tenants.bare(run_request.run), tenants.bare(run_request.session), records, None)
     common: Attributes = {"gen_ai.conversation.id": result.session_id, "elenco.run.id": result.run_id}
     if tenant := tenants.tenant_of(run_request.run):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from elenco.actors.client.result import Result
-from elenco.actors.protocol.records import Status
+from elenco.actors.protocol.runs import Status
 from elenco.cluster.serving.batch.reading.rows import Row
 from elenco.cluster.serving.schemas import plain, run_view
 

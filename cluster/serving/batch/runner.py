@@ -6,7 +6,7 @@ from typing import Protocol
 
 from elenco.actors.client.result import Result
 from elenco.actors.errors import NotFound, Overloaded, RequestError, SessionBusy
-from elenco.actors.protocol.records import Limits
+from elenco.actors.protocol.runs import Limits
 from elenco.cluster.runtime.client import Entrance
 from elenco.cluster.serving.batch.index import Task
 from elenco.cluster.serving.batch.job import Job

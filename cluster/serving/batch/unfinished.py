@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from elenco.actors.client.queries import MAX_PAGE, Catalog
-from elenco.actors.protocol.records import Status
+from elenco.actors.protocol.runs import Status
 from elenco.cluster.serving.batch.job import Job
 from elenco.cluster.serving.batch.lines import RunId
 

@@ -9,7 +9,7 @@ from support.gates import until
 from support.scripts import calling, delegating_to, relay
 
 import elenco as e
-from elenco.actors.protocol.records import Decision
+from elenco.actors.protocol.runs import Decision
 
 
 async def settled(run):

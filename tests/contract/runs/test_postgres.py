@@ -16,7 +16,7 @@ from support.scripts import desk, saying
 
 import elenco as e
 from elenco.actors.protocol import link
-from elenco.actors.protocol.records import RunRequest
+from elenco.actors.protocol.runs import RunRequest
 from elenco.actors.stores import postgres, urls
 from elenco.actors.stores.store import Store
 

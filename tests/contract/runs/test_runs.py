@@ -5,7 +5,8 @@ import pytest
 from support.scripts import broadcasting, calling, desk, saying
 
 import elenco as e
-from elenco.actors.protocol.records import ROOT, Act, Record, RunRequest
+from elenco.actors.protocol.records import ROOT, Act, Record
+from elenco.actors.protocol.runs import RunRequest
 from elenco.actors.state.run_state import RunState
 
 

@@ -14,7 +14,7 @@ from support.scripts import desk, saying
 
 import elenco as e
 from elenco.actors.protocol import link
-from elenco.actors.protocol.records import RunRequest
+from elenco.actors.protocol.runs import RunRequest
 from elenco.actors.stores import urls
 from elenco.actors.stores.sqlite import SQLite
 from elenco.actors.stores.store import Store

@@ -1,41 +1,65 @@
 """What takes the place of the user's models and tools on every host."""
 
 import asyncio
-import hashlib
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from elenco.actors.api.context import Context
+from elenco.actors.api.interceptors import Interceptor, Proceed, StepCall, ToolInvocation, ToolListing
+from elenco.actors.client.result import StepOutput
+from elenco.actors.models.chat import ToolSpec
 from elenco.actors.models.model import Model
 from elenco.actors.models.providers.openai import OpenAIModel
-from elenco.actors.tools.mcp import MCPTools, RemoteTool
-from elenco.actors.tools.tool import Tool
 from elenco.cluster.devtools.mock_model.rules import LABEL
-from elenco.topology.workflows.step import Step
+
+_QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
 
 
-class Substitutes:
-    """Without `model_url` the models stay real, and without `tool_latency` the tools do."""
+class SimulatedModels(Interceptor):
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._made: WeakKeyDictionary[Model, Model] = WeakKeyDictionary()
 
-    def __init__(self, model_url: str | None, tool_latency: float | None) -> None:
-        self._model_url = model_url
-        self._tool_latency = tool_latency
-        self._made: WeakKeyDictionary[object, object] = WeakKeyDictionary()
-
-    def __call__(self, part: object) -> object:
-        if isinstance(part, Tool | Step):
-            # A tool without an effect acts only through its context, as the patterns' own tools do.
-            acts = part.approval or (isinstance(part, Tool) and part.effect)
-            return _Sleeper(self._tool_latency) if acts and self._tool_latency is not None else part
-        if part not in self._made:
-            if isinstance(part, Model) and self._model_url:
-                self._made[part] = _SimulatedModel(part, self._model_url)
-            elif isinstance(part, MCPTools) and self._tool_latency is not None:
-                self._made[part] = _SimulatedServer(part)
-        return self._made.get(part, part)
+    def choose_model(self, path: str, model: Model) -> Model:
+        if model not in self._made:
+            self._made[model] = _SimulatedModel(model, self._url)
+        return self._made[model]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Substitutes, (self._model_url, self._tool_latency)
+        return SimulatedModels, (self._url,)
+
+
+class SimulatedTools(Interceptor):
+    """A load test grants approvals, so it must also run nothing of a step that needed one."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    async def tool_call(self, call: ToolInvocation, proceed: Proceed[ToolInvocation, Any]) -> Any:
+        # A tool without an effect acts only through its context, as the patterns' own tools do.
+        return await (self._pretend() if call.effect or call.approval else proceed(call))
+
+    async def step(self, call: StepCall, proceed: Proceed[StepCall, Any]) -> Any:
+        if call.kind == "attempt" and call.details == {"approval": True}:
+            return StepOutput(await self._pretend())
+        return await proceed(call)
+
+    async def list_tools(
+        self, call: ToolListing, proceed: Proceed[ToolListing, Mapping[str, ToolSpec]]
+    ) -> Mapping[str, ToolSpec]:
+        """The server is never asked, so its tools are those that the definition names, or else one."""
+        names = {*call.guarded, *([f"mcp_{call.server_id}"] if call.only is None else call.only)}
+        return {name: ToolSpec(name, "A tool of an MCP server.", _QUERY) for name in sorted(names)}
+
+    async def _pretend(self) -> str:
+        await asyncio.sleep(self._seconds)
+        return f"{LABEL}Done."
+
+
+def substitutes(model_url: str | None, tool_latency: float | None) -> list[Interceptor]:
+    """Without `model_url` the models stay real, and without `tool_latency` the tools do."""
+    models: list[Interceptor] = [SimulatedModels(model_url)] if model_url else []
+    return models if tool_latency is None else [*models, SimulatedTools(tool_latency)]
 
 
 class _SimulatedModel(OpenAIModel):
@@ -61,44 +85,3 @@ class _SimulatedModel(OpenAIModel):
 
     def account(self) -> str:
         return self._account
-
-
-class _Sleeper:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-
-    async def invoke(self, *_: object) -> str:
-        await asyncio.sleep(self._seconds)
-        return f"{LABEL}Done."
-
-
-class _SimulatedServer:
-    """The server is never asked, so its tools are those that the definition names, or else one."""
-
-    def __init__(self, real: MCPTools) -> None:
-        own = hashlib.sha256(ascii((real.server.url, real.server.command)).encode()).hexdigest()[:6]
-        names = sorted([*real.approvals, f"mcp_{own}"] if real.only is None else real.only)
-        remote = [RemoteTool(real, name) for name in names]
-        self._tools = [
-            Tool(
-                _remote,
-                name=each.name,
-                approval=bool(each.approval),
-                on_crash=each.on_crash,
-                timeout=each.timeout,
-            )
-            for each in remote
-        ]
-
-    async def tools(self, ctx: Context) -> list[Tool]:
-        return self._tools
-
-    def check(self) -> None:
-        """It needs no SDK."""
-
-    warm_up = check
-
-
-async def _remote(query: str) -> str:
-    """A tool of an MCP server."""
-    return query

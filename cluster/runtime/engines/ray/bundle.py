@@ -3,19 +3,18 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import ray
 from ray import cloudpickle
 from ray.experimental import internal_kv
 
-from elenco.actors.api import stand_ins
 from elenco.actors.api.actor import Actor
 from elenco.actors.errors import DefinitionError
 from elenco.cluster.runtime.engines.engine import DeploymentSpec
 from elenco.cluster.runtime.engines.ray.code_upload import Code
-from elenco.cluster.runtime.engines.ray.pickling import PickleCodec
+from elenco.cluster.runtime.engines.ray.pickling import PickleCodec, pack_interceptors
 from elenco.cluster.runtime.engines.ray.session import session
 
 #: Set while a host imports the user's modules. A runtime opened then would run once per host.
@@ -26,7 +25,8 @@ loading = threading.Event()
 class Bundle:
     spec: DeploymentSpec
     definition: bytes
-    substitute: bytes
+    #: Packed apart from `spec`, since only a host has the user's modules to unpack them with.
+    interceptors: bytes
     code: Code
     origin: str  # the node that has the code's folders, and a SQLite store's file
     environment: dict[str, str] | None
@@ -37,11 +37,11 @@ class Bundle:
         """Pack the topology, and be connected to Ray for the block."""
         if loading.is_set():
             raise DefinitionError("a module opens a runtime when it is imported")
-        definition, substitute = PickleCodec().pack(root), cloudpickle.dumps(stand_ins.current.get())
+        definition, interceptors = PickleCodec().pack(root), pack_interceptors(spec.interceptors)
         environment = session.acquire(address)
         try:
             code, here = Code.collect(copy=environment is None), ray.get_runtime_context().get_node_id()
-            yield cls(spec, definition, substitute, code, here, environment)
+            yield cls(replace(spec, interceptors=()), definition, interceptors, code, here, environment)
         finally:
             session.release()
 

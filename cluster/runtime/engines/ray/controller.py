@@ -74,9 +74,9 @@ class Controller:
         self._ready = True
         self._watcher = asyncio.create_task(self._watch())
 
-    async def settle(self, seconds: float) -> None:
+    async def finish_steps(self, seconds: float) -> None:
         await self._stop_changing()  # a new host would start steps
-        await self._fleet.call("settle", self._fleet.hosts, seconds)
+        await self._fleet.call("finish_steps", self._fleet.hosts, seconds)
 
     async def close(self, listener: str | None = None) -> int:
         """Have every process close, and say how many hosts did. The fleet can then be disbanded."""

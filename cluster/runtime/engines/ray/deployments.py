@@ -162,7 +162,7 @@ class ControllerProcess:
             with suppress(TimeoutError, ElencoError):
                 async with asyncio.timeout(seconds / 2):
                     await asyncio.gather(*map(self._drain, self._shards))
-            await self._controller.settle(seconds / 2)
+            await self._controller.finish_steps(seconds / 2)
         if self._controller:
             await self._controller.close()
         await asyncio.to_thread(self._fleet.disband)

@@ -28,7 +28,7 @@ class HostDrain:
             await self._allow("leave", 0.5)
         else:  # Ray will move it, and it has no stand-in meanwhile, so its messages are not waited for
             await self._fleet.call("leave", [self._host], 0.5)
-        await self._allow("settle", 1)
+        await self._allow("finish_steps", 1)
         return bool(await self._fleet.call("close", [self._host], MARGIN, None))
 
     async def _allow(self, method: str, share: float) -> None:

@@ -33,8 +33,8 @@ class RayEngine(Engine):
         await self._controller.start()
         return [RayTransport(self._fleet.processes[name]) for name in self._spec.shards]
 
-    async def settle(self, seconds: float) -> None:
-        await self._controller.settle(seconds)
+    async def finish_steps(self, seconds: float) -> None:
+        await self._controller.finish_steps(seconds)
 
     async def stop(self) -> None:
         try:

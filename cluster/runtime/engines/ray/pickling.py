@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
@@ -12,6 +12,7 @@ from ray.cloudpickle import cloudpickle
 
 from elenco.actors.api.actor import Actor
 from elenco.actors.api.directory import Directory
+from elenco.actors.api.interceptors import Interceptor
 from elenco.actors.errors import DefinitionError
 from elenco.actors.tools.tool import Tool
 from elenco.cluster.runtime.engines.ray import references
@@ -41,6 +42,17 @@ class PickleCodec:
         if error := second.error_in(actor):
             raise _blame(actor, error, index)
         return second.data
+
+
+def pack_interceptors(interceptors: Sequence[Interceptor]) -> bytes:
+    pickler = _Pickler({})
+    if error := pickler.error_in(tuple(interceptors)):
+        raise DefinitionError(
+            f"an interceptor cannot be sent to another process: {error}. "
+            "Create locks, connections and clients inside its methods.",
+            place="Runtime",
+        )
+    return pickler.data
 
 
 class _Pickler(cloudpickle.Pickler):

@@ -13,8 +13,8 @@ from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
 from ray.experimental import internal_kv
 
-from elenco.actors.api import stand_ins
 from elenco.actors.api.directory import Directory
+from elenco.actors.api.responder import Responder
 from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
 from elenco.actors.host.host import Host
 from elenco.actors.protocol.failures import Failure
@@ -164,22 +164,20 @@ class HostProcess(_Process):
             self._started.add_done_callback(_try_again)
 
     async def _start(self) -> None:
-        codec = PickleCodec()
         loading.set()
         try:
             # On a thread, since a user's module may run its own event loop.
-            directory, substitute = await asyncio.to_thread(self._load, codec)
-            stand_ins.current.set(substitute)
+            responder = await asyncio.to_thread(self._load)
             self._host = Host(
                 self._plan.name,
-                directory,
+                responder,
                 self._plan.mailboxes,
                 transports=await asyncio.to_thread(self._transports),
-                codec=codec,
                 observer=self._meter,
                 restarted=self._restarted,
             )
-            self._host.holding = self._holding
+            if self._holding:
+                self._host.hold_steps()
             await self._host.open()
         except (Exception, SystemExit) as error:
             raise DefinitionError(
@@ -196,7 +194,8 @@ class HostProcess(_Process):
     def _transports(self) -> list[RayTransport]:
         return [RayTransport(find(self._runtime, shard)) for shard in self._shards]
 
-    def _load(self, codec: PickleCodec) -> tuple[Directory, stand_ins.Substitute | None]:
+    def _load(self) -> Responder:
+        codec = PickleCodec()
         bundle = Bundle.of(self._runtime)
         if bundle.environment is not None:
             # Tools see the user's environment, not the private one that the embedded Ray runs in.
@@ -207,7 +206,7 @@ class HostProcess(_Process):
         bundle.code.install(local=self._context.get_node_id() == bundle.origin, scratch=scratch)
         directory = Directory(codec.unpack(bundle.definition))
         bundle.spec.telemetry.start_logs()
-        return directory, cloudpickle.loads(bundle.substitute)
+        return Responder(directory, codec, cloudpickle.loads(bundle.interceptors))
 
     async def leave(self) -> None:
         await asyncio.shield(self._started)
@@ -217,10 +216,10 @@ class HostProcess(_Process):
     async def leaving(self) -> bool:
         return bool(self._host and self._host.leaving)
 
-    async def settle(self) -> None:
+    async def finish_steps(self) -> None:
         self._holding = True  # it may still be loading
         if self._host:
-            await self._host.settle()
+            await self._host.finish_steps()
 
     async def close(self, listener: str | None) -> None:
         if self._host:

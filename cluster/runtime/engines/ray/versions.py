@@ -37,10 +37,15 @@ class _Outliner(pickle.Pickler):
 def fingerprint(root: Actor, spec: DeploymentSpec, label: str | None) -> str:
     """Of the user's source, the topology's settings and the runtime's. A `label` stands for the first two."""
     shards = [vars(replace(settings, owner="", store=settings.store[:])) for settings in spec.shards.values()]
-    options = metadata.version("elenco"), repr((shards, replace(spec, shards={}, hostings={})))
+    options = (
+        metadata.version("elenco"),
+        repr((shards, replace(spec, shards={}, hostings={}, interceptors=()))),
+    )
     digest = hashlib.sha256(repr(options).encode())
     if label is None:
-        _Outliner(outline := io.BytesIO()).dump(root)
+        _Outliner(outline := io.BytesIO()).dump(
+            (root, [(type(each).__qualname__, vars(each)) for each in spec.interceptors])
+        )
         for part in (outline.getvalue(), *sorted(file.read_bytes() for file in sources())):
             digest.update(part)
     return "-".join(filter(None, (label, digest.hexdigest()[:10])))

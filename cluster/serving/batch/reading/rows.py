@@ -9,7 +9,7 @@ from typing import Any
 
 from elenco.actors.errors import BadValue
 from elenco.actors.protocol import values
-from elenco.actors.protocol.records import require_id
+from elenco.actors.protocol.runs import require_id
 
 MAX_CHARACTERS = 4_000_000
 TOO_LONG = f"it is over {MAX_CHARACTERS:,} characters. Keep the text elsewhere, and pass a reference to it."

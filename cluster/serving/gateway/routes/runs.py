@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from elenco.actors.client.run import Run
 from elenco.actors.errors import BadValue, RequestError
-from elenco.actors.protocol.records import MAX_DEPTH, UNSETTLED, Limits, Status
+from elenco.actors.protocol.runs import MAX_DEPTH, UNSETTLED, Limits, Status
 from elenco.actors.protocol.wire import OnBusy
 from elenco.cluster.serving.gateway.errors import Refusal, documented, naming, refusal_of
 from elenco.cluster.serving.gateway.gateway import Gateway, gateway_of, runtime_of

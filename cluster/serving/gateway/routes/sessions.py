@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 from typing_extensions import TypedDict
 
-from elenco.actors.protocol.records import Status
+from elenco.actors.protocol.runs import Status
 from elenco.cluster.serving.gateway.errors import documented
 from elenco.cluster.serving.gateway.gateway import runtime_of
 from elenco.cluster.serving.gateway.responses import json

@@ -1,0 +1,67 @@
+"""How one attempt at a call talks to the state actor."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.link import LEASE_VALID_SECONDS, Link
+from elenco.actors.protocol.records import Record
+
+R = TypeVar("R", bound=wire.Response)
+
+
+class CallWriter:
+    """Every request carries the attempt's fencing token. Once that is refused, `on_fenced` is called."""
+
+    def __init__(self, link: Link, delivery: wire.Deliver, on_fenced: Callable[[], None]) -> None:
+        self.link = link
+        #: The first fields of each request that this attempt makes.
+        self.sender = delivery.run, delivery.incarnation, delivery.call, delivery.attempt
+        self._on_fenced: Callable[[], None] | None = on_fenced
+
+    @property
+    def closed(self) -> bool:
+        return self._on_fenced is None
+
+    def close(self) -> None:
+        self._on_fenced = None
+
+    def header(self, position: str) -> tuple[str, str, int, float]:
+        """The first fields of a new record. An attempt that is over makes none, and is cancelled instead."""
+        if self.closed:
+            raise asyncio.CancelledError
+        return position, self.sender[2], self.sender[3], time.time()
+
+    def write(self, record: Record, *, urgent: bool = False) -> None:
+        """Send a record without waiting. Unless it is `urgent`, it may be delayed to share a batch."""
+        self.link.send(wire.Write(*self.sender, record), urgent=urgent)
+
+    async def request(self, request: wire.Request) -> wire.Response:
+        """Wait until the request, and so all before it, is committed."""
+        response = await self.link.request(request)
+        if isinstance(response, wire.Stale):
+            if self._on_fenced:
+                self._on_fenced()
+            raise asyncio.CancelledError
+        if isinstance(response, wire.Refused):
+            raise response.failure.error()
+        return response
+
+    async def read(self, request: wire.Request, kind: type[R]) -> R:
+        response = await self.request(request)
+        assert isinstance(response, kind)
+        return response
+
+    async def confirm(self, request: wire.FromCall) -> None:
+        """Return once the state actor has said, just now, that this attempt still stands."""
+        clock, longest_wait = asyncio.get_running_loop().time, LEASE_VALID_SECONDS
+        while True:
+            sent = clock()
+            await self.request(request)
+            # An older answer may have been held up by a partition, during which this attempt was replaced.
+            if clock() - sent < longest_wait:
+                return
+            # It may also have been held up by overload, which must not stop all work.
+            longest_wait *= 2
