@@ -242,14 +242,19 @@ class Context:
         **options: Unpack[StepOptions],
     ) -> Awaitable[T]: ...
     def step(
-        self, name: str, function: Callable[..., Any], /, *args: Any, **options: Unpack[StepOptions]
+        self,
+        name: str,
+        function: Callable[[*Arguments], Any],
+        /,
+        *args: *Arguments,
+        **options: Unpack[StepOptions],
     ) -> Any:
         """Run `function(*args)`, sync or async, and record its result or error so that it never runs again.
 
         Args:
             timeout: Seconds, after which it fails with `TimedOut`.
             on_crash: For a step that a crash cut short: "retry" it, which is the default, or "pause".
-            effect: False lets it start before what led to it is stored. Use that only if it is safe to repeat.
+            effect: False lets it start before what led to it is stored. It must then be safe to repeat.
             kind: What it is called in events and in the tree.
             details: Its input there.
             cost: Usage, such as `{"model_calls": 1}`, that is charged to the run's limits before it starts.
@@ -375,10 +380,8 @@ class Context:
         self._require_own_kind(kind, ("actor", "pause"))
         counts = _counts(cost) if cost else None
         step = Step(kind, require_name(name), work, details, timeout, on_crash, bool(effect), counts)
-        if self._environment.interceptors and kind not in (
-            "model",
-            "tool",
-        ):  # these have methods of their own
+        # An interceptor has methods of its own for model calls and tool calls.
+        if self._environment.interceptors and kind not in ("model", "tool"):
             step.work = self._environment.intercept(self, step)
         return await self._journal.step(step)
 

@@ -95,7 +95,7 @@ NO_HOOKS = HookChain({})
 
 
 class ActiveHooks:
-    """The hooks around one message, as `ctx.hooks`. The `ctx` that its methods take is passed to each hook."""
+    """The hooks around one message, as `ctx.hooks`. Its methods pass their `ctx` on to each hook."""
 
     def __init__(self, chain: HookChain, journal: Journal) -> None:
         self.has = chain.has

@@ -70,7 +70,7 @@ class Responder:
     def _unpack(self, path: str, definition: bytes) -> tuple[Actor, HookChain]:
         actor, inherited = self.codec.unpack(definition), NO_HOOKS
         if isinstance(actor, _WithInheritedHooks):
-            actor, inherited = actor.members[0], actor.inherited
+            inherited, actor = actor.inherited, actor.members[0]
         self._warm_up(path, actor)
         return actor, inherited
 

@@ -1,7 +1,7 @@
 """`ctx.state`: the shared values of a session, a user or the app, changed atomically by the state actor."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -11,7 +11,7 @@ from elenco.actors.host.journal import Journal
 from elenco.actors.host.replay import state_signature
 from elenco.actors.host.threads import from_any_thread
 from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import StateChanged
+from elenco.actors.protocol.records import OperationFailed, StateChanged
 from elenco.actors.protocol.runs import require_id
 from elenco.actors.protocol.scopes import Scope, StateOperation, stored_scope
 
@@ -66,19 +66,29 @@ class State:
         The function runs again if the value changed meanwhile. If it raises, nothing is stored.
         """
 
+        seen: list[bytes] = []
+
         async def compare_and_set(position: str) -> StateChanged:
             record = None
             async with _update_locks.setdefault((id(self._loop), self._stored_scope, key), asyncio.Lock()):
                 while record is None:
                     old = (await self._read(key)).get(key)
-                    new = await threads.call(function, values.decode(old or values.encode(default)))
-                    # Only a failure or a cancel leaves a position without a record, so it must not succeed now.
+                    seen[:] = [old or values.encode(default)]
+                    new = await threads.call(function, values.decode(seen[0]))
+                    # Only a failure or a cancel leaves a position empty, so it must not succeed now.
                     if self._journal.replay.was_passed(position):
                         raise ActorError(f"the update of state[{key!r}] failed when it was first tried.")
                     record = await self._change(position, "update", key, new, old)
             return record
 
-        return await self._operate("update", key, compare_and_set)
+        failed = self._journal.replay.find(OperationFailed, self._journal.cursor().upcoming)
+        try:
+            return await self._operate("update", key, compare_and_set, seen)
+        except Exception as error:
+            # A stored exception is only a copy. The function makes the real one again, from the same value.
+            for value in failed.evidence if failed else ():
+                await _raise_again(function, value, error)
+            raise
 
     @from_any_thread
     async def peek(self, key: str | None = None) -> dict[str, Any]:
@@ -95,10 +105,14 @@ class State:
         return await self._operate(operation, key, change)
 
     async def _operate(
-        self, operation: StateOperation, key: str, perform: Callable[[str], Awaitable[StateChanged]]
+        self,
+        operation: StateOperation,
+        key: str,
+        perform: Callable[[str], Awaitable[StateChanged]],
+        evidence: Sequence[bytes] = (),
     ) -> Any:
         signature = state_signature(self._scope, operation, require_id("a state key", key))
-        return (await self._journal.operate(signature, StateChanged, perform)).result()
+        return (await self._journal.operate(signature, StateChanged, perform, evidence)).result()
 
     async def _change(
         self, position: str, operation: StateOperation, key: str, operand: Any, expected: bytes | None = None
@@ -111,3 +125,12 @@ class State:
 
     async def _read(self, key: str | None) -> dict[str, bytes]:
         return (await self._journal.writer.read(wire.ReadState(self._stored_scope, key), wire.Values)).values
+
+
+async def _raise_again(function: Callable[[Any], Any], value: bytes, recorded: Exception) -> None:
+    """Return if the function no longer fails as was recorded, as after a deploy."""
+    try:
+        await threads.call(function, values.decode(value))
+    except Exception as error:
+        if type(error).__name__ == type(recorded).__name__:
+            raise error from error.__cause__

@@ -35,11 +35,11 @@ class ShardConnection:
         self._services = services
         self._respond = respond
         self._restarted = restarted
-        self._leaving = False
+        self.leaving = False
 
     async def leave(self) -> None:
         """Tell the shard to send no more messages here."""
-        self._leaving = True
+        self.leaving = True
         await self.link.request(wire.Leave(self.link.connection))
 
     def grant_credit(self, mailbox: str, total: int) -> None:
@@ -48,7 +48,7 @@ class ShardConnection:
     # The link calls the methods below.
 
     def greeting(self, connection: str) -> wire.Hello:
-        mailboxes = {} if self._leaving else self._mailboxes
+        mailboxes = {} if self.leaving else self._mailboxes
         credit = {name: mailbox.reconnect(self._shard) for name, mailbox in mailboxes.items()}
         working = [(*key, activation.delivery.attempt) for key, activation in self.activations.items()]
         claims = self.permits.declared()

@@ -43,6 +43,11 @@ class JournalCursor:
         if self.pauses and not isinstance(error, asyncio.CancelledError | GeneratorExit):
             raise Suspended(self.pauses) from None
 
+    @property
+    def upcoming(self) -> str:
+        """The position that the next operation will take."""
+        return f"{self.position}.{self.operations + 1}"
+
     def next(self) -> str:
         if self.pauses:
             raise Suspended(self.pauses)

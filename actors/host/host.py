@@ -77,6 +77,10 @@ class Host:
         for connection in self._connections:
             await connection.ready.wait()
 
+    @property
+    def leaving(self) -> bool:
+        return any(connection.leaving for connection in self._connections)
+
     async def leave(self) -> None:
         """Take no more messages, and return when those that are here have been answered."""
         await asyncio.gather(*(connection.leave() for connection in self._connections))

@@ -5,7 +5,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, TypeVar
@@ -96,12 +96,17 @@ class Journal:
     # The replay protocol
 
     async def operate(
-        self, signature: Signature, outcome_type: type[R], perform: Callable[[str], Awaitable[R]]
+        self,
+        signature: Signature,
+        outcome_type: type[R],
+        perform: Callable[[str], Awaitable[R]],
+        evidence: Sequence[bytes] = (),
     ) -> R:
         """Take the next position, and return the record of the operation's outcome, or raise its failure.
 
         `perform(position)` runs unless the journal has that outcome. It writes the operation's records and
-        returns the last. If it raises, that is the outcome, and it is recorded here.
+        returns the last. If it raises, that is the outcome, and it is recorded here, together with
+        what `perform` has put in `evidence` by then.
         """
         position, replay = self.cursor().next(), self.replay
         recorded = replay.signatures.get(position)
@@ -114,9 +119,12 @@ class Journal:
                 outcome = await perform(position)
             except Exception as error:
                 failure = Failure.of(error, self.delivery.path, with_state=True)
-                header = self.writer.header(position)
-                self.writer.write(records.OperationFailed(*header, values.NOTHING, failure, signature))
-                raise
+                failed = records.OperationFailed(
+                    *self.writer.header(position), values.NOTHING, failure, signature, tuple(evidence)
+                )
+                if not isinstance(earlier := await self._record_failure(failed), outcome_type):
+                    raise
+                outcome = earlier
         if isinstance(outcome, CallEnded | StepEnded | records.StateChanged) and outcome.failure:
             raise await self._with_actions(outcome.failure.error(), outcome)
         return outcome
@@ -146,7 +154,7 @@ class Journal:
         cursor = self.cursor()
         if cursor.operations >= self.replay.lengths.get(cursor.position, 0):
             return wanted
-        recorded = self.replay.signatures.get(f"{cursor.position}.{cursor.operations + 1}")
+        recorded = self.replay.signatures.get(cursor.upcoming)
         return recorded is not None and recorded[1:] == (kind, name)
 
     async def replay_whole(self, cursor: JournalCursor, work: Awaitable[T]) -> T:
@@ -156,10 +164,10 @@ class Journal:
         except Exception as error:
             if self._stopped_short(cursor):
                 found = f"an error ({Failure.of(error).message:.200})"
-                self._park(f"{cursor.position}.{cursor.operations + 1}", found)
+                self._park(cursor.upcoming, found)
             raise
         if self._stopped_short(cursor):
-            self._park(f"{cursor.position}.{cursor.operations + 1}", "nothing")
+            self._park(cursor.upcoming, "nothing")
         return result
 
     def failure_of(self, error: BaseException, culprit: str) -> Failure:
@@ -171,6 +179,15 @@ class Journal:
         if not isinstance(error, ElencoError):  # a model may work around it, and then nothing else would tell
             log_exception(f"{self.delivery.path}: {culprit} raised an exception", error)
         return Failure.of(error, self.delivery.path)
+
+    async def _record_failure(self, failed: records.OperationFailed) -> Record | None:
+        """Return the operation's success instead, if a delayed request of its own got there first."""
+        if failed.signature[0] != "state":
+            self.writer.write(failed)
+            return None
+        # Another attempt may find other state, so no one may act on this failure until it is stored.
+        response = await self.writer.request(wire.Write(*self.writer.sender, failed))
+        return response.record if isinstance(response, wire.Changed) else None
 
     def _stopped_short(self, cursor: JournalCursor) -> bool:
         return not cursor.pauses and cursor.operations < self.replay.lengths.get(cursor.position, 0)
@@ -243,9 +260,12 @@ class Journal:
         async def perform(position: str) -> StepEnded:
             cursor, guarded = self.cursor(), self._ask_after_a_crash(step, position)
             details = values.encode(step.details, f"the input of {step.name!r}")
-            fields = step.kind, step.name, details, step.effect, step.cost, guarded
+            header = self.writer.header(position)
+            started = records.StepStarted(
+                *header, step.kind, step.name, details, step.effect, step.cost, guarded
+            )
             try:
-                await self._start_step(records.StepStarted(*self.writer.header(position), *fields))
+                await self._start_step(started)
                 began = time.perf_counter()
                 ended = await self._execute(step, position, results)
             except Suspended as suspended:
@@ -368,6 +388,7 @@ class Journal:
     def _open_pause(self, position: str, question: Question) -> records.PauseOpened:
         details = values.encode(question.details, f"the details of the pause {question.name!r}")
         schema = values.encode(question.schema, f"the schema of the pause {question.name!r}")
-        fields = question.kind, question.name, details, question.takes, schema, question.timeout
-        self.writer.write(record := records.PauseOpened(*self.writer.header(position), *fields))
+        header, kind, name = self.writer.header(position), question.kind, question.name
+        record = records.PauseOpened(*header, kind, name, details, question.takes, schema, question.timeout)
+        self.writer.write(record)
         return record

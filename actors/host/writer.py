@@ -54,7 +54,7 @@ class CallWriter:
         assert isinstance(response, kind)
         return response
 
-    async def confirm(self, request: wire.FromCall) -> None:
+    async def confirm(self, request: wire.Write | wire.Check) -> None:
         """Return once the state actor has said, just now, that this attempt still stands."""
         clock, longest_wait = asyncio.get_running_loop().time, LEASE_VALID_SECONDS
         while True:

@@ -153,12 +153,26 @@ class OperationFailed(_Outcome, frozen=True, tag=34):
     """An operation failed on its host, before it had any other record of its outcome."""
 
     signature: Signature
+    evidence: tuple[bytes, ...] = ()  # for an update, the value that its function refused
 
 
 Record = (
-    RunStatus | CallStarted | CallEnded | CallSuspended | CallResumed | HooksDeclared | StepStarted | StepEnded
-    | UsageReported | TextStreamed | StateChanged | EventEmitted | PauseOpened | PauseAnswered | OperationFailed
-)  # fmt: skip
+    RunStatus
+    | CallStarted
+    | CallEnded
+    | CallSuspended
+    | CallResumed
+    | HooksDeclared
+    | StepStarted
+    | StepEnded
+    | UsageReported
+    | TextStreamed
+    | StateChanged
+    | EventEmitted
+    | PauseOpened
+    | PauseAnswered
+    | OperationFailed
+)
 #: The records that begin a node of a run's tree, and those that end one.
 Opening = CallStarted | StepStarted | PauseOpened
 Ending = CallEnded | StepEnded | PauseAnswered

@@ -10,6 +10,7 @@ from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import (
     CallEnded,
     CallSuspended,
+    OperationFailed,
     PauseOpened,
     Record,
     StateChanged,
@@ -60,6 +61,8 @@ class Calls:
 
     def _write(self, call: Call, record: Record) -> wire.Response:
         match record:
+            case OperationFailed() if isinstance(done := call.recorded(record, StateChanged), StateChanged):
+                return wire.Changed(done)
             case StepStarted(usage=dict(cost)) if limit := call.run_state.over_budget(cost):
                 return self._stop(call, limit)
             # An expiry is a refusal, which would fail a run that only waits for its code to be restored.
@@ -100,6 +103,8 @@ class Calls:
         record, run_request = change.record, call.run_state.run_request
         if isinstance(done := call.recorded(record), StateChanged):
             return wire.Changed(done)
+        if call.recorded(record, OperationFailed):  # a delayed request, which its host has given up
+            return wire.Retry()
         scope = stored_scope(record.scope, run_request.session, run_request.user)
         if record.scope != "session":
             self._store.lock_shared_state()

@@ -52,8 +52,9 @@ class Call:
     def visible_message(self) -> bytes:
         return self.screened or values.encode(LEFT_OUT)
 
-    def recorded(self, record: Record) -> Record | None:
-        return self.journal.get((type(record), record.position, record.attempt))
+    def recorded(self, record: Record, kind: type[Record] | None = None) -> Record | None:
+        """What its attempt has at its position already, of its own type or of another."""
+        return self.journal.get((kind or type(record), record.position, record.attempt))
 
     def descends_from(self, other: "Call") -> bool:
         return self.run_state is other.run_state and self.position.startswith(f"{other.position}.")

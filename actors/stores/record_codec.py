@@ -38,7 +38,8 @@ _format_1 = msgspec.msgpack.Decoder(_Format1)
 def decode_record(data: bytes) -> Record:
     # In both formats the first byte opens a short array, and the second is its tag.
     if data[1] > _LAST_TYPE_OF_FORMAT_1:
-        return cast(Record, _current.decode(data))
+        record: Record = _current.decode(data)
+        return record
     return _upgraded(_format_1.decode(data))
 
 
@@ -55,7 +56,7 @@ def _upgraded(old: _Format1) -> Record:
         case 2:
             return records.CallEnded(*header, old.value, old.failure, old.notes)
         case 3:
-            effect = old.kind in ("tool", "function")
+            effect = old.kind in ("tool", "function", "attempt")
             return records.StepStarted(*header, old.kind, name, old.value, effect, old.usage, old.guarded)
         case 4:
             return records.StepEnded(*header, old.value, old.failure, old.kind, name, old.usage)

@@ -15,7 +15,7 @@ from elenco.actors.errors import ElencoError
 from elenco.actors.models.chat import Message
 from elenco.actors.models.media import Media
 from elenco.actors.models.rendering import _restored, json_data
-from elenco.actors.protocol.records import Status, Takes
+from elenco.actors.protocol.runs import Status, Takes
 from elenco.actors.protocol.tables import Frame, Row, Series, Table
 from elenco.actors.protocol.wire import RunInfo, SessionInfo
 

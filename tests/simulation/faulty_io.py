@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 
 from elenco.actors.errors import ClusterError, StoreError
-from elenco.actors.protocol.records import Record, RunRequest
+from elenco.actors.protocol.records import Record
+from elenco.actors.protocol.runs import RunRequest
 from elenco.actors.stores.sqlite import SQLite
 
 HOST_TIMEOUT = 2.0

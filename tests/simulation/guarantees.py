@@ -7,7 +7,8 @@ from elenco.actors.client.events import EventReader
 from elenco.actors.errors import NotFound
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.link import encode
-from elenco.actors.protocol.records import REPLAY_ERROR, UNFINISHED, Act
+from elenco.actors.protocol.records import Act
+from elenco.actors.protocol.runs import REPLAY_ERROR, UNFINISHED
 from elenco.actors.protocol.turns import LEFT_OUT
 from simulation.accounts import AMOUNT
 from simulation.generated import PETTY_CASH

@@ -4,7 +4,7 @@ import asyncio
 import random
 
 import elenco as e
-from elenco.actors.protocol.records import REPLAY_ERROR, UNFINISHED
+from elenco.actors.protocol.runs import REPLAY_ERROR, UNFINISHED
 
 SESSIONS = ("ana", "bo")
 #: Every session is this user's, so that runs on different shards contend for the user's state.

@@ -5,8 +5,7 @@ from contextlib import closing, contextmanager
 from unittest import mock
 
 import elenco as e
-from elenco.actors.protocol import link
-from elenco.actors.protocol.records import Act
+from elenco.actors.protocol import link, records
 from elenco.actors.stores.sqlite import SQLite
 
 
@@ -33,8 +32,14 @@ async def replayed_at_every_step(root, message, folder):
         assert (again.status, shape(again.tree)) == (whole.status, shape(whole.tree)), (
             f"after record {number}"
         )
-        once = (Act.CALLED, Act.RETURNED, Act.ENDED, Act.CHANGED, Act.EMITTED)
-        done = [(record.act, record.position) for record in again._records if record.act in once]
+        once = (
+            records.CallStarted,
+            records.CallEnded,
+            records.StepEnded,
+            records.StateChanged,
+            records.EventEmitted,
+        )
+        done = [(type(record), record.position) for record in again._records if isinstance(record, once)]
         assert len(done) == len(set(done)), f"work was repeated after record {number}"
     return whole, len(snapshots)
 
@@ -47,10 +52,10 @@ def _snapshots():
     def copying(database, *shard):
         with transaction(database, *shard):
             yield
-        [(records,)] = database.execute("SELECT count(*) FROM journal")
-        if records and records not in snapshots:
-            snapshots[records] = sqlite3.connect(":memory:")
-            database._connection.backup(snapshots[records])
+        [(count,)] = database.execute("SELECT count(*) FROM journal")
+        if count and count not in snapshots:
+            snapshots[count] = sqlite3.connect(":memory:")
+            database._connection.backup(snapshots[count])
 
     with mock.patch.object(link, "BATCH_MESSAGES", 1), mock.patch.object(SQLite, "transaction", copying):
         yield snapshots

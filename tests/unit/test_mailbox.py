@@ -4,7 +4,6 @@ from collections import Counter
 from support.gates import until
 
 import elenco as e
-from elenco.actors.host import start_limiter as start_limiter
 from elenco.actors.host.mailbox import Mailbox
 
 
@@ -58,7 +57,7 @@ async def test_a_cancelled_message_leaves_the_mailbox_unread(inline, tally, gate
 
 
 async def test_a_burst_starts_a_few_at_a_time_in_order_and_no_mailbox_is_starved(inline, monkeypatch):
-    monkeypatch.setattr(start_limiter, "STARTS_PER_TURN", 4)
+    monkeypatch.setattr("elenco.actors.host.mailbox.STARTS_PER_LOOP_ITERATION", 4)
     turn, started = 0, []
 
     async def count_turns():

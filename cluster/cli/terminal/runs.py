@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from rich.text import Text
 
-from elenco.actors.protocol.records import UNFINISHED
+from elenco.actors.protocol.runs import UNFINISHED
 from elenco.cluster.cli.terminal.failures import survived
 from elenco.cluster.cli.terminal.figures import counted, duration, moment
 from elenco.cluster.cli.terminal.pauses import show_pauses

@@ -5,7 +5,8 @@ import pytest
 from support.scripts import broadcasting, calling, desk, saying
 
 import elenco as e
-from elenco.actors.protocol.records import ROOT, Act, Record
+from elenco.actors.protocol import records
+from elenco.actors.protocol.records import ROOT
 from elenco.actors.protocol.runs import RunRequest
 from elenco.actors.state.run_state import RunState
 
@@ -164,11 +165,8 @@ async def test_an_unusable_id_is_refused(inline, session_id):
 
 def test_downtime_does_not_count_against_a_runs_seconds():
     run_state = RunState(RunRequest("job", "s", "root", b"", e.Limits(), False), 1)
-    for act, call, at, name in [
-        (Act.STATUS, "", 0, "running"),
-        (Act.CALLED, "", 100, "root"),
-        (Act.EMITTED, ROOT, 102, "progress"),
-        (Act.RESUMED, ROOT, 500, "recovery"),
-    ]:
-        run_state.apply(Record(act, ROOT, call, 2, at, name))
+    run_state.apply(records.RunStatus(ROOT, "", 2, 0, "running", "root"))
+    run_state.apply(records.CallStarted(ROOT, "", 2, 100, "root", b""))
+    run_state.apply(records.EventEmitted(ROOT, ROOT, 2, 102, "progress", b""))
+    run_state.apply(records.CallResumed(ROOT, ROOT, 2, 500, "recovery"))
     assert run_state.seconds_at_work(501) == 3

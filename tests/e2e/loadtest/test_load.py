@@ -10,10 +10,9 @@ from typing import get_args
 import pytest
 
 import elenco as e
-from elenco.actors.api import stand_ins
 from elenco.actors.api.directory import Directory
 from elenco.cluster.devtools.loadtest.load import arrivals, inputs, ramp, trees
-from elenco.cluster.devtools.loadtest.load.substitutes import Substitutes
+from elenco.cluster.devtools.loadtest.load.substitutes import substitutes
 from elenco.cluster.devtools.loadtest.load.target import Outcome
 from elenco.cluster.devtools.loadtest.measure.tally import Tally
 from elenco.cluster.devtools.loadtest.plan import Load
@@ -146,9 +145,8 @@ async def test_a_generated_tree_is_played_down_to_its_leaves(inline, pattern):
     root = trees.hierarchy(pattern, 2, 2)
     assert len(Directory(root).actors) == (10 if pattern == "swarm" else 7)
     async with serving(Profile(reply_tokens=5)) as url:
-        with stand_ins.using(Substitutes(url, 0)):
-            async with inline(root) as rt:
-                nodes = list((await rt.run("Request 1")).tree.walk())
+        async with inline(root, interceptors=substitutes(url, 0)) as rt:
+            nodes = list((await rt.run("Request 1")).tree.walk())
     assert {node.status for node in nodes} == {"completed"}
     leaves = 1 if pattern in ("coordinate", "route", "supervisor", "swarm") else 4
     assert sum(node.name == "look_up" for node in nodes) == leaves

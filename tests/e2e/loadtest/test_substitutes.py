@@ -7,9 +7,8 @@ import pytest
 from support.server import completion
 
 import elenco as e
-from elenco.actors.api import stand_ins
 from elenco.cluster.devtools.loadtest.load.inputs import Inputs
-from elenco.cluster.devtools.loadtest.load.substitutes import Substitutes
+from elenco.cluster.devtools.loadtest.load.substitutes import substitutes
 from elenco.cluster.devtools.loadtest.load.target import RuntimeTarget
 from elenco.cluster.devtools.loadtest.plan import Setup
 from elenco.cluster.devtools.loadtest.setup import Addresses, require_reachable, rigged
@@ -25,11 +24,10 @@ def played(inline):
 
     async def played(root, *, real_tools=False):
         async with serving(Profile()) as url:
-            with stand_ins.using(Substitutes(url, None if real_tools else 0)):
-                async with inline(root) as rt:
-                    outcome = await RuntimeTarget(rt, Inputs(), stream=False, approve=not real_tools).run(1)
-                    (listed,) = (await rt.runs()).items
-                    return outcome, await (await rt.attach(listed.id)).result()
+            async with inline(root, interceptors=substitutes(url, None if real_tools else 0)) as rt:
+                outcome = await RuntimeTarget(rt, Inputs(), stream=False, approve=not real_tools).run(1)
+                (listed,) = (await rt.runs()).items
+                return outcome, await (await rt.attach(listed.id)).result()
 
     return played
 
@@ -42,9 +40,8 @@ async def test_the_users_key_and_headers_stay_at_home(inline, server, monkeypatc
     monkeypatch.setenv("OPENAI_API_KEY", "sk-from-the-environment")
     server.model(lambda _: completion("hello"))
     model = e.OpenAIModel("m", api_key="sk-given", headers={"X-Key": "sk-header"}, settings={"user": "sk-x"})
-    with stand_ins.using(Substitutes(server.url, 0)):
-        async with inline(e.Agent("a", model=model)) as rt:
-            assert (await rt.run("hi")).output == "hello"
+    async with inline(e.Agent("a", model=model), interceptors=substitutes(server.url, 0)) as rt:
+        assert (await rt.run("hi")).output == "hello"
     assert len(server.headers) == 1 and "sk-" not in repr([dict(server.headers[0]), server.bodies])
 
 
