@@ -30,11 +30,13 @@ from elenco.actors.host.threads import call
 from elenco.actors.models.chat import Message, as_text, message_from
 from elenco.actors.models.media import media_of, with_media
 from elenco.actors.models.model import Model
+from elenco.actors.protocol.actions import Action
 from elenco.actors.protocol.turns import Turn
 from elenco.actors.protocol.values import stored_as
 from elenco.actors.tools.tool import Tool, ToolCallContext, ToolResult, delegation
 
 __all__ = [
+    "Action",
     "Actor",
     "ActorError",
     "ActorOptions",

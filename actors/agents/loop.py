@@ -100,8 +100,8 @@ class AgentLoop:
         messages = self.messages
         if self._screened_arguments:
             messages = list(map(self._with_screened_arguments, messages))
-        if changes := {as_text(sent): as_text(screened) for sent, screened in self.ctx.screened_messages()}:
-            messages = [transcript.rewritten(message, changes) for message in messages]
+        if pairs := self.ctx.screened_messages():
+            messages = transcript.with_screened(messages, pairs)
         self.ctx.remember(window.storable(messages))
 
     def _with_screened_arguments(self, message: Message) -> Message:

@@ -1,19 +1,22 @@
 """One reply from an agent's model: the prompt is built, held to its budget, and sent."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import hashlib
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Protocol
 
 from elenco.actors.agents import transcript
 from elenco.actors.agents.output import Output
 from elenco.actors.agents.unfinished import redacted, with_earlier_redactions
-from elenco.actors.agents.window import SHORTEST_RESULT, Window, clipped
+from elenco.actors.agents.window import SHORTEST_RESULT, Window, clipped, is_question, last_question
 from elenco.actors.api.actor import Actor
 from elenco.actors.api.context import Context
 from elenco.actors.api.interceptors import ModelCall, chosen_model, intercepted, interceptors_of
 from elenco.actors.errors import (
     ContextOverflow,
+    Declined,
     DefinitionError,
     ModelError,
     ModelTruncated,
@@ -149,18 +152,34 @@ class ModelRequester:
         budget = self._agent.history_tokens
         if budget is None or window.tokens() <= budget:
             return window, None
-        if (start := window.within(budget // 2).start) == window.start:
-            return window, None
+        ctx, messages, began = self._ctx, window.messages, window
+        # A reply keeps its summary only if its turn completes and is the session's. So progress is saved
+        # apart too, or a member, or the turn after a failed one, would start from the beginning.
+        key = f"summary/{hashlib.sha256(ctx.path.encode()).hexdigest()[:16]}"
+        saves = ctx.should_run("private.get", key, True)
+        if saves and (saved := await ctx.private_state.get(key)):
+            start, digest, text = saved
+            if window.start < start < len(messages) and digest == _digest(messages[:start]):
+                window = Window(messages, start, text)
+        end = window.start if window.tokens() <= budget else window.within(budget // 2).start
+        for start in _checkpoints(window, end, 3 * budget) if saves else {end} - {window.start}:
+            text = await self._summary_through(window, start, budget)
+            window = Window(messages, start, text)
+            if saves:
+                await ctx.private_state.set(key, [start, _digest(messages[:start]), text])
+        return window, None if window is began else Summary(window.summary, len(messages) - window.start)
+
+    async def _summary_through(self, window: Window, end: int, budget: int) -> str:
         text = window.summary
         # The agent itself could never be shown more of one tool result than its budget.
         dropped = [
             replace(each, content=clipped(each.content, budget)) if each.role == "tool" else each
-            for each in window.messages[window.start : start]
+            for each in window.messages[window.start : end]
         ]
         for page in _pages(dropped, 3 * budget // 4):
             summarize = partial(self._summarize, text, budget)
             text = _fitted(await self._model_step("summary", _redacting_if_refused, page, summarize), budget)
-        return Window(window.messages, start, text), Summary(text, len(window.messages) - start)
+        return text
 
     async def _summarize(self, so_far: str, budget: int, page: Sequence[Message]) -> Message:
         lines = "".join(f"{message.name or message.role}: {message.content}\n" for message in page)
@@ -180,15 +199,44 @@ class ModelRequester:
 async def _redacting_if_refused(
     messages: Sequence[Message], ask: Callable[[Sequence[Message]], Awaitable[Message]]
 ) -> Message:
-    """A turn may be unfinished because the provider refuses something in it. That must not fail this one."""
+    """A turn may be unfinished because a provider or a hook refuses part of it. That must not fail this one."""
     try:
         return await ask(messages)
-    except (ModelUnavailable, ModelTruncated, ContextOverflow):
+    except (ModelTruncated, ContextOverflow):
         raise
-    except ModelError:
-        if not any(message.unfinished for message in messages):
+    except Exception as error:
+        refused = isinstance(error, ModelError | Declined) and not isinstance(error, ModelUnavailable)
+        if not (any(each.unfinished for each in messages) if refused else _stuck_on_media(messages)):
             raise
     return replace(await ask(redacted(messages)), redacts=True)
+
+
+def _stuck_on_media(messages: Sequence[Message]) -> bool:
+    """Some servers answer a file that they cannot read as if they were down, so only repetition tells."""
+    earlier = reversed(messages[: max(0, last_question(messages))])
+    trailing = list(takewhile(lambda message: message.unfinished, earlier))
+    return sum(map(is_question, trailing)) >= 2 and any(message.media for message in trailing)
+
+
+def _checkpoints(window: Window, end: int, tokens: int) -> Iterator[int]:
+    """Questions on the way to `end` that are about that many tokens apart, and then `end`."""
+    used = 0
+    for index in range(window.start, end):
+        if used >= tokens and is_question(window.messages[index]):
+            yield index
+            used = 0
+        used += window.messages[index].tokens()
+    if end > window.start:
+        yield end
+
+
+def _digest(messages: Sequence[Message]) -> str:
+    digest = hashlib.sha256()
+    for message in messages:
+        digest.update(
+            ascii((message.role, message.content, [c.arguments for c in message.tool_calls])).encode()
+        )
+    return digest.hexdigest()
 
 
 def _fitted(summary: Message, budget: int) -> str:

@@ -96,9 +96,10 @@ class ToolCallRunner:
         """Hooks go before the approval, so that a person sees what would really run."""
         written = json.loads(call.arguments)
         try:
+            vetted = self._will_vet()
             arguments = await self._vetted(tool, Arguments(written, parsed))
             screened = {name: value for name, value in arguments.json.items() if name in written}
-            approved, edits = await self._approved(tool, arguments)
+            approved, edits = await self._approved(tool, arguments, vetted)
         except _NotRun as refusal:
             return refusal.outcome
         outcome = await self._invoke(tool, call, approved)
@@ -107,10 +108,13 @@ class ToolCallRunner:
             outcome = replace(outcome, preface=f"A person changed the call before it ran, to have {changed}.")
         return outcome if screened == written else replace(outcome, screened_arguments=as_text(screened))
 
+    def _will_vet(self) -> bool:
+        return self._ctx.should_run("hook", "before_tool", self._ctx.hooks.has("before_tool"))
+
     async def _vetted(self, tool: Tool, arguments: Arguments) -> Arguments:
         """A hook sees the arguments as the tool would get them. Those that it keeps stay as written."""
         ctx = self._ctx
-        if not ctx.should_run("hook", "before_tool", ctx.hooks.has("before_tool")):
+        if not self._will_vet():
             return arguments
         written, given = arguments.json, to_jsonable_python(arguments.parsed, fallback=str)
 
@@ -130,7 +134,7 @@ class ToolCallRunner:
         except Declined as refusal:
             raise _NotRun(refusal.message, screened_arguments="{}") from None
 
-    async def _approved(self, tool: Tool, arguments: Arguments) -> tuple[Arguments, set[str]]:
+    async def _approved(self, tool: Tool, arguments: Arguments, vetted: bool) -> tuple[Arguments, set[str]]:
         """The arguments that may run, and the names of those that a person changed."""
         ctx, edits = self._ctx, set[str]()
         needed = await tool.approval.needed(ctx, tool.name, arguments.parsed)
@@ -140,12 +144,13 @@ class ToolCallRunner:
             )
             if not decision.approve:
                 raise _NotRun(f"a person declined this call. {decision.note}".strip())
-            if not decision.arguments:
+            if vetted and not decision.arguments:  # otherwise a deploy may have added a hook meanwhile
                 break
-            edited = arguments.json | decision.arguments
-            edits.update(decision.arguments)
+            edited = arguments.json | (decision.arguments or {})
+            edits.update(decision.arguments or ())
             try:
-                arguments = Arguments(edited, tool.parse(as_text(edited)))
+                if decision.arguments:
+                    arguments = Arguments(edited, tool.parse(as_text(edited)))
             except Exception as error:  # a validator of the user's can raise anything
                 reason = error.message if isinstance(error, ElencoError) else repr(error)
                 fact = f"a person asked for {as_text(decision.arguments)}, which the tool refuses. {reason}"
@@ -155,7 +160,7 @@ class ToolCallRunner:
                 raise _NotRun(fact) from None
             # An edit passes the hooks too. If they change it, the person has yet to see what would run.
             arguments = await self._vetted(tool, arguments)
-            needed = arguments.json != edited
+            needed, vetted = arguments.json != edited, True
         return arguments, edits
 
     async def _schema(self, tool: Tool) -> dict[str, Any] | None:

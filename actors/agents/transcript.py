@@ -55,7 +55,7 @@ def with_answer(notes: Any, output: Any) -> Any:
 
 
 def rewritten(message: Message, changes: Mapping[str, str]) -> Message:
-    """The message with each of those texts replaced, where it is the whole content or a whole argument."""
+    """The message with each of those texts replaced, where it is a whole argument of a call."""
 
     def change(value: Any) -> Any:
         if isinstance(value, dict):
@@ -71,9 +71,20 @@ def rewritten(message: Message, changes: Mapping[str, str]) -> Message:
         except (ValueError, RecursionError):  # such a call did not run
             return call
 
-    if message.role == "user":
-        return replace(message, content=change(message.content))
     return replace(message, tool_calls=list(map(change_arguments, message.tool_calls)))
+
+
+def with_screened(messages: Iterable[Message], pairs: Sequence[tuple[Any, Any]]) -> list[Message]:
+    """Where a question or an argument is the first of a pair, it becomes the second."""
+    texts = {as_text(sent): as_text(screened) for sent, screened in pairs}
+    questions = {message_from("user", sent).content: message_from("user", left) for sent, left in pairs}
+
+    def screen(message: Message) -> Message:
+        if message.role == "user" and (left := questions.get(message.content)):
+            return replace(message, content=left.content, media=left.media)
+        return rewritten(message, texts)
+
+    return list(map(screen, messages))
 
 
 def with_usable_ids(calls: Iterable[ToolCall], taken: set[str]) -> list[ToolCall]:

@@ -32,6 +32,10 @@ def unfinished_messages(turn: Turn) -> list[Message]:
         call = ToolCall(action.name, as_text(action.input or {}), "call_unfinished")  # numbered when joined
         result = _output_of(action) if action.status == "completed" else _outcome(action)
         failed = action.status != "completed"
+        if isinstance(
+            output := action.output, ToolResult
+        ):  # a member's own calls, as a finished turn has them
+            messages += [replace(each, summary=None) for each in output.work]
         messages.append(Message("assistant", tool_calls=[call], author=action.path))
         messages.append(message_from("tool", result, call_id=call.id, author=action.path, failed=failed))
     note = f"(This turn did not finish: {_ENDINGS.get(turn.status, 'it failed')}. No answer was given.)"
@@ -41,7 +45,7 @@ def unfinished_messages(turn: Turn) -> list[Message]:
 
 
 def redacted(messages: Iterable[Message]) -> list[Message]:
-    """Without what the unfinished turns were told, which a provider may refuse. Their calls stay."""
+    """Without the words of the unfinished turns, which a provider may refuse. Their calls' names stay."""
     return [_redacted(message) if message.unfinished else message for message in messages]
 
 
@@ -58,7 +62,8 @@ def _redacted(message: Message) -> Message:
         content = "" if message.tool_calls else "(This turn did not finish.)"
     else:
         content = LEFT_OUT
-    return replace(message, content=content, media=[], unfinished=False)
+    calls = [replace(call, arguments="{}") for call in message.tool_calls]
+    return replace(message, content=content, tool_calls=calls, media=[], unfinished=False)
 
 
 def _with_actions(text: str, actions: Sequence[Action]) -> str:

@@ -20,7 +20,7 @@ from elenco.actors.host.journal import Journal, OnCrash, Question, Step
 from elenco.actors.host.permits import Permit
 from elenco.actors.host.text_stream import TextStream
 from elenco.actors.host.threads import from_any_thread
-from elenco.actors.protocol import tenants, values, wire
+from elenco.actors.protocol import screening, tenants, values, wire
 from elenco.actors.protocol.records import CallEnded, CallStarted
 from elenco.actors.protocol.runs import REPLAY_ERROR, Decision, Takes
 from elenco.actors.protocol.trace import Trace
@@ -136,6 +136,11 @@ class Context:
         return State(self._journal, "app")
 
     @cached_property
+    def private_state(self) -> State:
+        """State of the session for its actors' own bookkeeping. Callers and instructions do not see it."""
+        return State(self._journal, "private")
+
+    @cached_property
     def history(self) -> list[Turn]:
         """Earlier turns, oldest first: the session's in the root, and elsewhere what `converse` passed."""
         return [Turn.decode(turn) for turn in self._delivery.history or ()]
@@ -217,9 +222,13 @@ class Context:
             self._journal.notes = values.encode(notes, "this turn's history")
 
     def screened_messages(self) -> list[tuple[Any, Any]]:
-        """Each message sent from here that the receiver's hooks rewrote or refused, with what they left."""
+        """Each message sent from here that the receiver's hooks masked or refused, with what they left."""
         pairs = self._journal.replay.screened_messages.items()
-        return [(values.decode(sent), values.decode(screened)) for sent, screened in pairs]
+        return [
+            (values.decode(sent), values.decode(screened))
+            for sent, screened in pairs
+            if screening.removed(sent, screened)
+        ]
 
     # Work
 

@@ -1,6 +1,8 @@
 """Where a definition was made: which file it belongs to, and how to recognise it in another process."""
 
+import os
 import sys
+import sysconfig
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
@@ -9,6 +11,9 @@ from types import FrameType
 
 #: A script has the first. Jupyter and VS Code name their notebook in the others.
 _FILE_VARIABLES = ("__file__", "__session__", "__vsc_ipynb_file__")
+_INSTALLED_FOLDERS = tuple(
+    f"{sysconfig.get_path(name)}{os.sep}" for name in ("stdlib", "purelib", "platlib", "scripts")
+)
 
 _made_during_import: Counter[tuple[str, str]] = Counter()
 
@@ -27,13 +32,19 @@ def new_identity(name: str) -> Hashable:
 
 
 def defining_file() -> Path | None:
-    """The file whose code is calling a constructor, or None at an interactive prompt."""
+    """The script or module that is making a definition, or None at an interactive prompt.
+
+    That is the outermost of the user's frames, since two apps may share a function that builds agents.
+    """
+    files: list[Path | None] = []
     for frame in _stack():
-        module = str(frame.f_globals.get("__name__"))
-        if module.partition(".")[0] != "elenco" and frame.f_code.co_name != "__init__":
+        if str(frame.f_globals.get("__name__")).partition(".")[0] != "elenco":
             names = map(frame.f_globals.get, _FILE_VARIABLES)
-            return next((_absolute(name) for name in names if isinstance(name, str)), None)
-    return None
+            files.append(next((_absolute(name) for name in names if isinstance(name, str)), None))
+            if frame.f_code.co_name == "<module>":
+                break
+    own = [file for file in files if not str(file).startswith(_INSTALLED_FOLDERS)]
+    return own[-1] if own else next(iter(files), None)
 
 
 @lru_cache(1024)

@@ -5,7 +5,7 @@ from typing import Literal
 from elenco.actors.errors import RequestError
 from elenco.actors.protocol.tenants import stored, tenant_of
 
-Scope = Literal["session", "user", "app"]
+Scope = Literal["session", "private", "user", "app"]
 StateOperation = Literal["get", "set", "incr", "append", "delete", "update"]
 
 
@@ -14,4 +14,4 @@ def stored_scope(scope: Scope, session: str = "", user: str | None = None) -> st
         raise RequestError("this run has no user, and so no user state. Start it with user_id=.")
     if scope == "app":
         return stored(tenant_of(session), "app")
-    return f"session/{session}" if scope == "session" else f"user/{user}"
+    return f"user/{user}" if scope == "user" else f"{scope}/{session}"

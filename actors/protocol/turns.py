@@ -64,4 +64,4 @@ def encode_turn(
         ending["screened"] = screened
     elif status == "completed":
         return values.encode_parts(input, output, notes)
-    return values.encode_parts(input, output, notes, values.encode(ending, "a turn of the history"))
+    return values.encode_parts(input, output, notes, values.encode_unbounded(ending))

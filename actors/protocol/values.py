@@ -107,6 +107,11 @@ def encode(value: Any, what: str = "the value") -> bytes:
     return data
 
 
+def encode_unbounded(value: Any) -> bytes:
+    """For what the runtime builds from values that were each checked. It must not fail for their sum."""
+    return _pack(value, 0)
+
+
 def copy_of(data: bytes, what: str) -> Any:
     """Decode a value that has just been encoded, and may yet prove unreadable."""
     try:

@@ -18,6 +18,8 @@ from elenco.actors.protocol.records import (
 
 #: The most actions in one list. The latest are kept.
 MAX_ACTIONS = 1_000
+#: The most actions inside those of one list, in all.
+MAX_INNER_ACTIONS = 10_000
 #: The most bytes of inputs and outputs in one list. The smallest are kept.
 MAX_BYTES = 4 * 2**20
 
@@ -51,6 +53,9 @@ class _Node:
         opening = self.opening
         return isinstance(opening, StepStarted) and (opening.kind, opening.name) == ("hook", moment)
 
+    def screened_its_message(self) -> bool:
+        return any(hook.change or not hook.succeeded for hook in self.fired("before_run"))
+
     def fired(self, moment: str) -> list["_Node"]:
         return [child for child in self.children if child.is_hook(moment)]
 
@@ -58,8 +63,9 @@ class _Node:
 class CallTree:
     """It indexes the records only when it is asked, so a run in which nothing fails never pays for it."""
 
-    def __init__(self, records: Sequence[Record]) -> None:
+    def __init__(self, records: Sequence[Record], *, members_screen: bool) -> None:
         self._records = records
+        self._members_screen = members_screen
         self._indexed = 0
         self._nodes: dict[str, _Node] = {}
 
@@ -122,12 +128,15 @@ class CallTree:
         Steps nest without bound, so this does not recurse.
         """
         actions: list[Action] = []
+        hidden: dict[int, tuple[list[Action], int]] = {}  # lists whose first actions lose their values
         pending = [(node, withheld, actions) for node, withheld in reversed(tops)]
         while pending:
             node, withheld, found = pending.pop()
             opening, children = node.opening, node.children
             if isinstance(opening, CallStarted):
                 withheld = withheld or _guards_its_work(node)
+                if not opening.continues and node.screened_its_message():
+                    hidden[id(found)] = found, len(found)  # its message may have been made from those
             elif isinstance(opening, PauseOpened):
                 if opening.kind == "approval" and (reason := _not_approved(node)):
                     input, output = None if withheld else opening.details, values.encode(reason)
@@ -136,11 +145,15 @@ class CallTree:
                 children = []
             elif opening.kind == "tool" or opening.effect:
                 passed, replacement = self._after_tool(node)
-                found.append(action := _action(node, opening, withheld, passed, replacement))
+                # A step's values may have been on their way to a member whose hook has yet to see them.
+                unscreened = self._members_screen and opening.kind != "tool"
+                found.append(action := _action(node, opening, withheld or unscreened, passed, replacement))
                 withheld = withheld or not passed
                 children = [] if node.succeeded or replacement else children
                 found = action.inner if found is actions else found
             pending += ((child, withheld, found) for child in reversed(children))
+        for found, count in sorted(hidden.values(), key=lambda each: each[0] is actions):
+            found[:count] = map(_without_values, found[:count])
         return _bounded(actions)
 
     def _after_tool(self, node: _Node) -> tuple[bool, bytes | None]:
@@ -186,16 +199,21 @@ def _action(
     elif ending:
         status, output = "completed", ending.value
     # A delegation's arguments hold the message that the member's hook may have masked or refused.
-    hooks = (hook for child in node.children for hook in child.fired("before_run"))
-    screened = any(hook.change or not hook.succeeded for hook in hooks)
+    screened = any(child.screened_its_message() for child in node.children)
     input = None if withheld or screened else opening.details
     shown = None if withheld or not passed else replacement or output
     return Action(node.path, opening.kind, opening.name, status, input, shown)
 
 
+def _without_values(action: Action) -> Action:
+    inner = list(map(_without_values, action.inner))
+    return replace(action, encoded_input=None, encoded_output=None, inner=inner)
+
+
 def _guards_its_work(call: _Node) -> bool:
     """Whether others may learn of this actor's work only from an answer that a hook has seen."""
-    return any(moment in call.hooks or call.fired(moment) for moment in ("after_run", "after_model"))
+    moments = "after_run", "before_model", "after_model"
+    return any(moment in call.hooks or call.fired(moment) for moment in moments)
 
 
 def _not_approved(pause: _Node) -> str:
@@ -206,7 +224,9 @@ def _not_approved(pause: _Node) -> str:
 
 
 def _bounded(actions: list[Action]) -> list[Action]:
-    actions = [replace(action, inner=action.inner[-MAX_ACTIONS:]) for action in actions[-MAX_ACTIONS:]]
+    actions = actions[-MAX_ACTIONS:]
+    share = min(MAX_ACTIONS, MAX_INNER_ACTIONS // max(1, sum(bool(action.inner) for action in actions)))
+    actions = [replace(action, inner=action.inner[-share:]) for action in actions]
     every = [each for action in actions for each in (action, *action.inner)]
     sizes = sorted(len(data or b"") for each in every for data in (each.encoded_input, each.encoded_output))
     largest = total = 0

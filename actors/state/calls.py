@@ -53,7 +53,9 @@ class Calls:
                 if limit := call.run_state.over_budget({}):
                     return self._stop(call, limit)
             case wire.ReadActions():
-                return wire.Actions(values.encode(call.run_state.tree.actions_under(request.position)))
+                return wire.Actions(
+                    values.encode_unbounded(call.run_state.tree.actions_under(request.position))
+                )
             case wire.Abandon():
                 if child := call.children.get(request.position):
                     self._runs.abort(child, CANCELLED)
@@ -106,7 +108,7 @@ class Calls:
         if call.recorded(record, OperationFailed):  # a delayed request, which its host has given up
             return wire.Retry()
         scope = stored_scope(record.scope, run_request.session, run_request.user)
-        if record.scope != "session":
+        if record.scope in ("user", "app"):
             self._store.lock_shared_state()
         stored = self._store.values(scope, record.key).get(record.key)
         if record.operation == "update" and stored != change.expected:

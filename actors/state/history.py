@@ -22,6 +22,8 @@ def add_unfinished_turn(store: Store, run_state: RunState, status: Status, failu
     """It is read from the journal, because a cancel or a limit ends a run without asking its actors."""
     run_request, root = run_state.run_request, run_state.calls.get(ROOT)
     input = root.screened if root else run_request.message
+    if _a_hook_refused_a_prompt(run_state):  # any part of the turn may be what it refused
+        input = None
     actions = run_state.tree.actions_of_the_run(withheld=input is None)
     unscreened = run_request.screens_input and not run_state.tree.input_was_screened()
     if unscreened or (failure and failure.kind in _REFUSED_PROMPT and not _a_model_replied(run_state)):
@@ -47,6 +49,11 @@ def already_has(store: Store, session: str, given: bytes) -> bool:
         if turn[2] == notes:
             return True
     return False
+
+
+def _a_hook_refused_a_prompt(run_state: RunState) -> bool:
+    ends = (each for each in run_state.records if isinstance(each, StepEnded) and each.kind == "model")
+    return any(end.failure and end.failure.kind == "Declined" for end in ends)
 
 
 def _a_model_replied(run_state: RunState) -> bool:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from elenco.actors.protocol import records, values, wire
 from elenco.actors.protocol.records import ROOT, CallEnded, CallSuspended, Metered, Record
 from elenco.actors.protocol.runs import NANO, RunRequest
+from elenco.actors.protocol.screening import carried_over
 from elenco.actors.protocol.turns import LEFT_OUT
 from elenco.actors.state.actions import CallTree
 
@@ -37,17 +38,14 @@ class Call:
     ask: wire.Ask | None = None
     #: The message as `before_run` hooks have left it, here or further down, or None if one refused it.
     screened: bytes | None = None
-    #: If the message is its parent's, passed on: the form of the parent's that it stands for.
-    forwarded: bytes | None = None
+    #: Whether the message is its parent's, passed on as it was or reworked only by code.
+    forwarded: bool = False
 
     def screen(self, screened: bytes | None) -> None:
-        """What a hook makes of a message holds for each actor that only passed it on."""
-        self.screened = screened
-        if self.parent and self.forwarded is not None:
-            # Where parallel hooks disagree, neither version has both their masks.
-            agreed = self.parent.screened in (self.forwarded, screened)
-            self.forwarded = screened or self.forwarded
-            self.parent.screen(screened if agreed else None)
+        """What a hook takes out of a message is taken out for each actor that only passed it on."""
+        before, self.screened = self.screened, screened
+        if self.parent and self.forwarded and screened != before:
+            self.parent.screen(carried_over(self.parent.screened, before, screened))
 
     def visible_message(self) -> bytes:
         return self.screened or values.encode(LEFT_OUT)
@@ -80,7 +78,7 @@ class RunState:
         self.number = number
         self.status = "queued"
         self.records: list[Record] = []
-        self.tree = CallTree(self.records)
+        self.tree = CallTree(self.records, members_screen=run_request.members_screen)
         self.calls: dict[str, Call] = {}
         self.pauses: dict[str, records.PauseOpened] = {}
         self.answers: dict[str, records.PauseAnswered] = {}
@@ -111,10 +109,8 @@ class RunState:
         call.screened = record.message
         self.calls[record.position] = call
         if parent:
-            if record.message in (parent.message, parent.screened):
-                call.forwarded = record.message
-            elif not self.usage["model_calls"]:  # so only code has touched it
-                call.forwarded = parent.screened
+            unchanged = record.message in (parent.message, parent.screened)
+            call.forwarded = unchanged or not self.usage["model_calls"]
             call.quiet = record.quiet or parent.quiet
             parent.children[call.position] = call
             parent.note(record)

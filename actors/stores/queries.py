@@ -94,6 +94,7 @@ class Catalog:
             self.delete_run(run)
         self._execute("DELETE FROM turns WHERE session = ?", session)
         self.delete_state(stored_scope("session", session))
+        self.delete_state(stored_scope("private", session))
         self._execute("DELETE FROM sessions WHERE id = ?", session)
 
     def delete_state(self, scope: str) -> None:

@@ -21,10 +21,15 @@ def layers(function: Any) -> Iterator[Any]:
             function = function.__func__
         elif hasattr(function, "__wrapped__"):
             function = function.__wrapped__
-        elif callable(function) and inspect.isfunction(call := type(function).__call__):
+        elif callable(function) and _is_written_in_python(call := type(function).__call__):
             function = call
         else:
             return
+
+
+def _is_written_in_python(call: Any) -> bool:
+    """A decorator, such as `@tool`, may have replaced the function with an object."""
+    return inspect.isfunction(call) or hasattr(call, "__wrapped__")
 
 
 def innermost(function: Any) -> Any:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal, Unpack
 
 from elenco.actors import (
+    Action,
     Actor,
     Agent,
     AgentLoop,
@@ -137,7 +138,9 @@ class Team(Agent):
         if not self.add_team_history_to_members:
             return await ctx.ask(member, message, quiet=quiet)
         reader = next(each for each in self.roster if each.name == member)
-        history = [_outline(ctx, turn) for turn in await history_for(ctx, reader, f"{ctx.path}/{member}")]
+        history = [
+            _outline(ctx, turn, member) for turn in await history_for(ctx, reader, f"{ctx.path}/{member}")
+        ]
         return (await ctx.converse(member, message, history, quiet=quiet)).output
 
     def voices(self, path: str) -> list[str]:
@@ -149,13 +152,23 @@ class Team(Agent):
         return replace(super().sketch(), kind=f"Team, {self.mode}")
 
 
-def _outline(ctx: Context, turn: Turn) -> Turn:
+def _outline(ctx: Context, turn: Turn, member: str) -> Turn:
     """A turn without the leader's tool calls. A history that the caller gave has only notes."""
     if turn.status == "running" or turn.input is None:
         return as_earlier_turn(turn)
     # A turn in a store of format 2 has the screened question only in its notes.
     question = messages_of(turn)[0].content if ctx.hooks.has("before_run") else turn.input
-    return Turn(question, turn.output, status=turn.status)
+    return Turn(question, turn.output, status=turn.status, actions=list(_work_of(member, ctx.path, turn)))
+
+
+def _work_of(member: str, leader: str, turn: Turn) -> Iterator[Action]:
+    """What a member did in an unfinished turn, which has no answer to tell of it."""
+    for action in turn.actions:
+        yield from (each for each in action.inner if f"{each.path}/".startswith(f"{leader}/{member}/"))
+        if action.status == "completed" and action.name in _DELEGATIONS:
+            asked = action.input or {}
+            if asked.get("member_id", member) == member:
+                yield replace(action, kind="delegation")  # it is told of, and not shown as the member's call
 
 
 def _interactions(messages: Sequence[Message], leader: str) -> Iterator[tuple[str, str]]:

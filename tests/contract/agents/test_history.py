@@ -224,3 +224,31 @@ async def test_no_part_of_a_long_history_or_a_long_message_goes_unread(inline):
     async with inline(e.Agent("a", model=model, history_tokens=500, summarize=True)) as rt:
         await rt.run("go", history=history)
     assert sum(text.count("x") for text in seen) == 120 * 400
+
+
+def counting_summaries(summaries, **options):
+    def reply(prompt):
+        if prompt.messages[0].content.startswith("Summarize"):
+            summaries.append(prompt.text)
+        return "ok"
+
+    return e.Agent("a", model=e.ScriptedModel(reply), **options)
+
+
+async def test_a_member_sums_up_each_message_once(inline):
+    member = counting_summaries(summaries := [], history_tokens=1000, summarize=True)
+    model = e.ScriptedModel(e.call_tool("transfer_to_a", task="go"), "fine")
+    async with inline(e.Supervisor("s", model=model, members=[member]), history_turns=5) as rt:
+        for number in range(25):
+            result = await rt.run(f"<{number}> " + "word " * 100, session_id="s")
+        assert result.state == {}
+    assert sum("<0>" in text for text in summaries) == 1
+
+
+async def test_a_summary_that_a_limit_cuts_short_goes_on_in_the_next_turn(inline):
+    async with inline(counting_summaries([])) as rt:
+        for _ in range(60):
+            await rt.run("word " * 100, session_id="s")
+    async with inline(counting_summaries([], history_tokens=1000, summarize=True)) as rt:
+        ends = [(await rt.run("hi", session_id="s", limits=e.Limits(model_calls=8))).status for _ in "abcd"]
+    assert (ends[0], ends[-1]) == ("limit_reached", "completed")

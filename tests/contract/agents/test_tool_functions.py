@@ -347,3 +347,19 @@ def page(after=None): ...
 def test_a_parameter_without_a_type_is_refused(make, message):
     with pytest.raises(e.DefinitionError, match=message):
         tool_of(make())
+
+
+async def test_an_approval_on_dunder_call_holds_for_the_object(inline, tally):
+    class Refund:
+        @e.tool(name="refund", approval=True)
+        def __call__(self, cents: int) -> str:
+            tally.add("paid")
+            return "paid"
+
+    model = e.ScriptedModel(e.call_tool("refund", cents=5), "ok")
+    async with inline(e.Agent("a", model=model, tools=[Refund()])) as rt:
+        run = await rt.start("go")
+        (pause,) = (await run.result()).pauses
+        assert not tally.entries
+        await run.answer(pause.id)
+        assert ((await run.result()).output, tally.entries) == ("ok", ["paid"])

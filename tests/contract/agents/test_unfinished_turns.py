@@ -340,3 +340,60 @@ async def test_large_results_are_left_out_before_small_ones(inline, monkeypatch)
         await rt.run("Go", session_id="s", limits=e.Limits(model_calls=1))
         (turn,) = (await rt.session("s")).turns
     assert [(each.input["size"], each.output) for each in turn.actions] == [(5_000, None), (5, "xxxxx")]
+
+
+@pytest.mark.parametrize("pattern", ["supervisor", "route", "coordinate"])
+async def test_a_member_is_shown_its_own_work_from_a_turn_that_failed(inline, tally, pattern):
+    refund = e.tool(name="refund")(lambda: tally.add("paid") or "refunded")
+    outage = [True]
+
+    def answer():
+        if outage:
+            raise e.ModelUnavailable("503")
+        return "done"
+
+    def work(prompt):
+        if "refunded" not in prompt.text:
+            return e.call_tool("refund")
+        return "done" if pattern == "supervisor" else answer()
+
+    members = [e.Agent("b", model=e.ScriptedModel(work), tools=[refund])]
+    if pattern == "supervisor":
+        model = e.ScriptedModel(e.call_tool("transfer_to_b", task="go"), lambda prompt: answer())
+        root = e.Supervisor("t", model=model, members=members)
+    else:
+        delegate = e.call_tool("delegate_task_to_member", member_id="b", task="go")
+        model = e.ScriptedModel(delegate, lambda prompt: answer())
+        root = e.Team("t", model=model, members=members, mode=pattern, add_team_history_to_members=True)
+    async with inline(root) as rt:
+        assert (await rt.run("Refund it", session_id="s")).status == "failed"
+        outage.clear()
+        assert (await rt.run("Refund it", session_id="s")).output == "done"
+    assert tally.entries == ["paid"]
+
+
+async def test_arguments_that_a_provider_refuses_do_not_fail_later_turns(inline):
+    def reply(prompt):
+        if any("BAD" in call.arguments for message in prompt.messages for call in message.tool_calls):
+            raise e.ContentFiltered("filtered")
+        return e.call_tool("search", query="BAD") if prompt.messages[-1].content == "look" else "ok"
+
+    def search(query: str) -> str:
+        return "nothing"
+
+    async with inline(e.Agent("a", model=e.ScriptedModel(reply), tools=[search])) as rt:
+        ends = [(await rt.run(message, session_id="s")).status for message in ("look", "hi", "hi")]
+    assert ends == ["failed", "completed", "completed"]
+
+
+@pytest.mark.parametrize("error", [ValueError, e.ModelUnavailable])
+async def test_an_image_that_crashes_the_server_does_not_fail_every_later_turn(inline, error):
+    def reply(prompt):
+        if any(message.media for message in prompt.messages):
+            raise error("cannot decode the image")
+        return "ok"
+
+    first = ["see", e.Image(b"\x89PNG\r\n\x1a\n1234", "image/png")]
+    async with inline(e.Agent("a", model=e.ScriptedModel(reply))) as rt:
+        ends = [(await rt.run(message, session_id="s")).status for message in (first, "a", "b", "c")]
+    assert ends == ["failed", "failed", "completed", "completed"]

@@ -15,7 +15,7 @@ async def root(ctx, message):
         await ctx.pause("go")
     if message == "work":
         await asyncio.Event().wait()
-    return len(ctx.history)
+    return sum(turn.status == "completed" for turn in ctx.history)
 
 
 async def test_a_busy_session_rejects_or_is_interrupted(inline):

@@ -222,10 +222,10 @@ async def test_a_waiting_run_resumes_with_an_edited_prompt_and_edited_tools(inli
     assert (tally.entries, result.usage.model_calls) == (["quote old", "pay new"], 5)
 
 
-@pytest.mark.parametrize("edit", ["tool removed", "approval removed", "step renamed", "step removed"])
-async def test_an_edit_to_what_was_approved_fails_the_run_however_forgiving_its_parents(inline, tally, edit):
+@pytest.mark.parametrize("edit", ["tool removed", "step renamed", "step removed"])
+async def test_an_edit_to_what_was_approved_parks_the_run_however_forgiving_its_parents(inline, tally, edit):
     def version(edit=None):
-        pay = e.tool(name="pay", approval=edit != "approval removed")(lambda: tally.add("paid"))
+        pay = e.tool(name="pay", approval=True)(lambda: tally.add("paid"))
         payer = e.Agent("payer", model=calling(e.call_tool("pay")), tools=[pay] * (edit != "tool removed"))
         desk = e.Team("desk", model=delegating_to("payer"), members=[payer])
         last = [e.Step("other" if edit == "step renamed" else "pay", desk)] * (edit != "step removed")
@@ -236,8 +236,8 @@ async def test_an_edit_to_what_was_approved_fails_the_run_however_forgiving_its_
     async with inline(version(edit)) as rt:
         await (run := await rt.attach("job")).answer(pause.id)
         result = await run.result()
-    assert isinstance(result.error, e.ReplayError), result
-    assert "'pay'" in str(result.error) and not tally.entries
+    (parked,) = result.pauses
+    assert parked.kind == "replay_error" and "'pay'" in parked.details and not tally.entries
 
 
 async def test_an_error_in_one_branch_waits_for_the_pause_in_another(inline):

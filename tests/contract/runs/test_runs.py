@@ -16,7 +16,7 @@ def waiting(tally, gate, **options):
     async def root(ctx, message):
         tally.add(message)
         await gate.wait()
-        return [turn.output[-1] for turn in ctx.history] + [message]
+        return [turn.output[-1] for turn in ctx.history if turn.status == "completed"] + [message]
 
     return root
 

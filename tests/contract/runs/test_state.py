@@ -58,3 +58,48 @@ async def test_initial_state_seeds_only_a_new_session(inline):
             await rt.run([("append", "seed", 2), ("incr", "owed", Decimal("0.10"))], session_id="s")
         assert await rt.state("s") == {"seed": [1, 2, 2], "owed": Decimal("0.20")}
         assert await rt.state("unknown") == {}
+
+
+class Account(pydantic.BaseModel):
+    balance: int = pydantic.Field(ge=0)
+
+
+class Short(Exception):
+    def __init__(self, missing):
+        self.missing, self.lock = missing, threading.Lock()  # so no copy of it can be stored
+
+
+def overdraw(balance):
+    raise Short(100 - balance)
+
+
+@pytest.mark.parametrize("withdraw", [overdraw, lambda balance: Account(balance=balance - 100).balance])
+async def test_a_replay_catches_the_very_exception_of_a_refused_update(inline, withdraw):
+    @e.actor
+    async def bank(ctx, message):
+        try:
+            missing = await ctx.state.update("balance", withdraw, 10)
+        except Short as error:
+            missing = error.missing
+        except pydantic.ValidationError as error:
+            missing = -error.errors()[0]["input"]
+        await ctx.state.set("balance", 1_000)
+        await ctx.pause("go")
+        return missing
+
+    async with inline(bank) as rt:
+        run = await rt.start("go")
+        await run.answer((await run.result()).pauses[0].id)
+        assert (await run.result()).output == 90
+
+
+async def test_private_state_is_hidden_from_callers_and_goes_with_its_session(inline):
+    @e.actor
+    async def counter(ctx, message):
+        return await ctx.private_state.incr("n")
+
+    async with inline(counter) as rt:
+        assert [(await rt.run("go", session_id=session)).output for session in "ssts"] == [1, 2, 1, 3]
+        assert await rt.state("s") == {}
+        await rt.delete_session("s")
+        assert (await rt.run("go", session_id="s")).output == 1

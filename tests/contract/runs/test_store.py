@@ -161,16 +161,16 @@ async def test_runs_of_a_newer_format_are_left_alone_and_stop_no_other(inline):
         await asyncio.sleep(0.6 if message == "work" else 0)
         return message
 
-    newer = mock.patch("elenco.cluster.runtime.client.Order", partial(RunRequest, format=2))
+    newer = mock.patch("elenco.cluster.runtime.client.RunRequest", partial(RunRequest, format=99))
     async with inline(asking) as rt:
         old = await rt.run("wait", run_id="old", session_id="s")
-        with newer, mock.patch("elenco.actors.stores.store.FORMAT", 2):
+        with newer, mock.patch("elenco.actors.stores.store.FORMAT", 99):
             await rt.start("next", run_id="queued", session_id="s")
             await rt.run("wait", run_id="due")
         await (run := await rt.attach("old")).answer(old.pauses[0].id)
         assert (await run.result()).output == "wait"
         assert (await rt.run("work")).output == "work"
-        with pytest.raises(e.RequestError, match="has record format 2"):
+        with pytest.raises(e.RequestError, match="has record format 99"):
             await rt.attach("due")
-        with mock.patch("elenco.actors.stores.store.FORMAT", 2):
+        with mock.patch("elenco.actors.stores.store.FORMAT", 99):
             assert (await (await rt.attach("queued")).result()).output == "next"
