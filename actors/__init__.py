@@ -1,4 +1,8 @@
-"""The kernel, agents and models. Patterns are written with these names and no others."""
+"""The kernel, agents and models.
+
+The names here are all that a pattern may use, ours and the user's alike. This package uses neither
+`topology` nor `cluster`, and knows nothing of Ray.
+"""
 
 from elenco.actors.agents.agent import Agent, AgentOptions
 from elenco.actors.agents.history import as_earlier_turn, history_for

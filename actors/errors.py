@@ -129,11 +129,13 @@ class ClusterError(ElencoError):
 
 
 def require_count(place: str, option: str, value: object, *, least: int = 1) -> None:
+    """Raise `DefinitionError` unless the option is a whole number of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise DefinitionError(f"{option}={value!r} must be a whole number of at least {least}.", place=place)
 
 
 def require_seconds(place: str, option: str, value: object) -> None:
+    """Raise `DefinitionError` unless the option is None or a positive number."""
     if value is not None and not (type(value) in (int, float) and cast(float, value) > 0):
         raise DefinitionError(f"{option}={value!r} must be a number of seconds above 0.", place=place)
 
@@ -144,5 +146,6 @@ def require_amount(place: str, option: str, value: object) -> None:
 
 
 def require_choice(place: str, option: str, value: object, choices: tuple[str, ...]) -> None:
+    """Raise `DefinitionError` unless the option is one of the choices."""
     if value not in choices:
         raise DefinitionError(f"{option}={value!r} is not one of {', '.join(choices)}.", place=place)

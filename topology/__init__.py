@@ -1,1 +1,5 @@
-"""The patterns. Each is an actor, written only with the names that `elenco.actors` exports."""
+"""The patterns: teams, supervisors, swarms, planners, graphs and workflows.
+
+Each is an actor, written only with the names that `elenco.actors` exports,
+so a user's pattern can do the same.
+"""

@@ -25,6 +25,9 @@ class Graph(Actor):
     In `"workflow"` mode a node runs once, when its predecessors have finished, and the ends are the nodes
     with no edge out. In `"delegate"` mode each edge is a tool of its source, and the ends are the roots.
     By default the roots are the nodes with no edge in.
+
+    Example:
+        review = Graph("review", edges=[(draft, legal), (draft, style), (legal, merge), (style, merge)])
     """
 
     def __init__(

@@ -54,7 +54,7 @@ Parser = Callable[[str], Sequence[PlanStep] | Awaitable[Sequence[PlanStep] | Non
 
 
 class Planner(Agent):
-    """Plan and execute.
+    """An agent that writes a plan for its members, runs it, and plans again until it can answer.
 
     Args:
         max_rounds: The most plans for one message, invalid ones included.
@@ -62,6 +62,9 @@ class Planner(Agent):
             the session's state.
         parser: Reads a plan from the text of a reply, in place of the `run_plan` tool. It returns None for
             a reply that is the answer, and raises for one that the model should correct.
+
+    Example:
+        report = Planner("report", model="openai:gpt-5-mini", members=[researcher, writer])
     """
 
     def __init__(

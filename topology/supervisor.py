@@ -45,6 +45,9 @@ class Supervisor(Agent):
         name_addition: Attribute messages to their authors.
         add_handoff_back_messages: Note in each result that control has come back.
         spawn: Definitions of which the model may start workers, `max_spawns` for one message.
+
+    Example:
+        editor = Supervisor("editor", model="openai:gpt-5-mini", members=[researcher, writer])
     """
 
     def __init__(

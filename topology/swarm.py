@@ -48,6 +48,9 @@ class Swarm(Actor):
         root: The member that starts, by default the first.
         can_handoff_to: Whom each member may reach. One that is not listed may reach every other.
         restart_at_root: Start every turn at the root.
+
+    Example:
+        desk = Swarm("desk", members=[triage, refunds], can_handoff_to={"refunds": ["triage"]})
     """
 
     def __init__(

@@ -29,6 +29,8 @@ Toollike = Tool | Actor | MCPTools | Callable[..., Any]
 
 
 class AgentOptions(ActorOptions, total=False):
+    """The options of `Agent`, for a subclass to pass on."""
+
     instructions: Instructions
     tools: Iterable[Toollike]
     router: Router | None
@@ -56,6 +58,9 @@ class Agent(Actor):
         memory: Keep and recall facts about the run's user.
         knowledge: A function from a query to passages, offered as a search tool.
         members: Actors that its tools or its router ask, so that they get hosts of their own.
+
+    Example:
+        orders = Agent("orders", model="openai:gpt-5-mini", instructions="Be brief.", tools=[track])
     """
 
     has_model = True
@@ -147,9 +152,11 @@ class Agent(Actor):
         return self.summarize
 
     async def work(self, agent_loop: AgentLoop) -> Any:
+        """Return the answer to one message. A pattern overrides this to run the loop in its own way."""
         return await agent_loop.run()
 
     async def system_prompt(self, ctx: Context) -> str:
+        """The instructions for the next model call, with what a pattern, a schema and memory add."""
         own = self.instructions
         text = own if isinstance(own, str) else as_text(await threads.call(own, await ctx.state.peek()))
         searching = knowledge_tools.BRIEF if self.knowledge else ""

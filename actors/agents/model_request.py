@@ -199,7 +199,7 @@ class ModelRequester:
 async def _redacting_if_refused(
     messages: Sequence[Message], ask: Callable[[Sequence[Message]], Awaitable[Message]]
 ) -> Message:
-    """A turn may be unfinished because a provider or a hook refuses part of it. That must not fail this one."""
+    """A provider or a hook may refuse part of an unfinished turn. That must not fail this one."""
     try:
         return await ask(messages)
     except (ModelTruncated, ContextOverflow):

@@ -205,6 +205,7 @@ def actor(
 
 
 def require_actors(place: str, members: Iterable[Actor]) -> tuple[Actor, ...]:
+    """Return the members, or raise `DefinitionError` unless they are actors with distinct names."""
     if isinstance(members, Actor | str):
         raise DefinitionError(f"members must be a list. Write members=[{members!r}].", place=place)
     actors = tuple(members)

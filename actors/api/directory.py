@@ -14,6 +14,8 @@ MAX_ACTORS = 100_000
 
 
 class Directory:
+    """Every actor at and below a root, by path, with the hooks that it inherits."""
+
     def __init__(self, root: Actor) -> None:
         if not isinstance(root, Actor):
             raise DefinitionError(

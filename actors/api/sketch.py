@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 
 class Arrow(NamedTuple):
+    """An arrow between two parts of a `Sketch`, by their names."""
+
     source: str
     target: str
     label: str = ""
@@ -22,9 +24,11 @@ class Sketch:
     arrows: Sequence[Arrow] | None = None
 
     def tree(self) -> str:
+        """The drawing for a terminal."""
         return "\n".join(self._branches())
 
     def mermaid(self) -> str:
+        """The drawing as a Mermaid flowchart."""
         ids = (f"n{number}" for number in itertools.count())  # a name such as `end` cannot be an id
         return "\n".join(["flowchart TD", *(f"    {line}" for line in self._chart(next(ids), ids))])
 

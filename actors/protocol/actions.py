@@ -29,10 +29,12 @@ class Action:
 
     @property
     def input(self) -> Any:
+        """Its arguments, or None if they are withheld."""
         return values.decode(self.encoded_input or values.NOTHING)
 
     @property
     def output(self) -> Any:
+        """Its result, the reason why it has none, or None if that is withheld."""
         return values.decode(self.encoded_output or values.NOTHING)
 
     @property

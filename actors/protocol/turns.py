@@ -32,6 +32,7 @@ class Turn:
     last_actor: str = ""
 
     def encode(self) -> bytes:
+        """The turn as it is stored and sent."""
         parts = (
             values.encode(part, "a turn of the history") for part in (self.input, self.output, self.notes)
         )

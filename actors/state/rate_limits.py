@@ -45,7 +45,7 @@ class _Charge:
 
 
 class _Units:
-    """Units are reserved at a grant, by what recent permits turned out to use, and settled at its release."""
+    """Units are reserved at a grant, by what recent permits turned out to use, and corrected on release."""
 
     def __init__(self, per_minute: int) -> None:
         self._per_minute = per_minute
@@ -66,7 +66,7 @@ class _Units:
         self._recent.append(charge := _Charge(now, units))
         return charge
 
-    def settle(self, claim: wire.Claim, charge: _Charge, units: int, now: float) -> None:
+    def correct(self, claim: wire.Claim, charge: _Charge, units: int, now: float) -> None:
         if units:
             self._settled += 1
             self._usual += (units - claim.units - self._usual) / min(self._settled, MEMORY)
@@ -98,7 +98,7 @@ class _Gate:
         if ticket in self._held:
             self._held.remove(ticket)
             if self._units and ticket.charge and units is not None:
-                self._units.settle(ticket.claim, ticket.charge, units, now)
+                self._units.correct(ticket.claim, ticket.charge, units, now)
             if rest:
                 self._rests_until, self._since_rest = max(self._rests_until, now + rest), 0
         else:

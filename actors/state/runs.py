@@ -46,7 +46,7 @@ class Runs:
         return run_state if run_state and run_state.run_request.incarnation == incarnation else None
 
     def load(self, run: str, incarnation: str | None = None) -> tuple[RunState, bool]:
-        """A run's ledger, and whether another state actor owns it."""
+        """A run's state, and whether another state actor owns it."""
         if (run_state := self.running.get(run)) and incarnation in (None, run_state.run_request.incarnation):
             return run_state, False
         stored = queries.find(self._store, run, incarnation)

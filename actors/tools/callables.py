@@ -29,7 +29,7 @@ def layers(function: Any) -> Iterator[Any]:
 
 def _is_written_in_python(call: Any) -> bool:
     """A decorator, such as `@tool`, may have replaced the function with an object."""
-    return inspect.isfunction(call) or hasattr(call, "__wrapped__")
+    return inspect.isfunction(call) or isinstance(call, partial) or hasattr(call, "__wrapped__")
 
 
 def innermost(function: Any) -> Any:

@@ -82,6 +82,7 @@ class MCPTools:
         self.timeout = timeout
 
     def approval_of(self, name: str) -> Approval:
+        """The approval rule for the server's tool of that name."""
         option = self.approvals.get(name, self._approval_of_others)
         if callable(option) and _takes_a_name(option):
             option = partial(option, name)
@@ -93,6 +94,7 @@ class MCPTools:
         return [RemoteTool(self, name) for name in names]
 
     async def connection(self, ctx: Context) -> "Connection":
+        """This host's connection to the server, opened on first use."""
         from elenco.actors.tools.mcp_connection import Connection  # the SDK is an extra
 
         return await ctx.resource(self.server, partial(Connection, self.server))
@@ -116,10 +118,12 @@ class MCPTools:
         return [name for name in offered if self.only is None or name in self.only]
 
     def check(self) -> None:
+        """Raise if the MCP SDK is not installed."""
         if importlib.util.find_spec("mcp") is None:
             raise DefinitionError("MCPTools needs the MCP SDK. Install elenco[mcp].")
 
     def warm_up(self) -> None:
+        """Import the MCP SDK, which is slow, before the host takes work."""
         importlib.import_module("elenco.actors.tools.mcp_connection")
 
 

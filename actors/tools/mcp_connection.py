@@ -31,7 +31,7 @@ class _Session:
     def __init__(self, server: Server) -> None:
         self.opened: asyncio.Future[mcp.Client | Exception] = asyncio.get_running_loop().create_future()
         self.over = asyncio.Event()
-        self.keeper = asyncio.create_task(self._keep(server), context=contextvars.Context())
+        self.task = asyncio.create_task(self._keep(server), context=contextvars.Context())
 
     async def _keep(self, server: Server) -> None:
         try:
@@ -95,7 +95,7 @@ class Connection:
 
     def _session(self) -> _Session:
         if not self._sessions or self._sessions[-1].over.is_set():
-            closing = [session for session in self._sessions if not session.keeper.done()]
+            closing = [session for session in self._sessions if not session.task.done()]
             self._sessions = [*closing, _Session(self._server)]
         return self._sessions[-1]
 
@@ -112,10 +112,10 @@ class Connection:
         for session in self._sessions:
             session.over.set()
             if not session.opened.done():
-                session.keeper.cancel()
+                session.task.cancel()
         for session in self._sessions:
             with suppress(asyncio.CancelledError):
-                await session.keeper
+                await session.task
 
 
 async def _transport(server: Server, stack: AsyncExitStack) -> Any:

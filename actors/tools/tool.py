@@ -32,7 +32,7 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class ToolCallContext:
-    """The dialogue that led to a call. A pattern's tool gets it by having a parameter of this type."""
+    """The conversation that led to a call. A pattern's tool gets it by having a parameter of this type."""
 
     input: Any
     messages: Sequence[Message]  # of this turn, up to the reply that made the call
@@ -152,6 +152,7 @@ class Tool:
         return parsed
 
     async def invoke(self, provided: Mapping[type, object], arguments: Mapping[str, Any]) -> Any:
+        """Call the function. `provided` holds what it may ask for by type, such as its `Context`."""
         named = {**arguments, **{name: provided[kind] for name, kind in self._signature.provided.items()}}
         positional = [named.pop(name) for name in self._signature.positional]
         work = partial(self.function, *positional, **named)

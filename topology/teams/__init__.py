@@ -1,1 +1,4 @@
-"""A team, and the task list of its `tasks` mode."""
+"""A team, and the task list of its `tasks` mode.
+
+It may use `elenco.actors` and `topology.common`.
+"""

@@ -56,6 +56,9 @@ class Team(Agent):
         share_member_interactions: Show earlier members' results to later ones.
         add_team_history_to_members: Show members the session's earlier turns.
         stream_member_events: False leaves the members' events out of the stream.
+
+    Example:
+        desk = Team("desk", model="openai:gpt-5-mini", members=[orders, billing], mode="route")
     """
 
     def __init__(

@@ -46,6 +46,7 @@ class Container(Part):
         return Sketch(self.name, type(self).__name__, [part.sketch() for part in self.parts], self.arrows())
 
     def arrows(self) -> list[Arrow]:
+        """How its parts lead to one another in a drawing."""
         return in_line(self.parts)
 
     async def decide(self, flow: Flow, function: Callable[..., Any], *arguments: Any) -> Any:

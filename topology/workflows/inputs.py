@@ -28,10 +28,12 @@ class StepInput:
         return _search(self.previous_step_outputs.values(), name)
 
     def get_step_content(self, name: str) -> Any:
+        """The content of the latest output of that name, or None."""
         output = self.get_step_output(name)
         return output.content if output else None
 
     def after(self, output: StepOutput) -> "StepInput":
+        """The input for the step that follows this output."""
         outputs = {name: each for name, each in self.previous_step_outputs.items() if name != output.name}
         content = output.content if output.success else self.previous_step_content
         return replace(

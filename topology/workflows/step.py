@@ -58,6 +58,7 @@ class Part(ABC):
     identity: Hashable
 
     async def run(self, flow: Flow, given: StepInput) -> StepOutput:
+        """Perform it as a node of the run, and return its output."""
         async def named() -> StepOutput:
             output = replace(await self.perform(flow, given), name=self.name)
             if output.steps and not any(step.success for step in output.steps):
@@ -68,24 +69,33 @@ class Part(ABC):
         return output
 
     @abstractmethod
-    async def perform(self, flow: Flow, given: StepInput) -> StepOutput: ...
+    async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
+        """Run on the given input, and return the output."""
 
     def spread(self, claim: Callable[[str], str]) -> "Part":
         """A twin whose parallel functions are actors, and so on other hosts. `claim` names each."""
         return self
 
     @abstractmethod
-    def actors(self) -> Iterator[Actor]: ...
+    def actors(self) -> Iterator[Actor]:
+        """The actors in it, which become the workflow's members."""
 
     @abstractmethod
-    def sketch(self) -> Sketch: ...
+    def sketch(self) -> Sketch:
+        """Its shape, for `to_tree` and `to_mermaid`."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
 
 class Step(Part):
-    """`max_retries` and `on_error` default to the workflow's. `timeout` is for each attempt."""
+    """An actor or a function as one step of a workflow.
+
+    `max_retries` and `on_error` default to the workflow's. `timeout` is for each attempt.
+
+    Example:
+        Step("publish", publish, approval=True, max_retries=2)
+    """
 
     def __init__(
         self,
@@ -116,6 +126,7 @@ class Step(Part):
         self._worker = target if isinstance(target, Actor) else Callback(name, target, "a StepInput")
 
     def as_branch(self, claim: Callable[[str], str]) -> "Step":
+        """A twin whose function is an actor, so that it can run on another host."""
         twin = copy.copy(self)
         if isinstance(self._worker, Callback):
             twin._worker = Branch(claim(self.name), self._worker)

@@ -23,7 +23,13 @@ from elenco.topology.workflows.step import ON_ERROR, Flow, OnError
 
 
 class Workflow(Actor):
-    """The output is the last step's content. `on_error` and `max_retries` are the defaults for its steps."""
+    """Steps that run in order, each on the content of the one before.
+
+    The output is the last step's content. `on_error` and `max_retries` are the defaults for its steps.
+
+    Example:
+        post = Workflow("post", steps=[researcher, Parallel(writer, illustrator), publish])
+    """
 
     takes_step_input = True
 

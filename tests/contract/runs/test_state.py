@@ -1,5 +1,8 @@
+import threading
 from decimal import Decimal
 
+import pydantic
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
