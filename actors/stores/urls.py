@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from elenco.actors.errors import StoreError
+from elenco.actors.stores.memory import MemoryDatabase, MemoryStore
 from elenco.actors.stores.sqlite import SQLite
 from elenco.actors.stores.store import Database
 
@@ -25,15 +26,22 @@ def is_server(url: str) -> bool:
 
 def resolve(url: str) -> str:
     """The same store's URL for a process with another working directory."""
+    if isinstance(url, MemoryStore):
+        return url
     return _Secret(url) if is_server(url) else f"{_SQLITE}{_path(url).expanduser().absolute()}"
 
 
 def describe(url: str) -> str:
     """For a message, so without any password."""
+    if isinstance(url, MemoryStore):
+        return "memory"
     return _outline(url) if is_server(url) else str(_path(url))
 
 
 def connect(url: str, *, read_only: bool = False) -> Database:
+    """Open the store. Unless it is `read_only`, this creates or migrates its tables."""
+    if isinstance(url, MemoryStore):
+        return MemoryDatabase(url, read_only=read_only)
     if not is_server(url):
         return SQLite(_path(url), read_only=read_only)
     try:

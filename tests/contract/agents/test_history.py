@@ -5,7 +5,6 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.replay import replayed_at_every_step
 from support.scripts import delegating_to
 from support.server import completion, refusal
 
@@ -13,6 +12,7 @@ import elenco as e
 from elenco.actors.agents.transcript import checked
 from elenco.actors.agents.window import Window
 from elenco.actors.stores.store import Store
+from elenco.testing import check_replay
 
 TEXT = st.integers(1, 900).map(lambda length: "é" * length)
 
@@ -88,7 +88,7 @@ async def test_summaries_lose_nothing_repeat_nothing_and_are_rare(inline, leads)
     assert 2 <= summaries <= 8
 
 
-async def test_a_summary_within_a_turn_survives_every_restart(tmp_path):
+async def test_a_summary_within_a_turn_survives_every_restart():
     def page(number: int) -> str:
         return padded(number)
 
@@ -96,7 +96,7 @@ async def test_a_summary_within_a_turn_survives_every_restart(tmp_path):
         return e.call_tool("page", number=len(marks)) if len(marks) < 6 else ",".join(marks)
 
     agent = e.Agent("a", model=summing_up(reply), tools=[page], history_tokens=400, summarize=True)
-    result, _ = await replayed_at_every_step(agent, "read", tmp_path)
+    result, _ = await check_replay(agent, "read")
     assert result.output == "q0,q1,q2,q3,q4,q5" and result.usage.model_calls > 7
 
 
@@ -130,7 +130,7 @@ def narrow(model, tokens):
     return e.ScriptedModel(script)
 
 
-async def test_overflows_and_summaries_together_survive_every_restart(tmp_path):
+async def test_overflows_and_summaries_together_survive_every_restart():
     def page(number: int) -> str:
         return padded(number) * (1 if number else 10_000)
 
@@ -144,7 +144,7 @@ async def test_overflows_and_summaries_together_survive_every_restart(tmp_path):
     agent = e.Agent(
         "a", model=narrow(summing_up(reply), 300), tools=[page], history_tokens=700, summarize=True
     )
-    result, _ = await replayed_at_every_step(agent, "read", tmp_path)
+    result, _ = await check_replay(agent, "read")
     assert result.output == "done"
 
 

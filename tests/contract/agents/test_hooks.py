@@ -1,10 +1,10 @@
 from dataclasses import replace
 
 import pytest
-from support.replay import replayed_at_every_step
 from support.scripts import add, calling, delegating_to, echoing, heard, relay
 
 import elenco as e
+from elenco.testing import check_replay
 
 MOMENTS = ["before_run", "before_model", "after_model", "before_tool", "after_tool", "after_run"]
 
@@ -23,7 +23,7 @@ async def test_hooks_fire_in_order_and_never_again_on_replay(runtime, tally):
     assert tally.entries == [*MOMENTS[:5], "before_model", "after_model", "after_run"]
 
 
-async def test_each_hook_changes_what_it_is_given(tmp_path):
+async def test_each_hook_changes_what_it_is_given():
     def double(ctx, name, arguments):
         arguments["a"] *= 2
 
@@ -43,7 +43,7 @@ async def test_each_hook_changes_what_it_is_given(tmp_path):
         ),
     ]
     agent = e.Agent("a", model=e.ScriptedModel(first, relay), tools=[add], hooks=hooks)
-    result, _ = await replayed_at_every_step(agent, "1", tmp_path)
+    result, _ = await check_replay(agent, "1")
     assert result.output == '["ADD",{"A":40,"B":7},47]!'
 
 

@@ -3,11 +3,11 @@ from typing import Annotated, Literal
 
 import pytest
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, PlainSerializer
-from support.replay import replayed_at_every_step
 from support.scripts import delegating_to, saying
 from support.server import completion
 
 import elenco as e
+from elenco.testing import check_replay
 
 
 class Order(BaseModel):
@@ -49,10 +49,10 @@ async def test_repairs_are_bounded(ask):
     assert isinstance(result.error, e.InvalidOutput) and result.usage.model_calls == 4
 
 
-async def test_a_typed_value_passes_between_steps_and_survives_every_restart(tmp_path):
+async def test_a_typed_value_passes_between_steps_and_survives_every_restart():
     taker = e.Agent("taker", model=e.ScriptedModel(mending), output_schema=Order)
     flow = e.Workflow("w", steps=[taker, e.Step("year", lambda step: step.previous_step_content.due.year)])
-    result, recoveries = await replayed_at_every_step(flow, "go", tmp_path)
+    result, recoveries = await check_replay(flow, "go")
     assert (result.output, result.steps[0].content) == (2030, ORDER) and recoveries > 10
 
 

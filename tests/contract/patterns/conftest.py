@@ -1,5 +1,6 @@
 import pytest
-from support.replay import replayed_at_every_step
+
+from elenco.testing import check_replay
 
 
 @pytest.fixture
@@ -12,11 +13,11 @@ def run(inline):
 
 
 @pytest.fixture
-def replayed(tmp_path):
+def replayed():
     """Like `run`, and also checks that a crash after any write leads to the same result."""
 
     async def replayed(root, message="go"):
-        result, recoveries = await replayed_at_every_step(root, message, tmp_path)
+        result, recoveries = await check_replay(root, message)
         assert recoveries > 3
         return result
 

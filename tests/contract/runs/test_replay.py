@@ -1,13 +1,13 @@
 import asyncio
 
 import pytest
-from support.replay import replayed_at_every_step
 from support.scripts import broadcasting, calling, delegating_to, desk, saying
 
 import elenco as e
+from elenco.testing import check_replay
 
 
-async def test_nested_teams_recover_from_any_step(tmp_path):
+async def test_nested_teams_recover_from_any_step():
     async def lookup(ctx: e.Context, order_id: str) -> str:
         await ctx.state.incr("lookups")
         await ctx.emit("looked")
@@ -15,11 +15,11 @@ async def test_nested_teams_recover_from_any_step(tmp_path):
 
     router = e.Team("router", model=delegating_to("a"), members=[saying("a")], mode="route")
     panel = e.Team("panel", model=broadcasting(), members=[desk(lookup), router], mode="broadcast")
-    result, recoveries = await replayed_at_every_step(panel, "go", tmp_path)
+    result, recoveries = await check_replay(panel, "go")
     assert result.output.endswith("router: a(go)") and recoveries > 30
 
 
-async def test_plain_asyncio_tasks_replay_to_their_own_results(tmp_path):
+async def test_plain_asyncio_tasks_replay_to_their_own_results():
     @e.actor
     async def root(ctx, message):
         async def branch(name, delay):
@@ -29,11 +29,11 @@ async def test_plain_asyncio_tasks_replay_to_their_own_results(tmp_path):
         slow = asyncio.create_task(branch("s", 0.03))
         return await asyncio.gather(slow, branch("q", 0)), await branch("m", 0)
 
-    result, _ = await replayed_at_every_step(root, "go", tmp_path)
+    result, _ = await check_replay(root, "go")
     assert result.output == (["ss", "qq"], "mm")
 
 
-async def test_a_recorded_failure_and_a_timeout_are_replayed_not_retried(tmp_path):
+async def test_a_recorded_failure_and_a_timeout_are_replayed_not_retried():
     @e.actor
     async def stuck(ctx, message):
         await asyncio.Event().wait()
@@ -48,7 +48,7 @@ async def test_a_recorded_failure_and_a_timeout_are_replayed_not_retried(tmp_pat
                 errors.append(type(error).__name__)
         return errors
 
-    result, _ = await replayed_at_every_step(root, "go", tmp_path)
+    result, _ = await check_replay(root, "go")
     assert result.output == ["ActorError", "TimedOut"]
     assert [node.status for node in result.tree.walk() if node.name == "stuck"] == ["cancelled"]
 

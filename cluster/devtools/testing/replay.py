@@ -1,0 +1,139 @@
+"""Checking that a run ends the same way wherever it is crashed."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from elenco.actors.api.actor import Actor
+from elenco.actors.api.directory import Directory
+from elenco.actors.api.interceptors import Interceptor, require_interceptors
+from elenco.actors.client.result import Node, Result
+from elenco.actors.client.run import Run
+from elenco.actors.protocol import records
+from elenco.actors.protocol.runs import REPLAY_ERROR
+from elenco.cluster.devtools.testing.commits import SnapshottingRuntime
+from elenco.cluster.devtools.testing.models import Models, swapping
+from elenco.cluster.runtime.runtime import Runtime
+
+_WRITTEN_ONCE = (
+    records.CallStarted,
+    records.CallEnded,
+    records.StepEnded,
+    records.StateChanged,
+    records.EventEmitted,
+)
+
+
+class ReplayCheck(NamedTuple):
+    """What `check_replay` returns: the undisturbed run's result, and how many recoveries agreed with it."""
+
+    result: Result
+    recoveries: int
+
+
+async def check_replay(
+    root: Actor,
+    message: Any,
+    *,
+    models: Models | None = None,
+    user_id: str | None = None,
+    interceptors: Sequence[Interceptor] = (),
+) -> ReplayCheck:
+    """Make one run, then recover it from a crash after each write, and see that every recovery ends alike.
+
+    This finds code that would break after a crash, a pause or a deploy, because it decides by something
+    that is not in the journal. Whatever was unfinished at a crash runs again, so models and tools are
+    called many times, and must give the same results. A pause for an unknown outcome is approved.
+
+    Args:
+        models: Models to use instead of the agents' own, as for `SwapModels`.
+
+    Raises:
+        AssertionError: A recovery could not replay, repeated work, or left another tree or session state.
+
+    Example:
+        result, _ = await check_replay(desk, "Where is A1?", models=ScriptedModel("It has shipped."))
+        assert result.output == "It has shipped."
+    """
+    chain = [*require_interceptors(interceptors), *swapping(Directory(root), models)]
+    async with SnapshottingRuntime(root, interceptors=chain) as first:
+        expected = await first.run(message, user_id=user_id)
+        expected_state = await first.state(expected.session_id)
+
+    for length, snapshot in first.snapshots.items():
+        async with _QuietRuntime(root, store=snapshot, engine="inline", interceptors=chain) as rt:
+            found = await _recover(await rt.attach(expected.run_id))
+            state = await rt.state(expected.session_id)
+        problem = next(_problems(expected, found), None)
+        if problem is None and state != expected_state:
+            problem = f"the session's state is {state!r:.200}, and was {expected_state!r:.200}."
+        if problem:
+            raise AssertionError(f"after a crash at record {length} of {max(first.snapshots)}, {problem}")
+    return ReplayCheck(expected, len(first.snapshots))
+
+
+class _QuietRuntime(Runtime):
+    def _open_store(self) -> None:
+        """The store is known to be good, and a line on stderr for each recovery would only be noise."""
+
+
+async def _recover(run: Run) -> Result:
+    while True:
+        result = await run.result()
+        if not (in_doubt := [pause for pause in result.pauses if pause.kind == "unknown_outcome"]):
+            return result
+        for pause in in_doubt:
+            await run.answer(pause.id, approve=True)
+
+
+def _problems(expected: Result, found: Result) -> Iterator[str]:
+    for pause in found.pauses:
+        if pause.kind == REPLAY_ERROR:
+            yield f"{pause.path} could not replay: {pause.details}"
+    before, after = _outcomes(expected), _outcomes(found)
+    for position in before | after:
+        if before.get(position) != after.get(position):
+            now, then = (_describe(each.get(position)) for each in (after, before))
+            yield f"position {position} has {now}. Without a crash it had {then}."
+    if found.status != expected.status:
+        yield f"the run is {found.status}. Without a crash it was {expected.status}."
+    written = Counter(
+        (type(each), each.position) for each in found._records if isinstance(each, _WRITTEN_ONCE)
+    )
+    for (_, position), count in written.items():
+        if count > 1:
+            yield f"the work at position {position} was done {count} times."
+
+
+class _Outcome(NamedTuple):
+    kind: str
+    name: str
+    status: str
+    output: Any
+    error: str | None
+
+
+def _outcomes(result: Result) -> dict[str, _Outcome]:
+    """By position. Children come before their parents, so the first difference is the cause of the rest."""
+    in_doubt = {at for at, pause in result._every_pause.items() if pause.kind == "unknown_outcome"}
+    return {
+        node.position: _Outcome(
+            node.kind, node.name, node.status, node.output, str(node.error) if node.error else None
+        )
+        for node in (_children_first(result.tree) if result.tree else ())
+        if node.position not in in_doubt
+    }
+
+
+def _children_first(node: Node) -> Iterator[Node]:
+    for child in node.children:
+        yield from _children_first(child)
+    yield node
+
+
+def _describe(outcome: _Outcome | None) -> str:
+    if outcome is None:
+        return "nothing"
+    return (
+        f"the {outcome.kind} {outcome.name!r}, {outcome.status} with {outcome.error or outcome.output!r:.200}"
+    )

@@ -1,0 +1,65 @@
+"""A real `Context` for a tool that a test calls by itself."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+from elenco.actors.api.actor import Actor
+from elenco.actors.api.context import Context
+from elenco.actors.errors import RequestError
+from elenco.actors.host.cursor import JournalCursor, Suspended, current_cursor
+from elenco.cluster.devtools.testing.runtime import runtime
+
+
+@asynccontextmanager
+async def tool_context(
+    *,
+    state: Mapping[str, Any] | None = None,
+    session_id: str | None = None,
+    user_id: str | None = None,
+    members: Iterable[Actor] = (),
+) -> AsyncIterator[Context]:
+    """Give the block the `Context` of a tool call, in a run of its own on an empty store.
+
+    State, steps, events and messages all work. A pause raises `RequestError`, since no one can answer it.
+    A plain `def` tool needs a thread, as it has in a run: `await asyncio.to_thread(tool, ctx, ...)`.
+
+    Args:
+        state: What the session's state starts with.
+        members: The actors that the tool may ask by name.
+
+    Example:
+        async with tool_context(state={"cart": ["tea"]}) as ctx:
+            await add_to_cart(ctx, "milk")
+            assert await ctx.state.get("cart") == ["tea", "milk"]
+    """
+    lender = _ContextLender("test", members=members, initial_state=state or {})
+    async with runtime(lender) as rt:
+        run = await rt.start(None, session_id=session_id, user_id=user_id)
+        ctx, cursor = await lender.lent
+        try:
+            # With a cursor of its own, the test's task is not adopted by the call and cancelled with it.
+            with JournalCursor(cursor.position, cursor.usage):
+                yield ctx
+        except Suspended:
+            raise RequestError(
+                "the tool paused, and no one can answer it here. Test it in a run, with testing.runtime()."
+            ) from None
+        finally:
+            await run.cancel()
+
+
+class _ContextLender(Actor):
+    """Starts a tool step that never ends, and hands out its context."""
+
+    def __init__(self, name: str, *, members: Iterable[Actor], initial_state: Mapping[str, Any]) -> None:
+        super().__init__(name, members=members, initial_state=initial_state)
+        self.lent: asyncio.Future[tuple[Context, JournalCursor]] = asyncio.Future()
+
+    async def receive(self, ctx: Context, message: Any) -> None:
+        async def lend() -> None:
+            self.lent.set_result((ctx, current_cursor.get()))
+            await asyncio.Event().wait()
+
+        await ctx.step("test", lend, kind="tool")
