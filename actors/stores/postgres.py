@@ -1,11 +1,9 @@
 """The shared store: one schema of a PostgreSQL database, with a lock for each bucket of sessions."""
 
-import itertools
 import re
 import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from typing import Any, TypeVar
 
 import psycopg
@@ -20,6 +18,7 @@ from elenco.actors.stores.schema import (
     FIRST_VERSION,
     TABLES,
     VERSION,
+    Dialect,
     changes_since,
     require_readable,
 )
@@ -34,20 +33,17 @@ T = TypeVar("T")
 
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
 # "C" sorts by bytes, as SQLite does.
-_DIALECT = {
-    "TEXT": 'TEXT COLLATE "C"',
-    "INTEGER": "BIGINT",
-    "REAL": "DOUBLE PRECISION",
-    "BLOB": "BYTEA",
-    "WITHOUT ROWID": "",
-}
-# A request can be larger than an index entry, so its hash is indexed.
-_SCHEMA = f"""{TABLES};
-CREATE TABLE inbox (run TEXT NOT NULL, request BLOB NOT NULL);
-CREATE UNIQUE INDEX inbox_once ON inbox (run, sha256(request));
-CREATE TABLE elenco_format (version INTEGER NOT NULL);
-INSERT INTO elenco_format VALUES ({FIRST_VERSION})
-"""
+_DIALECT = Dialect(
+    text='TEXT COLLATE "C"', integer="BIGINT", real="DOUBLE PRECISION", blob="BYTEA", clustered=""
+)
+_SCHEMA = [
+    *_DIALECT.statements(TABLES),
+    'CREATE TABLE inbox (run TEXT COLLATE "C" NOT NULL, request BYTEA NOT NULL)',
+    # A request can be larger than an index entry, so its hash is indexed.
+    "CREATE UNIQUE INDEX inbox_once ON inbox (run, sha256(request))",
+    "CREATE TABLE elenco_format (version BIGINT NOT NULL)",
+    f"INSERT INTO elenco_format VALUES ({FIRST_VERSION})",
+]
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -55,7 +51,7 @@ class _Connection(psycopg.Connection[Any]):
 
     def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
         try:
-            return super().wait(_impatient(gen), *arguments, **options)
+            return super().wait(_with_silence_timeout(gen), *arguments, **options)
         except TimeoutError:
             self.close()
             raise psycopg.OperationalError(f"the server was silent for {SILENCE_SECONDS:g} s") from None
@@ -74,11 +70,11 @@ class Postgres:
         self._connect(create=not read_only)
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
-        self._cursor.execute(_numbered(statement), parameters, binary=True)
+        self._cursor.execute(statement, parameters, binary=True)
         return [] if self._cursor.rownumber is None else self._cursor.fetchall()
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        self._cursor.executemany(_numbered(statement), rows)
+        self._cursor.executemany(statement, rows)
 
     @contextmanager
     def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
@@ -102,11 +98,11 @@ class Postgres:
             "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 4; "
             "SET tcp_user_timeout = 8000"
         )
-        self.execute("SELECT pg_advisory_lock_shared(hashtextextended(?, 0)) IS NULL", owner)
+        self.execute("SELECT pg_advisory_lock_shared(hashtextextended($1, 0)) IS NULL", owner)
         keep_from_children(self._connection)
 
     def is_present(self, owner: str) -> bool:
-        [(free,)] = self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended(?, 0))", owner)
+        [(free,)] = self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0))", owner)
         return not free
 
     def close(self) -> None:
@@ -158,7 +154,7 @@ class Postgres:
             if not create:
                 raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")
             try:
-                self._connection.execute(_translated(_SCHEMA))
+                self._connection.execute(";".join(_SCHEMA))
             except psycopg.errors.DuplicateTable as error:
                 raise StoreError(
                     f"{self._place} holds another program's tables: {error.diag.message_primary}. "
@@ -166,9 +162,9 @@ class Postgres:
                 ) from None
         for (version,) in self.execute("SELECT version FROM elenco_format"):
             require_readable(self._place, version)
-            if not self._read_only and (changes := changes_since(version)):
-                self._connection.execute(_translated(";".join(changes)))
-                self.execute("UPDATE elenco_format SET version = ?", VERSION)
+            if not self._read_only and (changes := changes_since(version, _DIALECT)):
+                self._connection.execute(";".join(changes))
+                self.execute("UPDATE elenco_format SET version = $1", VERSION)
 
     @contextmanager
     def _locked(self, shard: Shard) -> Iterator[None]:
@@ -198,10 +194,6 @@ class Postgres:
                 f"the store {self._place} cannot be used: {fact}. Check the URL and its password, that the "
                 "server is up and has free space, and that the user may create and write tables there."
             ) from None
-
-
-def _translated(statements: str) -> str:
-    return re.sub("|".join(_DIALECT), lambda word: _DIALECT[word[0]], statements)
 
 
 def _begin(shard: Shard) -> str:
@@ -234,16 +226,7 @@ def _parse(url: str) -> dict[str, Any]:
     )
 
 
-@lru_cache(maxsize=256)
-def _numbered(statement: str) -> str:
-    """Turn each `?` that is not in a string into `$1`, `$2` and so on."""
-    numbers = itertools.count(1)
-    return re.sub(
-        r"'[^']*'|\?", lambda found: f"${next(numbers)}" if found[0] == "?" else found[0], statement
-    )
-
-
-def _impatient(steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
+def _with_silence_timeout(steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
     """psycopg resumes `steps` several times a second, with what the socket is ready for, if anything."""
     heard, ready = time.monotonic(), None
     try:

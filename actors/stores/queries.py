@@ -19,8 +19,21 @@ PRUNE_BATCH = 200
 #: For this long after a run began, its start may arrive again, and must not bring a deleted run back.
 REPEAT_SECONDS = 600
 
-#: Parts of a WHERE clause, each with its parameters.
-Conditions = dict[str, tuple[object, ...]]
+
+class _Filter:
+    """A WHERE clause that is built one condition at a time, with the parameters that it needs."""
+
+    def __init__(self) -> None:
+        self.conditions: list[str] = []
+        self.parameters: list[object] = []
+
+    def add(self, condition: str, *values: object) -> None:
+        """Each `{}` in the condition becomes the placeholder of one value."""
+        self.conditions.append(condition.format(*map(self.bind, values)))
+
+    def bind(self, value: object) -> str:
+        self.parameters.append(value)
+        return f"${len(self.parameters)}"
 
 
 class Catalog:
@@ -31,18 +44,20 @@ class Catalog:
 
     def runs(self, query: ListRuns) -> list[RunInfo]:
         """Newest first. A page starts after a key, not at an offset, so new runs do not shift it."""
-        given: Conditions = (
-            {"session = ?": (query.session,)} if query.session else {"tenant = ?": (query.tenant,)}
-        )
+        where = _Filter()
+        if query.session:
+            where.add("session = {}", query.session)
+        else:
+            where.add("tenant = {}", query.tenant)
         if query.status:
-            given["status = ?"] = (query.status,)
+            where.add("status = {}", query.status)
         if query.status not in (None, "completed"):
-            given["status <> 'completed'"] = ()  # the index is used only if its condition is spelled out
+            where.add("status <> 'completed'")  # the index is used only if its condition is spelled out
         if query.after:
-            given["(created, id) < (?, ?)"] = query.after
+            where.add("(created, id) < ({}, {})", *query.after)
         rows = self._select(
             "id, session, root, status, created, updated FROM runs",
-            given,
+            where,
             "created DESC, id DESC",
             query.limit,
         )
@@ -50,68 +65,73 @@ class Catalog:
 
     def sessions(self, query: ListSessions) -> list[SessionInfo]:
         first, end = tenants.bounds(query.tenant)
-        given: Conditions = {"id > ?": (query.after,)} if query.after else {"id >= ?": (first,)}
+        where = _Filter()
+        if query.after:
+            where.add("id > {}", query.after)
+        else:
+            where.add("id >= {}", first)
         if end:
-            given["id < ?"] = (end,)
+            where.add("id < {}", end)
         if query.user is not None:
-            given['"user" = ?'] = (query.user,)
-        return self._sessions(given, query.limit)
+            where.add('"user" = {}', query.user)
+        return self._sessions(where, query.limit)
 
     def session(self, session: str) -> list[SessionInfo]:
-        return self._sessions({"id = ?": (session,)}, 1)
+        where = _Filter()
+        where.add("id = {}", session)
+        return self._sessions(where, 1)
 
     def has_runs_without(self, prefix: str) -> bool:
-        return bool(self._execute("SELECT 1 FROM runs WHERE id NOT LIKE ? LIMIT 1", f"{prefix}%"))
+        return bool(self._execute("SELECT 1 FROM runs WHERE id NOT LIKE $1 LIMIT 1", f"{prefix}%"))
 
-    def _sessions(self, given: Conditions, limit: int) -> list[SessionInfo]:
-        rows = self._select('id, runs, updated, "user" FROM sessions', given, "id", limit)
+    def _sessions(self, where: _Filter, limit: int) -> list[SessionInfo]:
+        rows = self._select('id, runs, updated, "user" FROM sessions', where, "id", limit)
         return [
             SessionInfo(tenants.bare(id), runs, updated, user and tenants.bare(user))
             for id, runs, updated, user in rows
         ]
 
-    def _select(self, what: str, given: Conditions, order: str, limit: int) -> list[Any]:
+    def _select(self, what: str, where: _Filter, sorting: str, limit: int) -> list[Any]:
+        conditions, most = " AND ".join(where.conditions), where.bind(limit)
         return self._execute(
-            f"SELECT {what} WHERE {' AND '.join(given)} ORDER BY {order} LIMIT ?",
-            *(value for values in given.values() for value in values),
-            limit,
+            f"SELECT {what} WHERE {conditions} ORDER BY {sorting} LIMIT {most}", *where.parameters
         )
 
     def delete_run(self, run: str) -> None:
         self._flush()
-        self._execute("DELETE FROM journal WHERE run = ?", run)
-        self._execute("DELETE FROM inbox WHERE run = ?", run)
-        for order, created in self._execute('DELETE FROM runs WHERE id = ? RETURNING "order", created', run):
+        self._execute("DELETE FROM journal WHERE run = $1", run)
+        self._execute("DELETE FROM inbox WHERE run = $1", run)
+        for data, created in self._execute('DELETE FROM runs WHERE id = $1 RETURNING "order", created', run):
             if (now := time.time()) < created + REPEAT_SECONDS:
-                self._execute("DELETE FROM deleted_runs WHERE created < ?", now - REPEAT_SECONDS)
+                self._execute("DELETE FROM deleted_runs WHERE created < $1", now - REPEAT_SECONDS)
                 self._execute(
-                    "INSERT INTO deleted_runs VALUES (?, ?) ON CONFLICT DO NOTHING",
-                    *(msgspec.msgpack.decode(order, type=RunRequest).incarnation, created),
+                    "INSERT INTO deleted_runs VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                    *(msgspec.msgpack.decode(data, type=RunRequest).incarnation, created),
                 )
 
     def delete_session(self, session: str) -> None:
-        for (run,) in self._execute("SELECT id FROM runs WHERE session = ?", session):
+        for (run,) in self._execute("SELECT id FROM runs WHERE session = $1", session):
             self.delete_run(run)
-        self._execute("DELETE FROM turns WHERE session = ?", session)
+        self._execute("DELETE FROM turns WHERE session = $1", session)
         self.delete_state(stored_scope("session", session))
         self.delete_state(stored_scope("private", session))
-        self._execute("DELETE FROM sessions WHERE id = ?", session)
+        self._execute("DELETE FROM sessions WHERE id = $1", session)
 
     def delete_state(self, scope: str) -> None:
-        self._execute("DELETE FROM state WHERE scope = ?", scope)
+        self._execute("DELETE FROM state WHERE scope = $1", scope)
 
     def prune(self, before: float) -> tuple[int, int]:
         """Delete a batch of the runs that ended before then, and of the old sessions left without runs."""
         runs = self._execute(
-            f"SELECT id FROM runs WHERE created < ? AND updated < ? AND {self._ours} "
-            "AND status NOT IN ('queued', 'running', 'paused') LIMIT ?",
+            f"SELECT id FROM runs WHERE created < $1 AND updated < $2 AND {self._ours} "
+            "AND status NOT IN ('queued', 'running', 'paused') LIMIT $3",
             *(before, before, PRUNE_BATCH),
         )
         for (run,) in runs:
             self.delete_run(run)
         sessions = self._execute(
-            f"SELECT id FROM sessions WHERE updated < ? AND {self._ours} "
-            "AND NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id) LIMIT ?",
+            f"SELECT id FROM sessions WHERE updated < $1 AND {self._ours} "
+            "AND NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id) LIMIT $2",
             *(before, PRUNE_BATCH),
         )
         for (session,) in sessions:

@@ -1,4 +1,6 @@
-"""The tables that every kind of store shares, in SQLite's dialect."""
+"""The tables that every kind of store shares. Only the words in braces differ between databases."""
+
+from typing import NamedTuple
 
 from elenco.actors.errors import StoreError
 
@@ -8,14 +10,15 @@ APPLICATION_ID = int.from_bytes(b"Elnc")
 
 #: The first format. `CHANGES` lead from there, for a new store as for an old one.
 TABLES = """
-CREATE TABLE owners (name TEXT PRIMARY KEY, epoch TEXT NOT NULL, seen REAL NOT NULL);
+CREATE TABLE owners (name {text} PRIMARY KEY, epoch {text} NOT NULL, seen {real} NOT NULL);
 CREATE TABLE sessions (
-    id TEXT PRIMARY KEY, runs INTEGER NOT NULL, updated REAL NOT NULL, bucket INTEGER NOT NULL, "user" TEXT
-) WITHOUT ROWID;
+    id {text} PRIMARY KEY, runs {integer} NOT NULL, updated {real} NOT NULL, bucket {integer} NOT NULL,
+    "user" {text}
+) {clustered};
 CREATE TABLE runs (
-    id TEXT PRIMARY KEY, session TEXT NOT NULL, number INTEGER NOT NULL, root TEXT NOT NULL,
-    status TEXT NOT NULL, owner TEXT, created REAL NOT NULL, updated REAL NOT NULL, "order" BLOB NOT NULL,
-    due REAL, bucket INTEGER NOT NULL, tenant TEXT NOT NULL DEFAULT ''
+    id {text} PRIMARY KEY, session {text} NOT NULL, number {integer} NOT NULL, root {text} NOT NULL,
+    status {text} NOT NULL, owner {text}, created {real} NOT NULL, updated {real} NOT NULL,
+    "order" {blob} NOT NULL, due {real}, bucket {integer} NOT NULL, tenant {text} NOT NULL DEFAULT ''
 );
 CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
 CREATE INDEX runs_by_age ON runs (created, id);
@@ -26,23 +29,37 @@ CREATE INDEX sessions_of_user ON sessions ("user", id) WHERE "user" IS NOT NULL;
 CREATE INDEX runs_of_session ON runs (session, number);
 CREATE INDEX runs_at_work ON runs (owner) WHERE status = 'running';
 CREATE TABLE journal (
-    run TEXT, number INTEGER, record BLOB NOT NULL, PRIMARY KEY (run, number)
-) WITHOUT ROWID;
-CREATE TABLE turns (session TEXT, number INTEGER, turn BLOB NOT NULL, PRIMARY KEY (session, number));
-CREATE TABLE state (scope TEXT, key TEXT, value BLOB NOT NULL, PRIMARY KEY (scope, key))
+    run {text}, number {integer}, record {blob} NOT NULL, PRIMARY KEY (run, number)
+) {clustered};
+CREATE TABLE turns (session {text}, number {integer}, turn {blob} NOT NULL, PRIMARY KEY (session, number));
+CREATE TABLE state (scope {text}, key {text}, value {blob} NOT NULL, PRIMARY KEY (scope, key))
 """
 
 CHANGES = {
     3: """
-    CREATE TABLE deleted_runs (incarnation TEXT PRIMARY KEY, created REAL NOT NULL);
+    CREATE TABLE deleted_runs (incarnation {text} PRIMARY KEY, created {real} NOT NULL);
     CREATE INDEX deleted_runs_by_age ON deleted_runs (created)
     """,
 }
 
 
-def changes_since(version: int) -> list[str]:
+class Dialect(NamedTuple):
+    """What one database writes for each word in braces."""
+
+    text: str  # it must sort by bytes
+    integer: str  # of 64 bits
+    real: str  # of 64 bits
+    blob: str
+    clustered: str  # keeps a table's rows in its primary key's index, where that can be asked for
+
+    def statements(self, script: str) -> list[str]:
+        """The statements of `TABLES`, or of one of `CHANGES`, for this database."""
+        return script.format_map(self._asdict()).split(";")
+
+
+def changes_since(version: int, dialect: Dialect) -> list[str]:
     """The statements that bring a store of that format up to date."""
-    return [each for later in range(version + 1, VERSION + 1) for each in CHANGES[later].split(";")]
+    return [each for later in range(version + 1, VERSION + 1) for each in dialect.statements(CHANGES[later])]
 
 
 def require_readable(place: object, version: int) -> None:

@@ -14,11 +14,18 @@ from elenco.actors.stores.schema import (
     FIRST_VERSION,
     TABLES,
     VERSION,
+    Dialect,
     changes_since,
     require_readable,
 )
 
-_SCHEMA = f"{TABLES}; CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID"
+_DIALECT = Dialect(text="TEXT", integer="INTEGER", real="REAL", blob="BLOB", clustered="WITHOUT ROWID")
+_SCHEMA = [
+    *_DIALECT.statements(TABLES),
+    "CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID",
+]
+#: To SQLite, `$1` is a parameter whose name is "1". No statement has more than these.
+_PARAMETER_NAMES = tuple(str(number) for number in range(1, 33))
 
 
 class SQLite:
@@ -35,10 +42,10 @@ class SQLite:
             raise
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
-        return self._connection.execute(statement, parameters).fetchall()
+        return self._connection.execute(statement, _by_name(parameters)).fetchall()
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        self._connection.executemany(statement, rows)
+        self._connection.executemany(statement, map(_by_name, rows))
 
     @contextmanager
     def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
@@ -81,13 +88,13 @@ class SQLite:
             if application != APPLICATION_ID and self.execute("SELECT 1 FROM sqlite_master"):
                 raise StoreError(f"{self._path} is another program's database. Give store= a new file.")
             if version == 0 and not self._read_only:
-                for statement in _SCHEMA.split(";"):
+                for statement in _SCHEMA:
                     self.execute(statement)
                 version = FIRST_VERSION
             require_readable(self._path, version)
             if self._read_only:
                 return
-            for statement in changes_since(version):
+            for statement in changes_since(version, _DIALECT):
                 self.execute(statement)
             # Written every time, because a file that we may only read opens without complaint.
             self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
@@ -105,3 +112,7 @@ class SQLite:
                 f"the store {self._path} cannot be used: {error}. "
                 "It must be an Elenco store or a new file, in a writable folder with free space."
             ) from None
+
+
+def _by_name(parameters: Sequence[object]) -> dict[str, object]:
+    return dict(zip(_PARAMETER_NAMES, parameters, strict=False))

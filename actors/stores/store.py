@@ -29,6 +29,13 @@ _run_request = msgspec.msgpack.Decoder(RunRequest).decode
 
 
 class Database(Protocol):
+    """A connection to one kind of database.
+
+    Statements are not translated. They are written in the SQL that SQLite and PostgreSQL share, with
+    parameters as `$1`, `$2` and so on, which both read natively. Only the types of columns differ, and
+    `schema.Dialect` lists those.
+    """
+
     def execute(self, statement: str, *parameters: object) -> list[Any]: ...
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
@@ -92,48 +99,48 @@ class Store:
     # Ownership
 
     def registered(self) -> bool:
-        return bool(self._execute("SELECT 1 FROM owners WHERE name = ?", self.owner))
+        return bool(self._execute("SELECT 1 FROM owners WHERE name = $1", self.owner))
 
     def register(self, *, replace: bool) -> None:
         """Become the owner. With `replace`, an earlier process of this name can no longer write."""
         self._execute(
-            "INSERT INTO owners VALUES (?, ?, ?) ON CONFLICT (name) "
-            "DO UPDATE SET epoch = excluded.epoch, seen = excluded.seen WHERE ? OR owners.epoch = ''",
+            "INSERT INTO owners VALUES ($1, $2, $3) ON CONFLICT (name) "
+            "DO UPDATE SET epoch = excluded.epoch, seen = excluded.seen WHERE $4 OR owners.epoch = ''",
             *(self.owner, self._epoch, time.time(), replace),
         )
 
     def check_epoch(self) -> None:
-        if not self._execute("SELECT 1 FROM owners WHERE name = ? AND epoch = ?", self.owner, self._epoch):
+        if not self._execute("SELECT 1 FROM owners WHERE name = $1 AND epoch = $2", self.owner, self._epoch):
             raise StoreError("this state actor was taken for dead, and another has its runs.")
 
     def renew(self) -> None:
         if (now := time.time()) - self._renewed > LEASE / 8:
-            self._execute("UPDATE owners SET seen = ? WHERE name = ?", now, self.owner)
+            self._execute("UPDATE owners SET seen = $1 WHERE name = $2", now, self.owner)
             self._renewed = now
 
     def resign(self, owner: str) -> None:
         """Fence an owner off, and free its runs in our buckets. Its name stays while it has others."""
-        self._execute("UPDATE owners SET epoch = '' WHERE name = ?", owner)
+        self._execute("UPDATE owners SET epoch = '' WHERE name = $1", owner)
         self._execute(
-            f"UPDATE runs SET owner = NULL WHERE status = 'running' AND owner = ? AND {self._ours}", owner
+            f"UPDATE runs SET owner = NULL WHERE status = 'running' AND owner = $1 AND {self._ours}", owner
         )
-        self._execute(f"DELETE FROM owners WHERE name = ? AND NOT EXISTS ({_ITS_RUNS})", owner)
+        self._execute(f"DELETE FROM owners WHERE name = $1 AND NOT EXISTS ({_ITS_RUNS})", owner)
 
     def dead_owners(self) -> list[str]:
         rows = self._execute(
-            f"SELECT name FROM owners WHERE seen < ? AND name <> ? AND EXISTS ({_ITS_RUNS} AND {self._ours}) "
-            "ORDER BY name",
+            f"SELECT name FROM owners WHERE seen < $1 AND name <> $2 "
+            f"AND EXISTS ({_ITS_RUNS} AND {self._ours}) ORDER BY name",
             *(time.time() - LEASE, self.owner),
         )
         return [name for (name,) in rows if not self._database.is_present(name)]
 
     def owned_runs(self) -> list[str]:
-        rows = self._execute("SELECT id FROM runs WHERE status = 'running' AND owner = ?", self.owner)
+        rows = self._execute("SELECT id FROM runs WHERE status = 'running' AND owner = $1", self.owner)
         return [run for (run,) in rows]
 
     def ownerless_runs(self, root: str) -> list[str]:
         rows = self._execute(
-            f"SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = ? AND {self._ours}",
+            f"SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = $1 AND {self._ours}",
             root,
         )
         return [run for (run,) in rows]
@@ -142,22 +149,22 @@ class Store:
         """How many of this root's runs a runtime that opens now would resume."""
         owners = [None, *self.dead_owners()]
         rows = self._execute(
-            "SELECT owner, count(*) FROM runs WHERE status = 'running' AND root = ? GROUP BY owner", root
+            "SELECT owner, count(*) FROM runs WHERE status = 'running' AND root = $1 GROUP BY owner", root
         )
         return sum(count for owner, count in rows if owner in owners)
 
     def due_runs(self) -> list[str]:
-        rows = self._execute(f"SELECT id FROM runs WHERE due < ? AND {self._ours} LIMIT 500", time.time())
+        rows = self._execute(f"SELECT id FROM runs WHERE due < $1 AND {self._ours} LIMIT 500", time.time())
         return [run for (run,) in rows]
 
     def post(self, run: str, request: bytes) -> None:
         """Leave a request for the owner of a run."""
-        self._execute("INSERT INTO inbox VALUES (?, ?) ON CONFLICT DO NOTHING", run, request)
+        self._execute("INSERT INTO inbox VALUES ($1, $2) ON CONFLICT DO NOTHING", run, request)
 
     def collect_post(self) -> list[bytes]:
         rows = self._execute(
             f"DELETE FROM inbox WHERE EXISTS (SELECT 1 FROM runs WHERE id = inbox.run AND {self._ours} "
-            "AND (owner IS NULL OR owner = ?)) RETURNING request",
+            "AND (owner IS NULL OR owner = $1)) RETURNING request",
             self.owner,
         )
         return [request for (request,) in rows]
@@ -165,7 +172,8 @@ class Store:
     # Runs and sessions
 
     def run(self, run: str) -> StoredRun | None:
-        for data, *rest in self._execute('SELECT "order", number, status, owner FROM runs WHERE id = ?', run):
+        rows = self._execute('SELECT "order", number, status, owner FROM runs WHERE id = $1', run)
+        for data, *rest in rows:
             if (run_request := _run_request(data)).format > FORMAT:
                 raise RequestError(
                     f"run {bare(run)!r} has record format {run_request.format}. Upgrade Elenco to read it."
@@ -176,8 +184,8 @@ class Store:
     def before_adding(self, run_request: RunRequest) -> tuple[str | None, bool]:
         """The user of the order's session, and whether this very run has been added and deleted already."""
         [(user, deleted)] = self._execute(
-            'SELECT (SELECT "user" FROM sessions WHERE id = ?), '
-            "EXISTS (SELECT 1 FROM deleted_runs WHERE incarnation = ?)",
+            'SELECT (SELECT "user" FROM sessions WHERE id = $1), '
+            "EXISTS (SELECT 1 FROM deleted_runs WHERE incarnation = $2)",
             *(run_request.session, run_request.incarnation),
         )
         return user, bool(deleted)
@@ -186,14 +194,14 @@ class Store:
         """Store a new run, and return its place in its session, counting from 1."""
         now, bucket = time.time(), bucket_of(run_request.session)
         [(number,)] = self._execute(
-            "INSERT INTO sessions VALUES (?, 1, ?, ?, ?) ON CONFLICT (id) DO UPDATE "
+            "INSERT INTO sessions VALUES ($1, 1, $2, $3, $4) ON CONFLICT (id) DO UPDATE "
             'SET runs = sessions.runs + 1, updated = excluded.updated, "user" = excluded."user" '
             "RETURNING runs",
             *(run_request.session, now, bucket, run_request.user),
         )
         owner = self.owner if status == "running" else None
         self._execute(
-            "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
+            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, $10, $11)",
             *(
                 run_request.run,
                 run_request.session,
@@ -213,13 +221,13 @@ class Store:
     def set_status(self, run: str, status: Status, *, owned: bool = False, due: float | None = None) -> None:
         """`due` is when the first of a paused run's pauses expires."""
         self._execute(
-            "UPDATE runs SET status = ?, owner = ?, updated = ?, due = ? WHERE id = ?",
+            "UPDATE runs SET status = $1, owner = $2, updated = $3, due = $4 WHERE id = $5",
             *(status, self.owner if owned else None, time.time(), due, run),
         )
 
     def unfinished_runs(self, session: str) -> list[tuple[str, Status]]:
         return self._execute(
-            "SELECT id, status FROM runs WHERE session = ? AND status IN ('queued', 'running', 'paused') "
+            "SELECT id, status FROM runs WHERE session = $1 AND status IN ('queued', 'running', 'paused') "
             "ORDER BY number",
             session,
         )
@@ -229,7 +237,7 @@ class Store:
         self._flush()
         for run_request, count, status in self._execute(
             'SELECT "order", (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status '
-            "FROM runs WHERE id = ?",
+            "FROM runs WHERE id = $1",
             run,
         ):
             return _run_request(run_request), count, status not in UNSETTLED
@@ -242,7 +250,7 @@ class Store:
     def journal(self, run: str, cursor: int = 0) -> list[Record]:
         self._flush()
         rows = self._execute(
-            "SELECT record FROM journal WHERE run = ? AND number >= ? ORDER BY number", run, cursor
+            "SELECT record FROM journal WHERE run = $1 AND number >= $2 ORDER BY number", run, cursor
         )
         return [decode_record(data) for (data,) in rows]
 
@@ -250,12 +258,12 @@ class Store:
         """Turns are in the order of their runs, although a queued run can end before the one ahead of it."""
         for number, turn in enumerate((given, own), first_turn_of(run_number)):
             if turn:
-                self._execute("INSERT INTO turns VALUES (?, ?, ?)", session, number, turn)
+                self._execute("INSERT INTO turns VALUES ($1, $2, $3)", session, number, turn)
 
     def turns(self, session: str, before: int | None, most: int) -> Turns:
         """The latest turns, oldest first."""
         rows = self._execute(
-            "SELECT number, turn FROM turns WHERE session = ? AND number < ? ORDER BY number DESC LIMIT ?",
+            "SELECT number, turn FROM turns WHERE session = $1 AND number < $2 ORDER BY number DESC LIMIT $3",
             *(session, before or 2**62, most),
         )
         return Turns([turn for _, turn in reversed(rows)], rows[-1][0] if 0 < most == len(rows) else 0)
@@ -264,30 +272,30 @@ class Store:
 
     def values(self, scope: str, key: str | None = None) -> dict[str, bytes]:
         if key is None:
-            return dict(self._execute("SELECT key, value FROM state WHERE scope = ? ORDER BY key", scope))
-        return dict(self._execute("SELECT key, value FROM state WHERE scope = ? AND key = ?", scope, key))
+            return dict(self._execute("SELECT key, value FROM state WHERE scope = $1 ORDER BY key", scope))
+        return dict(self._execute("SELECT key, value FROM state WHERE scope = $1 AND key = $2", scope, key))
 
     def small_state(self, session: str) -> dict[str, bytes] | None:
         """A session's state, or None if it is over `SMALL_STATE_BYTES`."""
         scope = stored_scope("session", session)
         rows = self._execute(
-            "SELECT key, CASE WHEN (SELECT sum(length(value)) FROM state WHERE scope = ?) <= ? "
-            "THEN value END FROM state WHERE scope = ? ORDER BY key",
+            "SELECT key, CASE WHEN (SELECT sum(length(value)) FROM state WHERE scope = $1) <= $2 "
+            "THEN value END FROM state WHERE scope = $3 ORDER BY key",
             *(scope, SMALL_STATE_BYTES, scope),
         )
         return None if rows and rows[0][1] is None else dict(rows)
 
     def set_value(self, scope: str, key: str, value: bytes | None) -> None:
         if value is None:
-            self._execute("DELETE FROM state WHERE scope = ? AND key = ?", scope, key)
+            self._execute("DELETE FROM state WHERE scope = $1 AND key = $2", scope, key)
         else:
             self._execute(
-                "INSERT INTO state VALUES (?, ?, ?) "
+                "INSERT INTO state VALUES ($1, $2, $3) "
                 "ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value",
                 *(scope, key, value),
             )
 
     def _flush(self) -> None:
         if self._records:
-            self._database.execute_many("INSERT INTO journal VALUES (?, ?, ?)", self._records)
+            self._database.execute_many("INSERT INTO journal VALUES ($1, $2, $3)", self._records)
             self._records.clear()

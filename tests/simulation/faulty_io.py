@@ -93,7 +93,7 @@ class FaultyDatabase(SQLite):
         super().execute_many(statement, rows := list(rows))
         if statement.startswith("INSERT INTO journal"):
             for run, _, data in rows:
-                [(order,)] = self.execute('SELECT "order" FROM runs WHERE id = ?', run)
+                [(order,)] = self.execute('SELECT "order" FROM runs WHERE id = $1', run)
                 self._reports.append(partial(self._witness.committed, _order(order), _record(data)))
 
     @contextmanager

@@ -142,7 +142,7 @@ def test_each_schema_is_a_store_with_its_own_lock(store):
     sql(store, "CREATE SCHEMA other")
     first, second = urls.connect(store), urls.connect(f"{store}&options=-csearch_path%3Dother")
     with closing(first), closing(second), first.transaction(), second.transaction():
-        second.execute("INSERT INTO state VALUES (?, 'why?', ?)", "s", b"")
+        second.execute("INSERT INTO state VALUES ($1, 'why?', $2)", "s", b"")
     assert (sql(store, "SELECT key FROM other.state"), sql(store, "TABLE state")) == ([("why?",)], [])
 
 
