@@ -1,1 +1,4 @@
-"""The caller's side: starting runs, following them and reading their journals."""
+"""The caller's side: following runs, answering their pauses, and reading journals as results and events.
+
+It reaches the state actor only through `protocol`, and never opens a store or runs an actor.
+"""

@@ -29,6 +29,7 @@ def json_arguments(arguments: Mapping[str, Any] | None) -> dict[str, Any] | None
 
 
 def require_readable(run: Result, pause_id: str, decision: Decision) -> None:
+    """Raise `RequestError` if the pause would ignore part of the decision, or the arguments do not fit it."""
     pause = next((each for each in run._every_pause.values() if pause_id in (each.id, each.position)), None)
     if pause is None:
         return  # the state actor says so

@@ -14,46 +14,51 @@ from elenco.actors.protocol.records import Record
 from elenco.actors.protocol.tenants import bare
 
 #: How often to ask about a request that was passed to another runtime.
-POLL = 0.2
+POLL_SECONDS = 0.2
 
 
 @dataclass(slots=True)
-class Following:
+class Subscription:
     """A run's records as they arrive, until it is paused or over."""
 
     run: str
     incarnation: str
     cursor: int
     live: bool
-    news: asyncio.Queue[wire.JournalUpdate | ElencoError] = field(default_factory=asyncio.Queue)
+    updates: asyncio.Queue[wire.JournalUpdate | ElencoError] = field(default_factory=asyncio.Queue)
     settled: bool = False
     state: dict[str, bytes] | None = None  # the session's, when the run settled
 
     @property
     def exhausted(self) -> bool:
-        return self.settled and self.news.empty()
+        """Whether the run has settled, and every update has been read."""
+        return self.settled and self.updates.empty()
 
     async def __aiter__(self) -> AsyncIterator[list[Record]]:
         while not self.exhausted:
-            news = await self.news.get()
-            if isinstance(news, ElencoError):
-                raise news
-            yield news.records
+            update = await self.updates.get()
+            if isinstance(update, ElencoError):
+                raise update
+            yield update.records
 
 
 class Client:
+    """Sends requests to one shard, and keeps subscriptions alive across reconnections."""
+
     def __init__(self, transport: Transport) -> None:
         self._link = Link(transport, self, withdraws=True)
         self._numbers = itertools.count()
-        self._following: dict[int, Following] = {}
+        self._subscriptions: dict[int, Subscription] = {}
         self._requests: dict[asyncio.Future[wire.Response], wire.Request] = {}
         self._closed: ElencoError | None = None
 
     async def open(self) -> None:
+        """Connect, and return once the state actor has reached its store."""
         self._link.open()
         await self.request(wire.ReadState("", ""))
 
     async def close(self) -> None:
+        """Disconnect. Whatever still waits fails with `RequestError`."""
         self._closed = RequestError(
             "the runtime has closed. Open one on the same store and attach to the run."
         )
@@ -61,6 +66,7 @@ class Client:
         self.unreachable(self._closed)
 
     def send(self, request: wire.Request) -> "asyncio.Future[wire.Response]":
+        """Queue a request at once, so that the next one can share its batch."""
         if self._closed:
             raise copy(self._closed)
         future = self._link.request(request)
@@ -69,40 +75,45 @@ class Client:
         return future
 
     async def request(self, request: wire.Request) -> wire.Response:
+        """Send a request and return its response, or raise the error with which it was refused."""
         while isinstance(response := await self.send(request), wire.Retry):
-            await asyncio.sleep(POLL)
+            await asyncio.sleep(POLL_SECONDS)
         return accepted(response)
 
     @contextmanager
-    def follow(self, run: str, incarnation: str, *, live: bool) -> Iterator[Following]:
+    def follow(self, run: str, incarnation: str, *, live: bool) -> Iterator[Subscription]:
+        """Subscribe to a run's records from the first. With `live` they are sent as they are committed."""
         if self._closed:
             raise copy(self._closed)
         number = next(self._numbers)
-        following = self._following[number] = Following(run, incarnation, 0, live)
-        self._subscribe(number, following)
+        subscription = self._subscriptions[number] = Subscription(run, incarnation, 0, live)
+        self._subscribe(number, subscription)
         try:
-            yield following
+            yield subscription
         finally:
-            del self._following[number]
-            if not following.settled:
+            del self._subscriptions[number]
+            if not subscription.settled:
                 self._link.send(wire.Unfollow(self._link.connection, number, run), urgent=False)
 
     def greeting(self, connection: str) -> wire.Hello:
+        """The first message of each connection."""
         return wire.Hello(connection)
 
     def connected(self) -> None:
-        for number, following in self._following.items():
-            if not following.settled:
-                self._subscribe(number, following)
+        """Subscribe again, each from its own cursor, since updates may have been lost."""
+        for number, subscription in self._subscriptions.items():
+            if not subscription.settled:
+                self._subscribe(number, subscription)
 
     def notice(self, notice: wire.Notice) -> None:
+        """Give an update to its subscription, without the records that it already has."""
         assert isinstance(notice, wire.JournalUpdate)
-        following = self._following.get(notice.follower)
-        if following and not following.settled and notice.cursor <= following.cursor:
-            notice.records = notice.records[following.cursor - notice.cursor :]
-            following.cursor += len(notice.records)
-            following.settled, following.state = notice.settled, notice.state
-            following.news.put_nowait(notice)
+        subscription = self._subscriptions.get(notice.follower)
+        if subscription and not subscription.settled and notice.cursor <= subscription.cursor:
+            notice.records = notice.records[subscription.cursor - notice.cursor :]
+            subscription.cursor += len(notice.records)
+            subscription.settled, subscription.state = notice.settled, notice.state
+            subscription.updates.put_nowait(notice)
 
     def unreachable(self, error: ElencoError) -> None:
         """Fail every request that waits. The link then drops it, so it is not carried out later."""
@@ -110,21 +121,23 @@ class Client:
         for future, request in self._requests.items():
             if not future.done():
                 future.set_exception(_explained(error, request, future in sent))
-        for following in self._following.values():
-            if not following.settled:
-                following.settled = True
-                run = bare(following.run)
-                following.news.put_nowait(_about(error, f"Run {run!r} is in the store, and goes on.", run))
+        for subscription in self._subscriptions.values():
+            if not subscription.settled:
+                subscription.settled = True
+                run = bare(subscription.run)
+                subscription.updates.put_nowait(
+                    _about(error, f"Run {run!r} is in the store, and goes on.", run)
+                )
 
-    def _subscribe(self, number: int, following: Following) -> None:
+    def _subscribe(self, number: int, subscription: Subscription) -> None:
         self._link.send(
             wire.Follow(
                 self._link.connection,
                 number,
-                following.run,
-                following.incarnation,
-                following.cursor,
-                following.live,
+                subscription.run,
+                subscription.incarnation,
+                subscription.cursor,
+                subscription.live,
             )
         )
 
@@ -147,6 +160,7 @@ def _about(error: ElencoError, outcome: str, run_id: str | None = None) -> Elenc
 
 
 def accepted(response: wire.Response) -> wire.Response:
+    """The response, unless it is a refusal, whose error is then raised."""
     if isinstance(response, wire.Refused):
         raise response.failure.error()
     return response

@@ -11,6 +11,14 @@ from elenco.actors.protocol.records import Record
 
 @dataclass(frozen=True, slots=True)
 class Event:
+    """One thing that happened in a run, such as `tool_started` or `text_delta`.
+
+    Example:
+        run = await rt.start("Where is A1?", stream=True)
+        async for event in run.events():
+            print(event.text, end="")
+    """
+
     id: int  # grows within a run, and is the same for every listener
     type: str
     path: str  # of the actor
@@ -38,6 +46,7 @@ class EventReader:
         self._count = 0
 
     def read(self, record: Record) -> Event | None:
+        """The record's event, or None if listeners are not told of it."""
         self._count += 1
         call = record.call or record.position
         if isinstance(record, records.CallStarted):

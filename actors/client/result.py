@@ -14,6 +14,8 @@ from elenco.actors.protocol.runs import NANO, UNSETTLED, Status, Takes
 
 @dataclass(frozen=True)
 class Usage:
+    """What a run, or one node of its tree, has used of its models."""
+
     model_calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -23,12 +25,15 @@ class Usage:
 
     @classmethod
     def of(cls, counts: Mapping[str, int]) -> Self:
+        """The usage that a journal's counters add up to."""
         counted = {each.name: counts.get(each.name, 0) for each in fields(cls) if each.name != "cost"}
         return cls(**counted, cost=counts.get("nanocost", 0) / NANO)
 
 
 @dataclass(frozen=True)
 class Pause:
+    """Something that a run waits for a person to decide. Answer it with `run.answer(pause.id, ...)`."""
+
     id: str
     kind: str  # "approval", "question", "error", "unknown_outcome" or "replay_error"
     path: str
@@ -90,12 +95,31 @@ class Node:
         ]
 
     def walk(self) -> Iterator["Node"]:
+        """This node and all below it, each before its children."""
         yield self
         for child in self.children:
             yield from child.walk()
 
 
 class Result:
+    """How a run ended or paused, and everything that it did on the way.
+
+    A failed run gives a result too. Check `status`, or read `output`, which raises the run's error.
+
+    Example:
+        result = await rt.run("Where is A1?")
+        print(result.output, result.usage.model_calls)
+        for call in result.tool_calls:
+            print(call.name, call.input, call.output)
+
+    Attributes:
+        status: "completed", "failed", "cancelled", "limit_reached" or "paused". From `run.peek()` it may
+            also be "queued" or "running".
+        error: Why the run ended without an answer, or None.
+        created: When the run was accepted, in seconds since the epoch.
+        updated: When it last made a record, likewise.
+    """
+
     def __init__(
         self, run_id: str, session_id: str, journal: list[Record], state: Mapping[str, bytes] | None
     ) -> None:
@@ -134,6 +158,7 @@ class Result:
 
     @cached_property
     def usage(self) -> Usage:
+        """What the whole run has used, at every depth."""
         counts: Counter[str] = Counter()
         for record in self._records:
             if isinstance(record, Metered) and record.usage:
@@ -142,6 +167,7 @@ class Result:
 
     @cached_property
     def pauses(self) -> list[Pause]:
+        """What a paused run waits for. In any other status the list is empty."""
         return [self._every_pause[position] for position in self._last.pauses]
 
     @cached_property

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, aclosing
 from typing import Any
 
 from elenco.actors.client.answers import json_arguments, require_readable
-from elenco.actors.client.connection import Client, Following
+from elenco.actors.client.connection import Client, Subscription
 from elenco.actors.client.events import Event, EventReader
 from elenco.actors.client.result import Result
 from elenco.actors.errors import NotFound, RequestError
@@ -16,7 +16,22 @@ from elenco.actors.protocol.tenants import bare
 
 
 class Run:
-    """The run itself lives in the store, so any number of handles, in any process, can follow or steer it."""
+    """A handle on a run, from `rt.start` or `rt.attach`.
+
+    The run itself lives in the store, so any number of handles, in any process, can follow or steer it.
+
+    Example:
+        run = await rt.start("Refund order A1.")
+        result = await run.result()
+        while result.status == "paused":
+            for pause in result.pauses:
+                await run.answer(pause.id, approve=True)
+            result = await run.result()
+
+    Attributes:
+        id: The run's id, for `rt.attach`.
+        session_id: The session that it belongs to.
+    """
 
     def __init__(self, client: Client, stored_id: str, found: wire.Found) -> None:
         self._client = client
@@ -27,8 +42,8 @@ class Run:
 
     async def result(self) -> Result:
         """Wait until the run ends or pauses."""
-        with self._follow(live=False) as following:
-            return await self._result_from(following)
+        with self._follow(live=False) as subscription:
+            return await self._result_from(subscription)
 
     async def peek(self) -> Result:
         """The run as it stands, which may be `queued` or `running`."""
@@ -75,20 +90,20 @@ class Run:
     async def _progress(self, after: int) -> AsyncGenerator[tuple[list[Event], Result | None], None]:
         """Events in the batches that they arrive in. The last batch comes with the result."""
         reader, journal = EventReader(), []
-        with self._follow(live=True) as following:
-            async for records in following:
+        with self._follow(live=True) as subscription:
+            async for records in subscription:
                 journal += records
                 events = [event for record in records if (event := reader.read(record)) and event.id > after]
-                yield events, self._result_of(journal, following) if following.exhausted else None
+                yield events, self._result_of(journal, subscription) if subscription.exhausted else None
 
-    def _follow(self, *, live: bool) -> AbstractContextManager[Following]:
+    def _follow(self, *, live: bool) -> AbstractContextManager[Subscription]:
         return self._client.follow(self._stored_id, self._incarnation, live=live)
 
-    async def _result_from(self, following: Following) -> Result:
-        return self._result_of([record async for news in following for record in news], following)
+    async def _result_from(self, subscription: Subscription) -> Result:
+        return self._result_of([record async for batch in subscription for record in batch], subscription)
 
-    def _result_of(self, records: list[Record], following: Following) -> Result:
-        result = Result(self.id, self.session_id, records, following.state) if records else None
+    def _result_of(self, records: list[Record], subscription: Subscription) -> Result:
+        result = Result(self.id, self.session_id, records, subscription.state) if records else None
         if result is None or result.status in UNSETTLED:
             raise NotFound(f"run {self.id!r} has been deleted.")
         return result

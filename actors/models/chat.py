@@ -23,6 +23,8 @@ Role = Literal["system", "user", "assistant", "tool"]
 @stored_as("tool_call")
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to run a tool. In a script, make one with `call_tool`."""
+
     name: str
     arguments: str = "{}"  # as the model wrote them, so not always valid JSON
     id: str = ""
@@ -41,6 +43,8 @@ class Summary:
 @stored_as("message")
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of a conversation, in a form that belongs to no provider."""
+
     role: Role
     content: str = ""
     tool_calls: list[ToolCall] = field(default_factory=list)
@@ -62,17 +66,21 @@ class Message:
     redacts: bool = field(default=False, repr=False)
 
     def tokens(self) -> int:
+        """An estimate of its size, from its bytes and its media."""
         text = self.content + "".join(call.name + call.arguments for call in self.tool_calls)
         return 4 + tokens_in(text) + TOKENS_PER_MEDIUM * len(self.media)
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
+    """What a model is told of a tool. `parameters` is a JSON Schema."""
+
     name: str
     description: str
     parameters: dict[str, Any]
 
     def fields(self) -> dict[str, Any]:
+        """The tool as a dict, with the keys that OpenAI's APIs use."""
         return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
 
@@ -108,11 +116,13 @@ class Prompt:
         return "\n".join(message.content for message in self.messages)
 
     def tokens(self) -> int:
+        """An estimate of the size of its messages and tools."""
         specs = to_json([spec.fields() for spec in self.tools], fallback=str).decode()
         return sum(message.tokens() for message in self.messages) + tokens_in(specs)
 
 
 def tokens_in(text: str) -> int:
+    """An estimate of a text's size in tokens."""
     return len(text.encode(errors="replace")) // BYTES_PER_TOKEN
 
 

@@ -54,6 +54,12 @@ class Media:
 
 @stored_as("image")
 class Image(Media):
+    """A PNG, JPEG, GIF or WebP image, from a `Path`, bytes or an http(s) URL.
+
+    Example:
+        await rt.run(["What is this?", Image(Path("photo.png"))])
+    """
+
     def __init__(self, source: Source, media_type: str = "", *, name: str = "") -> None:
         super().__init__(source, media_type, name=name)
         if self.data and self.media_type not in IMAGE_TYPES:
@@ -76,6 +82,7 @@ class File(Media):
 
     @property
     def is_text(self) -> bool:
+        """Whether models are given its content as text, inside the message."""
         return bool(self.data) and self.media_type.startswith("text/")
 
     def _as_text(self) -> str:
@@ -95,6 +102,7 @@ def media_of(value: Any) -> list[Media]:
 
 
 def parts_of(value: Any) -> list[Any]:
+    """The items of a list that holds media. Any other value is one part."""
     several = isinstance(value, list | tuple) and any(isinstance(part, Media) for part in value)
     return list(value) if several else [value]
 

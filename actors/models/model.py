@@ -15,7 +15,11 @@ from elenco.actors.protocol.wire import Quota
 
 @dataclass(frozen=True, kw_only=True)
 class Prices:
-    """For a million tokens, in any one currency."""
+    """What a model charges for a million tokens, in any one currency.
+
+    Example:
+        OpenAIModel("gpt-5-mini", prices=Prices(input=0.25, output=2.00))
+    """
 
     input: float
     output: float
@@ -27,6 +31,7 @@ class Prices:
                 require_amount("Prices", option, price)
 
     def nanocost(self, input_tokens: int, output_tokens: int, cached_tokens: int) -> int:
+        """The cost in billionths of the currency, so that sums are exact."""
         cached = 0 if self.cached_input is None else min(cached_tokens, input_tokens)
         cost = (input_tokens - cached) * self.input + output_tokens * self.output
         return round((cost + cached * (self.cached_input or 0)) * NANO / 10**6)
@@ -70,6 +75,8 @@ class Attempt:
 
 
 class ModelOptions(TypedDict, total=False):
+    """The options of every model. `Model` describes them."""
+
     timeout: float | None
     deadline: float | None
     max_retries: int
@@ -141,19 +148,21 @@ class Model(ABC):
         return f"{type(self).__name__} {self.name}"
 
     def quota(self) -> Quota | None:
+        """The limits that all hosts share for this model, or None if it has none."""
         limits = self.max_concurrency, self.requests_per_minute, self.tokens_per_minute
         return Quota(self.account(), *limits) if any(limits) else None
 
     def with_fallbacks(self) -> Iterator["Model"]:
+        """This model and then its fallbacks, in the order in which they are tried."""
         yield self
         for fallback in self.fallbacks:
             yield from fallback.with_fallbacks()
 
     def check(self) -> None:  # noqa: B027
-        """See `Actor.check`."""
+        """Raise if this model cannot be called. It runs when a runtime opens, before anything starts."""
 
     def warm_up(self) -> None:  # noqa: B027
-        """See `Actor.warm_up`."""
+        """Do slow set-up, such as imports. It runs on a thread of each host, before the host takes work."""
 
     def __str__(self) -> str:
         return f"model {self.name!r}"

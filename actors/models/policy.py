@@ -24,9 +24,9 @@ from elenco.actors.models.model import Attempt, Model
 from elenco.actors.models.reasoning import AnswerStream, set_apart
 from elenco.actors.protocol.wire import Quota
 
-FIRST_WAIT, LONGEST_WAIT = 0.25, 60.0
-#: These are verdicts on the request, so no fallback is asked.
-_VERDICTS = (ModelRefused, ModelTruncated, ContentFiltered, ContextOverflow)
+FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS = 0.25, 60.0
+#: These errors are about the request itself, so no fallback is asked.
+_FINAL_ERRORS = (ModelRefused, ModelTruncated, ContentFiltered, ContextOverflow)
 
 
 class _Unusable(ModelUnavailable):
@@ -38,6 +38,7 @@ class _Unusable(ModelUnavailable):
 
 
 async def answer(ctx: Context, first: Model, prompt: Prompt, stream: TextStream | None) -> Message:
+    """The reply of the first model, or fallback, that gives one. Otherwise the error names each failure."""
     failures: list[str] = []
     if ctx.limits.cost is not None:
         _require_prices(first)
@@ -45,11 +46,11 @@ async def answer(ctx: Context, first: Model, prompt: Prompt, stream: TextStream 
         if failures:
             ctx.spend(retries=1)
         try:
-            return replace(await _persist(ctx, model, prompt, stream), model=model.name)
+            return replace(await _with_retries(ctx, model, prompt, stream), model=model.name)
         except ModelError as error:
             failures.append(f"{model} {error.message}")
             error.message, last = " Then ".join(failures), error
-            if isinstance(error, _VERDICTS):
+            if isinstance(error, _FINAL_ERRORS):
                 break
     raise last
 
@@ -60,17 +61,17 @@ def _require_prices(first: Model) -> None:
             raise DefinitionError(f"this run has a cost limit, and {model} has no prices. Give it prices=.")
 
 
-async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStream | None) -> Message:
+async def _with_retries(ctx: Context, model: Model, prompt: Prompt, stream: TextStream | None) -> Message:
     clock, asked, left = asyncio.get_running_loop().time, prompt, model.deadline or math.inf
     quota = model.quota()
     for retries in itertools.count():
         answer_stream = AnswerStream(stream, model.reasoning_tags) if stream else None
         attempt = Attempt(ctx, answer_stream, model.prices)
-        backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(retries, 10))
+        backoff = min(MAX_WAIT_SECONDS, FIRST_WAIT_SECONDS * 2 ** min(retries, 10))
         try:
-            async with _within(quota, model, asked, attempt, backoff) if quota else nullcontext():
+            async with _within_quota(quota, model, asked, attempt, backoff) if quota else nullcontext():
                 began = clock()
-                reply = await _try(model, asked, attempt, min(left, model.timeout or math.inf))
+                reply = await _attempt_once(model, asked, attempt, min(left, model.timeout or math.inf))
             if answer_stream:
                 answer_stream.close(reply)
             return reply
@@ -80,7 +81,7 @@ async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStrea
             if not isinstance(error, ModelUnavailable) or retries >= model.max_retries:
                 raise
             wait = backoff if error.retry_after is None else error.retry_after
-            if wait > LONGEST_WAIT:
+            if wait > MAX_WAIT_SECONDS:
                 raise ModelUnavailable(f"{error.message} It asks for a wait of {wait:.0f} s.") from None
             wait *= random.uniform(1, 1.5)
             if (left := left - (clock() - began) - wait) <= 0:
@@ -93,7 +94,7 @@ async def _persist(ctx: Context, model: Model, prompt: Prompt, stream: TextStrea
 
 
 @asynccontextmanager
-async def _within(
+async def _within_quota(
     quota: Quota, model: Model, prompt: Prompt, attempt: Attempt, rest: float
 ) -> AsyncIterator[None]:
     estimate = prompt.tokens() if quota.units_per_minute else 0
@@ -104,18 +105,18 @@ async def _within(
             permit.units = 0
             # After a longer wait was asked for, calls fail at once, and so reach their fallbacks.
             if isinstance(error, ModelUnavailable) and error.rate_limited:
-                permit.rest = wait if (wait := error.retry_after or rest) <= LONGEST_WAIT else 0
+                permit.rest = wait if (wait := error.retry_after or rest) <= MAX_WAIT_SECONDS else 0
             raise
         finally:
             permit.units = attempt.tokens or permit.units
 
 
-async def _try(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -> Message:
+async def _attempt_once(model: Model, prompt: Prompt, attempt: Attempt, seconds: float) -> Message:
     try:
-        async with asyncio.timeout(None if seconds == math.inf else seconds) as patience:
+        async with asyncio.timeout(None if seconds == math.inf else seconds) as deadline:
             reply = await model.reply(prompt, attempt)
     except OSError as error:  # TimeoutError is one
-        if not patience.expired():
+        if not deadline.expired():
             raise ModelUnavailable(f"cannot be reached ({error!r}). Check that it is up.") from None
         option = "timeout" if seconds == model.timeout else "deadline"
         raise ModelUnavailable(f"gave no reply within {seconds:.3g} s. Raise {option}= if need be.") from None

@@ -53,6 +53,7 @@ class Splitter:
         return self._text if self._answering else ""
 
     def add(self, text: str) -> None:
+        """Take the next piece of the reply."""
         self._text += text
         while self._advance():
             pass
@@ -130,6 +131,7 @@ class AnswerStream:
         self._shown = 0  # characters of the answer
 
     def write(self, text: str) -> None:
+        """Take the next piece of the reply, and pass on what is known to be answer."""
         found = self._splitter.found
         self._splitter.add(text)
         if self._splitter.found and not found:  # what was shown turns out to be reasoning
@@ -180,6 +182,7 @@ def put_back(reply: Message) -> Message:
 
 
 def checked_tags(place: str, tags: object) -> tuple[Tags, ...]:
+    """`reasoning_tags=` as a tuple of pairs. Raises `DefinitionError` for anything else."""
     if isinstance(tags, list | tuple) and all(map(_is_a_pair, tags)):
         return tuple((opener, closer) for opener, closer in tags)
     raise DefinitionError(

@@ -18,6 +18,7 @@ _AS_THEY_ARE = frozenset({type(None), bool, int})
 
 
 def render(value: Any) -> str:
+    """A value that is not text, as the text that a model is shown."""
     try:
         if isinstance(value, bytes | bytearray):
             return to_json(value).decode()

@@ -1,4 +1,4 @@
-"""The test kit: a model that needs no key and no server."""
+"""A model for tests and examples, which needs no key and no server."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -19,6 +19,10 @@ class ScriptedModel(Model):
     A reply is text, `call_tool(...)`, a list of calls, or a function from the `Prompt` to one of those.
     The turn is read from the conversation, so every session, host and replay agrees on it.
     Usage counts words as tokens.
+
+    Example:
+        model = ScriptedModel(call_tool("add", a=2, b=3), lambda prompt: f"It is {prompt.results[-1]}.")
+        agent = Agent("calculator", model=model, tools=[add])
     """
 
     def __init__(
@@ -34,6 +38,7 @@ class ScriptedModel(Model):
         self._replies = replies
 
     async def reply(self, prompt: Prompt, attempt: Attempt) -> Message:
+        """Give the reply whose turn it is, and stream it a word at a time."""
         turn = sum(message.role == "assistant" for message in prompt.own)
         script = self._replies[min(turn, len(self._replies) - 1)]
         message = _message(await threads.call(script, prompt) if callable(script) else script)

@@ -15,6 +15,7 @@ def conceal(text: str, secrets: Iterable[str]) -> str:
 
 
 def fits_a_header(value: object) -> TypeGuard[str]:
+    """Whether the value is one line of ASCII text."""
     return isinstance(value, str) and value.isascii() and value.strip().isprintable()
 
 

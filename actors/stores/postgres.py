@@ -58,6 +58,8 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class Postgres:
+    """A `Database` in PostgreSQL. After a lost connection, the next transaction makes a new one."""
+
     def __init__(self, url: str, *, read_only: bool = False) -> None:
         self._read_only = read_only
         self._present: str | None = None
@@ -70,14 +72,17 @@ class Postgres:
         self._connect(create=not read_only)
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
+        """Run one statement, and return its rows."""
         self._cursor.execute(statement, parameters, binary=True)
         return [] if self._cursor.rownumber is None else self._cursor.fetchall()
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run one statement for each row of parameters."""
         self._cursor.executemany(statement, rows)
 
     @contextmanager
     def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
+        """Hold the advisory locks of the shard's buckets, so that other shards can commit meanwhile."""
         if self._closed:
             raise StoreError(f"the store {self._place} is closed. Open a new runtime on it.")
         if self._connection.closed:
@@ -87,6 +92,7 @@ class Postgres:
             yield
 
     def lock_shared_state(self) -> None:
+        """Until this transaction ends, hold the lock on user and app state."""
         if not self._has_shared_state:
             self.execute(f"SELECT {_lock(BUCKETS)} IS NULL")  # it comes after every bucket's
             self._has_shared_state = True
@@ -102,10 +108,12 @@ class Postgres:
         keep_from_children(self._connection)
 
     def is_present(self, owner: str) -> bool:
+        """Whether some connection still holds this owner's presence."""
         [(free,)] = self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0))", owner)
         return not free
 
     def close(self) -> None:
+        """Close the connection, and give up any presence that it holds."""
         self._closed = True
         self._connection.close()
 

@@ -27,13 +27,13 @@ def keep_from_children(descriptor: _Descriptor) -> None:
     _holding_locks.add(descriptor)
 
 
-def _let_go_in_child() -> None:
+def _release_locks_in_child() -> None:
     for descriptor in [each for each in _holding_locks if not each.closed]:
         os.dup2(nothing := os.open(os.devnull, os.O_RDWR), descriptor.fileno())
         os.close(nothing)
 
 
-os.register_at_fork(after_in_child=_let_go_in_child)
+os.register_at_fork(after_in_child=_release_locks_in_child)
 
 
 class FileLocks:
@@ -44,6 +44,7 @@ class FileLocks:
         self._held: dict[Path, BinaryIO] = {}
 
     def hold(self, owner: str) -> None:
+        """Lock this owner's file, and remove those that dead owners have left."""
         for path in self._store.parent.iterdir():
             if path.name.startswith(self._path("").name) and not _is_locked(path):
                 path.unlink(missing_ok=True)
@@ -52,9 +53,11 @@ class FileLocks:
         keep_from_children(file)
 
     def is_held(self, owner: str) -> bool:
+        """Whether a living process has locked this owner's file."""
         return _is_locked(self._path(owner))
 
     def close(self) -> None:
+        """Release and remove the files that we hold."""
         while self._held:
             path, file = self._held.popitem()
             with suppress(OSError):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 #: How many runs or sessions one transaction prunes, so that runs at work never wait long behind it.
 PRUNE_BATCH = 200
 #: For this long after a run began, its start may arrive again, and must not bring a deleted run back.
-REPEAT_SECONDS = 600
+TOMBSTONE_SECONDS = 600
 
 
 class _Filter:
@@ -36,7 +36,9 @@ class _Filter:
         return f"${len(self.parameters)}"
 
 
-class Catalog:
+class StoreQueries:
+    """The queries over many runs or sessions. They run inside the transaction of their `Store`."""
+
     def __init__(self, database: "Database", flush: Callable[[], None], ours: str) -> None:
         self._ours = ours  # the condition that a row is in our shard
         self._execute = database.execute
@@ -64,6 +66,7 @@ class Catalog:
         return [RunInfo(tenants.bare(run), tenants.bare(session), *rest) for run, session, *rest in rows]
 
     def sessions(self, query: ListSessions) -> list[SessionInfo]:
+        """One page of a tenant's sessions, sorted by id."""
         first, end = tenants.bounds(query.tenant)
         where = _Filter()
         if query.after:
@@ -77,11 +80,13 @@ class Catalog:
         return self._sessions(where, query.limit)
 
     def session(self, session: str) -> list[SessionInfo]:
+        """The session with this id, or an empty list."""
         where = _Filter()
         where.add("id = {}", session)
         return self._sessions(where, 1)
 
     def has_runs_without(self, prefix: str) -> bool:
+        """Whether any run's id does not begin with this prefix."""
         return bool(self._execute("SELECT 1 FROM runs WHERE id NOT LIKE $1 LIMIT 1", f"{prefix}%"))
 
     def _sessions(self, where: _Filter, limit: int) -> list[SessionInfo]:
@@ -98,18 +103,20 @@ class Catalog:
         )
 
     def delete_run(self, run: str) -> None:
+        """Delete a run and its journal. A recent run leaves a tombstone, in case its start is repeated."""
         self._flush()
         self._execute("DELETE FROM journal WHERE run = $1", run)
         self._execute("DELETE FROM inbox WHERE run = $1", run)
         for data, created in self._execute('DELETE FROM runs WHERE id = $1 RETURNING "order", created', run):
-            if (now := time.time()) < created + REPEAT_SECONDS:
-                self._execute("DELETE FROM deleted_runs WHERE created < $1", now - REPEAT_SECONDS)
+            if (now := time.time()) < created + TOMBSTONE_SECONDS:
+                self._execute("DELETE FROM deleted_runs WHERE created < $1", now - TOMBSTONE_SECONDS)
                 self._execute(
                     "INSERT INTO deleted_runs VALUES ($1, $2) ON CONFLICT DO NOTHING",
                     *(msgspec.msgpack.decode(data, type=RunRequest).incarnation, created),
                 )
 
     def delete_session(self, session: str) -> None:
+        """Delete a session with its runs, its history and its state."""
         for (run,) in self._execute("SELECT id FROM runs WHERE session = $1", session):
             self.delete_run(run)
         self._execute("DELETE FROM turns WHERE session = $1", session)
@@ -118,6 +125,7 @@ class Catalog:
         self._execute("DELETE FROM sessions WHERE id = $1", session)
 
     def delete_state(self, scope: str) -> None:
+        """Delete every key of one scope."""
         self._execute("DELETE FROM state WHERE scope = $1", scope)
 
     def prune(self, before: float) -> tuple[int, int]:

@@ -36,6 +36,7 @@ _format_1 = msgspec.msgpack.Decoder(_Format1)
 
 
 def decode_record(data: bytes) -> Record:
+    """A stored record of either format, as today's type."""
     # In both formats the first byte opens a short array, and the second is its tag.
     if data[1] > _LAST_TYPE_OF_FORMAT_1:
         record: Record = _current.decode(data)

@@ -63,6 +63,7 @@ def changes_since(version: int, dialect: Dialect) -> list[str]:
 
 
 def require_readable(place: object, version: int) -> None:
+    """Raise `StoreError` unless we can read a store of this format."""
     if version < FIRST_VERSION:
         raise StoreError(f"{place} has format {version}, which no release wrote. Give store= a new one.")
     if version > VERSION:

@@ -29,6 +29,8 @@ _PARAMETER_NAMES = tuple(str(number) for number in range(1, 33))
 
 
 class SQLite:
+    """A `Database` in one SQLite file, which is created if it is missing."""
+
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._path = path
         self._read_only = read_only
@@ -42,9 +44,11 @@ class SQLite:
             raise
 
     def execute(self, statement: str, *parameters: object) -> list[Any]:
+        """Run one statement, and return its rows."""
         return self._connection.execute(statement, _by_name(parameters)).fetchall()
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run one statement for each row of parameters."""
         self._connection.executemany(statement, map(_by_name, rows))
 
     @contextmanager
@@ -62,12 +66,15 @@ class SQLite:
         """The one lock covers it."""
 
     def hold_presence(self, owner: str) -> None:
+        """Show that this owner lives, by a locked file beside the store."""
         self._locks.hold(owner)
 
     def is_present(self, owner: str) -> bool:
+        """Whether some connection still holds this owner's presence."""
         return self._locks.is_held(owner)
 
     def close(self) -> None:
+        """Close the connection, and give up any presence that it holds."""
         self._locks.close()
         self._connection.close()
 

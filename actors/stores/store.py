@@ -15,10 +15,10 @@ from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
 from elenco.actors.protocol.tenants import bare, tenant_of
 from elenco.actors.protocol.wire import Turns
-from elenco.actors.stores.queries import Catalog
+from elenco.actors.stores.queries import StoreQueries
 from elenco.actors.stores.record_codec import decode_record, encode_record
 
-#: A state actor that has not been seen for this long is taken for dead, and its runs are free to adopt.
+#: A state actor that has not been seen for this many seconds is taken for dead, and loses its runs.
 LEASE = 8.0
 #: A session's state goes along with a result only up to this size.
 SMALL_STATE_BYTES = 2**20
@@ -36,9 +36,11 @@ class Database(Protocol):
     `schema.Dialect` lists those.
     """
 
-    def execute(self, statement: str, *parameters: object) -> list[Any]: ...
+    def execute(self, statement: str, *parameters: object) -> list[Any]:
+        """Run one statement, and return its rows."""
 
-    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None: ...
+    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run one statement for each row of parameters."""
 
     def transaction(self, shard: Shard = WHOLE) -> AbstractContextManager[None]:
         """Run alone in the shard's buckets, and commit durably or not at all.
@@ -52,12 +54,16 @@ class Database(Protocol):
     def hold_presence(self, owner: str) -> None:
         """Show that this owner lives, until `close` or the end of this process, with no further work."""
 
-    def is_present(self, owner: str) -> bool: ...
+    def is_present(self, owner: str) -> bool:
+        """Whether some connection still holds this owner's presence."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close the connection, and give up any presence that it holds."""
 
 
 class StoredRun(NamedTuple):
+    """A run's row in the store."""
+
     run_request: RunRequest
     number: int  # its place in its session
     status: Status
@@ -77,7 +83,7 @@ class Store:
         self.appended = 0
         self._shard = shard
         self._ours = f"bucket % {shard.of:d} = {shard.number:d}"
-        self.catalog = Catalog(database, self._flush, self._ours)
+        self.catalog = StoreQueries(database, self._flush, self._ours)
         self._database = database
         self._execute = database.execute
         self.lock_shared_state = database.lock_shared_state
@@ -87,6 +93,7 @@ class Store:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Commit all that the block does, with the records that it appended, or none of it."""
         self._records.clear()
         self.appended = 0
         with self._database.transaction(self._shard):
@@ -94,11 +101,13 @@ class Store:
             self._flush()
 
     def close(self) -> None:
+        """Close the database."""
         self._database.close()
 
     # Ownership
 
     def registered(self) -> bool:
+        """Whether this owner's name is in the store, as after a process that did not resign."""
         return bool(self._execute("SELECT 1 FROM owners WHERE name = $1", self.owner))
 
     def register(self, *, replace: bool) -> None:
@@ -110,10 +119,12 @@ class Store:
         )
 
     def check_epoch(self) -> None:
+        """Raise `StoreError` if our fencing token is no longer the owner's."""
         if not self._execute("SELECT 1 FROM owners WHERE name = $1 AND epoch = $2", self.owner, self._epoch):
             raise StoreError("this state actor was taken for dead, and another has its runs.")
 
     def renew(self) -> None:
+        """Extend our lease, if enough of it has passed to be worth a write."""
         if (now := time.time()) - self._renewed > LEASE / 8:
             self._execute("UPDATE owners SET seen = $1 WHERE name = $2", now, self.owner)
             self._renewed = now
@@ -127,6 +138,7 @@ class Store:
         self._execute(f"DELETE FROM owners WHERE name = $1 AND NOT EXISTS ({_ITS_RUNS})", owner)
 
     def dead_owners(self) -> list[str]:
+        """The owners of runs in our buckets that have neither a lease nor presence."""
         rows = self._execute(
             f"SELECT name FROM owners WHERE seen < $1 AND name <> $2 "
             f"AND EXISTS ({_ITS_RUNS} AND {self._ours}) ORDER BY name",
@@ -135,10 +147,12 @@ class Store:
         return [name for (name,) in rows if not self._database.is_present(name)]
 
     def owned_runs(self) -> list[str]:
+        """The ids of the running runs that we own."""
         rows = self._execute("SELECT id FROM runs WHERE status = 'running' AND owner = $1", self.owner)
         return [run for (run,) in rows]
 
     def ownerless_runs(self, root: str) -> list[str]:
+        """The ids of this root's running runs, in our buckets, that are free to adopt."""
         rows = self._execute(
             f"SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = $1 AND {self._ours}",
             root,
@@ -154,6 +168,7 @@ class Store:
         return sum(count for owner, count in rows if owner in owners)
 
     def due_runs(self) -> list[str]:
+        """The ids of a batch of the runs in our buckets that have an expired pause."""
         rows = self._execute(f"SELECT id FROM runs WHERE due < $1 AND {self._ours} LIMIT 500", time.time())
         return [run for (run,) in rows]
 
@@ -162,6 +177,7 @@ class Store:
         self._execute("INSERT INTO inbox VALUES ($1, $2) ON CONFLICT DO NOTHING", run, request)
 
     def collect_post(self) -> list[bytes]:
+        """Take out of the inbox the requests for runs that we own, or that no one does."""
         rows = self._execute(
             f"DELETE FROM inbox WHERE EXISTS (SELECT 1 FROM runs WHERE id = inbox.run AND {self._ours} "
             "AND (owner IS NULL OR owner = $1)) RETURNING request",
@@ -172,6 +188,7 @@ class Store:
     # Runs and sessions
 
     def run(self, run: str) -> StoredRun | None:
+        """The run with this id, or None. Raises `RequestError` if a newer Elenco wrote it."""
         rows = self._execute('SELECT "order", number, status, owner FROM runs WHERE id = $1', run)
         for data, *rest in rows:
             if (run_request := _run_request(data)).format > FORMAT:
@@ -182,7 +199,7 @@ class Store:
         return None
 
     def before_adding(self, run_request: RunRequest) -> tuple[str | None, bool]:
-        """The user of the order's session, and whether this very run has been added and deleted already."""
+        """The user of the request's session, and whether this very run has been added and deleted already."""
         [(user, deleted)] = self._execute(
             'SELECT (SELECT "user" FROM sessions WHERE id = $1), '
             "EXISTS (SELECT 1 FROM deleted_runs WHERE incarnation = $2)",
@@ -226,6 +243,7 @@ class Store:
         )
 
     def unfinished_runs(self, session: str) -> list[tuple[str, Status]]:
+        """The id and status of each run of the session that has not ended, oldest first."""
         return self._execute(
             "SELECT id, status FROM runs WHERE session = $1 AND status IN ('queued', 'running', 'paused') "
             "ORDER BY number",
@@ -233,7 +251,7 @@ class Store:
         )
 
     def progress(self, run: str) -> tuple[RunRequest | None, int, bool]:
-        """A run's order, how many records it has, and whether it is paused, over or deleted."""
+        """A run's request, how many records it has, and whether it is paused, over or deleted."""
         self._flush()
         for run_request, count, status in self._execute(
             'SELECT "order", (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status '
@@ -244,10 +262,12 @@ class Store:
         return None, 0, True
 
     def append(self, run: str, number: int, record: Record) -> None:
+        """Add a record to a run's journal. It is buffered, and written with the transaction's others."""
         self._records.append((run, number, encode_record(record)))
         self.appended += 1
 
     def journal(self, run: str, cursor: int = 0) -> list[Record]:
+        """A run's records, from the one numbered `cursor` on."""
         self._flush()
         rows = self._execute(
             "SELECT record FROM journal WHERE run = $1 AND number >= $2 ORDER BY number", run, cursor
@@ -271,6 +291,7 @@ class Store:
     # Shared state
 
     def values(self, scope: str, key: str | None = None) -> dict[str, bytes]:
+        """The encoded values of a scope by key: all of them, or only that of `key`."""
         if key is None:
             return dict(self._execute("SELECT key, value FROM state WHERE scope = $1 ORDER BY key", scope))
         return dict(self._execute("SELECT key, value FROM state WHERE scope = $1 AND key = $2", scope, key))
@@ -286,6 +307,7 @@ class Store:
         return None if rows and rows[0][1] is None else dict(rows)
 
     def set_value(self, scope: str, key: str, value: bytes | None) -> None:
+        """Store an encoded value. None deletes the key."""
         if value is None:
             self._execute("DELETE FROM state WHERE scope = $1 AND key = $2", scope, key)
         else:

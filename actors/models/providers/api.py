@@ -31,13 +31,15 @@ class Exchange(ABC):
         self.over = False  # and nothing more will come, not even its usage
 
     @abstractmethod
-    def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]: ...
+    def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]:
+        """The JSON of the request."""
 
     @abstractmethod
     def _take(self, data: str | bytes) -> str: ...
 
     @abstractmethod
-    def message(self) -> Message: ...
+    def message(self) -> Message:
+        """The reply so far as a message. Raises `ModelError` if it was refused, filtered or cut off."""
 
     def add(self, data: str | bytes) -> str:
         """Take one chunk, and return its text."""
@@ -47,9 +49,11 @@ class Exchange(ABC):
             raise self.not_understood(str(error)) from None
 
     def not_understood(self, why: str) -> ModelError:
+        """The error for a reply that is not in this API's format."""
         return ModelError(f"sent something that is not {self.called} ({why}). Check base_url= and api=.")
 
     def require_whole(self, reasons: Iterable[str], calls: list[ToolCall], refusal: str) -> None:
+        """Raise unless the server's reasons for stopping show a complete reply."""
         calls_whole = bool(calls) and all(is_object(call.arguments) for call in calls)
         endings.require_whole(reasons, self.normal_reasons, refusal=refusal, calls_whole=calls_whole)
 
@@ -64,10 +68,12 @@ def text_in(value: Any, between: str = "") -> str:
 
 
 def is_reasoning(part_type: str) -> bool:
+    """Whether a part of this type holds reasoning, which servers name in several ways."""
     return "reasoning" in part_type or "thinking" in part_type
 
 
 def is_object(text: str) -> bool:
+    """Whether the text is one JSON object."""
     try:
         msgspec.json.decode(text, type=dict)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -81,6 +87,7 @@ def sendable_arguments(call: ToolCall) -> str:
 
 
 def sendable(text: str) -> str:
+    """The text, with whatever UTF-8 cannot encode replaced."""
     return text.encode(errors="replace").decode()  # a lone surrogate cannot be sent
 
 

@@ -12,11 +12,16 @@ from elenco.actors.models.providers.openai import Api, Key, OpenAIModel
 
 
 class AzureOpenAIModel(OpenAIModel):
-    """`endpoint` and `api_key` default to AZURE_OPENAI_ENDPOINT and AZURE_OPENAI_API_KEY.
+    """A deployment on Azure OpenAI. It also takes the options of `OpenAIModel` and `Model`.
+
+    `endpoint` and `api_key` default to AZURE_OPENAI_ENDPOINT and AZURE_OPENAI_API_KEY.
 
     Args:
         api_key: A key, or a function that gives a Microsoft Entra token.
         api_version: A dated version, such as "2024-10-21". Without one, the v1 API is used.
+
+    Example:
+        AzureOpenAIModel("my-deployment", endpoint="https://NAME.openai.azure.com")
     """
 
     _key_variable = "AZURE_OPENAI_API_KEY"
@@ -47,6 +52,7 @@ class AzureOpenAIModel(OpenAIModel):
         self._api_version = api_version
 
     def check(self) -> None:
+        """Raise `DefinitionError` unless the endpoint and the key look usable. No request is made."""
         if not self._url().startswith("http") or "?" in self._url():
             raise DefinitionError(
                 f"model {self.name!r} needs an endpoint like https://NAME.openai.azure.com. "

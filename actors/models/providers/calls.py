@@ -27,6 +27,7 @@ class Draft:
     _since_snapshot: str = ""
 
     def write(self, text: str) -> None:
+        """Add the next piece of the arguments."""
         self._joined += text
         if _opens_an_object(text) and _squeezed(text).startswith(_squeezed(self._since_snapshot)):
             self._since_snapshot = ""
@@ -40,6 +41,7 @@ class Draft:
 
     @property
     def complete(self) -> bool:
+        """Whether the arguments so far are a whole JSON object."""
         return self._joined.rstrip().endswith("}") and _object(self.arguments) is not None
 
     def may_repeat(self, earlier: "Draft") -> bool:
@@ -53,12 +55,14 @@ class Draft:
         return self._is_beside(earlier) or (not self.name and self.says_the_same(earlier))
 
     def says_the_same(self, other: "Draft") -> bool:
+        """Whether both have the same arguments, however they are spelt."""
         return _same(self.arguments, other.arguments)
 
     def _is_beside(self, other: "Draft") -> bool:
         return self.index is None or self.index == other.index
 
     def absorb(self, repeat: "Draft") -> None:
+        """Take from a repeat of this call whatever it adds: an id, extra fields or fuller arguments."""
         self.extra = repeat.extra | self.extra
         if repeat.has_id:
             self.id, self.has_id = repeat.id, True
@@ -67,6 +71,8 @@ class Draft:
 
 
 class CallAssembler:
+    """Rebuilds tool calls from streamed pieces, which servers cut, number and repeat in different ways."""
+
     def __init__(self) -> None:
         self._drafts: list[Draft] = []
 
@@ -86,6 +92,7 @@ class CallAssembler:
         return draft
 
     def calls(self) -> list[Draft]:
+        """The calls so far, with repeats merged."""
         calls: list[Draft] = []
         for draft in self._drafts:
             if original := _original(draft, [call for call in calls if draft.may_repeat(call)]):

@@ -21,9 +21,9 @@ _STANDARD = {"role", "content", "refusal", "tool_calls", "function_call", "annot
 _STANDARD_IN_A_CALL = {"index", "id", "type", "function"}
 #: A server may send the same reasoning in several of these, so only the first is read.
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "reasoning_text", "reasoning_details")
-#: These two refuse a history of tool calls that lacks their fields, so another model's calls get stand-ins.
-_GEMINI_STAND_IN = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
-_DEEPSEEK_STAND_IN = {"reasoning_content": ""}
+#: These two refuse tool calls that lack their fields, so another model's calls get placeholders.
+_GEMINI_PLACEHOLDER = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+_DEEPSEEK_PLACEHOLDER = {"reasoning_content": ""}
 
 
 class _Function(msgspec.Struct):
@@ -88,6 +88,8 @@ _chunk = msgspec.json.Decoder(_Chunk)
 
 
 class Completion(api.Exchange):
+    """An exchange in the Chat Completions API."""
+
     path = "/chat/completions"
     called = "a chat completion"
 
@@ -102,6 +104,7 @@ class Completion(api.Exchange):
         self._extra: dict[str, Any] = {}
 
     def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]:
+        """The JSON of the request, with the conversation as `messages`."""
         body: dict[str, Any] = {"model": self.model, "messages": list(self._transcript(prompt.messages))}
         if prompt.tools:
             body["tools"] = [{"type": "function", "function": spec.fields()} for spec in prompt.tools]
@@ -151,7 +154,7 @@ class Completion(api.Exchange):
             signed = any(
                 self.origin in each for each in [message.extra, *(c.extra for c in message.tool_calls)]
             )
-            stand_in = _GEMINI_STAND_IN if self._is("gemini") and not signed else {}
+            stand_in = _GEMINI_PLACEHOLDER if self._is("gemini") and not signed else {}
             outgoing["content"] = text or None
             outgoing["tool_calls"] = [
                 {
@@ -163,7 +166,7 @@ class Completion(api.Exchange):
                 for call in message.tool_calls
             ]
             if self._is("deepseek"):
-                return _DEEPSEEK_STAND_IN | outgoing
+                return _DEEPSEEK_PLACEHOLDER | outgoing
         return outgoing
 
     def _take(self, data: str | bytes) -> str:
@@ -228,6 +231,7 @@ class Completion(api.Exchange):
         )
 
     def message(self) -> Message:
+        """The chunks so far as one message. Raises `ModelError` unless the reply is whole."""
         calls = self._listed_calls or [
             ToolCall(call.name, call.arguments, call.id, self._ours(call.extra))
             for call in self._pieces.calls()

@@ -8,6 +8,8 @@ from elenco.actors.errors import ContentFiltered, ModelError, ModelRefused, Mode
 
 
 class Ending(Enum):
+    """What a server's finish reason means."""
+
     NORMAL = auto()
     REFUSED = auto()
     FILTERED = auto()
@@ -57,10 +59,12 @@ CUT_OFF = "length"
 
 
 def is_given(reason: str) -> bool:
+    """Whether this is a real finish reason, and not a server's way to say that there is none yet."""
     return reason.lower() not in _NOT_YET
 
 
 def ending_of(reason: str) -> Ending:
+    """What a finish reason means, in whichever case and with whichever separators it is written."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\s-]+", "_", reason.strip()).lower().removeprefix("finish_reason_")
     if words in _NORMAL:
         return Ending.NORMAL

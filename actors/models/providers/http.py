@@ -20,7 +20,7 @@ from elenco.actors.models.providers.failures import failure
 
 _CONNECT_SECONDS = 5
 #: How long a finished stream has to end, so that its connection can be used again.
-_LINGER = 0.25
+_LINGER_SECONDS = 0.25
 _HEADERS = {
     "Accept": "application/json",
     "Accept-Encoding": "gzip, deflate",
@@ -59,9 +59,9 @@ async def _read(response: httpx2.Response, exchange: Exchange, attempt: Attempt)
     try:
         if not response.is_success:
             await response.aread()
-            raise _refusal(response)
+            raise _error_of(response)
         if "text/event-stream" in response.headers.get("content-type", ""):
-            await _listen(response, exchange, attempt)
+            await _read_stream(response, exchange, attempt)
         else:
             exchange.add(await response.aread())
             if not exchange.finished:
@@ -72,7 +72,7 @@ async def _read(response: httpx2.Response, exchange: Exchange, attempt: Attempt)
         await response.aclose()
 
 
-def _refusal(response: httpx2.Response) -> ModelError:
+def _error_of(response: httpx2.Response) -> ModelError:
     try:
         body = response.json()
     except ValueError:
@@ -80,14 +80,14 @@ def _refusal(response: httpx2.Response) -> ModelError:
     return failure(body or response.reason_phrase, response.status_code, response.headers)
 
 
-async def _listen(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:
+async def _read_stream(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:
     try:
-        async with asyncio.timeout(None) as patience:
+        async with asyncio.timeout(None) as deadline:
             async for event in httpx2.EventSource(response):
                 if event.data and not exchange.over:
                     attempt.write(exchange.add(event.data))
                     if exchange.over:
-                        patience.reschedule(asyncio.get_running_loop().time() + _LINGER)
+                        deadline.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
     except (TimeoutError, httpx2.HTTPError, aiohttp.ClientError):
         if not exchange.over:
             raise

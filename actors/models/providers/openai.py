@@ -31,13 +31,21 @@ _RESERVED = {"model", "messages", "input", "tools", "tool_choice", "stream", "pr
 
 
 class OpenAIModel(Model):
-    """`base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY in the runtime's process.
+    """A model at OpenAI, or on any server that speaks one of its APIs. It also takes `Model`'s options.
+
+    `base_url` and `api_key` default to OPENAI_BASE_URL and OPENAI_API_KEY in the runtime's process.
 
     Args:
         api_key: Text, or a function that gives a fresh token. It is called for each request.
         api: By default "responses" at OpenAI itself, and "chat" elsewhere.
         settings: Added to each request's body. None removes a field.
+        headers: Added to each request.
         normal_finish_reasons: This server's own words for the end of a whole reply.
+
+    Example:
+        local = OpenAIModel("qwen3", base_url="http://localhost:11434/v1")
+        model = OpenAIModel("gpt-5-mini", requests_per_minute=500, fallbacks=[local])
+        agent = Agent("helper", model=model)
     """
 
     _key_variable = "OPENAI_API_KEY"
@@ -72,6 +80,7 @@ class OpenAIModel(Model):
         self._api_key = api_key
 
     def check(self) -> None:
+        """Raise `DefinitionError` unless the URL and the key look usable. No request is made."""
         if not _is_plain_url(self._url()):
             raise DefinitionError(
                 f"the base_url of model {self.name!r} must look like http://localhost:8000/v1. "
@@ -85,9 +94,11 @@ class OpenAIModel(Model):
             self._usable(key)
 
     def warm_up(self) -> None:
+        """Import the HTTP client, so that the first call does not wait for that."""
         importlib.import_module("elenco.actors.models.providers.http")
 
     async def reply(self, prompt: Prompt, attempt: Attempt) -> Message:
+        """Make one request. The key and the headers' values are masked in any error."""
         from elenco.actors.models.providers import http  # the SDK takes a second to import, so only hosts do
 
         url, key = self._url(), self._key()
@@ -107,6 +118,7 @@ class OpenAIModel(Model):
             attempt.spend(**exchange.usage)
 
     def account(self) -> str:
+        """Names the model, its server and its key, without revealing the key."""
         key = self._key()
         return f"{self.name} {_digest(self._url(), '' if callable(key) else key)}"
 
@@ -151,6 +163,7 @@ class OpenAIModel(Model):
 
 
 def as_model(place: str, model: Model | str) -> Model:
+    """The model that a `model=` option stands for: a `Model`, or text such as "openai:gpt-5-mini"."""
     if isinstance(model, Model):
         return model
     if isinstance(model, str) and model.startswith("openai:"):

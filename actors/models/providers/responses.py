@@ -80,6 +80,8 @@ _event = msgspec.json.Decoder(_Event)
 
 
 class Response(api.Exchange):
+    """An exchange in the Responses API. The server is asked to store nothing."""
+
     path = "/responses"
     called = "a response"
 
@@ -91,6 +93,7 @@ class Response(api.Exchange):
         self._reasons: list[str] = []
 
     def body(self, prompt: Prompt, settings: Mapping[str, Any], *, stream: bool) -> dict[str, Any]:
+        """The JSON of the request, with the conversation as `input` items."""
         items = [item for message in prompt.messages for item in self._outgoing(message)]
         body: dict[str, Any] = {"model": self.model, "input": items, "store": False, "stream": stream}
         if prompt.tools:  # strict is the default here, and would make optional arguments required
@@ -169,6 +172,7 @@ class Response(api.Exchange):
             self._items[at], self._read[at] = item, read
 
     def message(self) -> Message:
+        """The output items as one message. Raises `ModelError` unless the reply is whole."""
         text, calls = _said(self._read)
         refusal = "".join(part.refusal for item in self._read for part in item.parts())
         self.require_whole(self._reasons, [item.call() for item in _calls(self._read)], refusal)

@@ -134,6 +134,5 @@ def _children_first(node: Node) -> Iterator[Node]:
 def _describe(outcome: _Outcome | None) -> str:
     if outcome is None:
         return "nothing"
-    return (
-        f"the {outcome.kind} {outcome.name!r}, {outcome.status} with {outcome.error or outcome.output!r:.200}"
-    )
+    value = outcome.error or outcome.output
+    return f"the {outcome.kind} {outcome.name!r}, {outcome.status} with {value!r:.200}"

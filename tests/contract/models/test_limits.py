@@ -102,7 +102,7 @@ def books(monkeypatch):
     return seen
 
 
-async def test_each_attempt_claims_its_estimate_and_settles_its_real_tokens(server, ask, books):
+async def test_each_attempt_claims_its_estimate_and_reports_its_real_tokens(server, ask, books):
     busy = [refusal(429, "Slow down.", **{"retry-after-ms": wait}) for wait in ("50", "3600000")]
     limits = {"requests_per_minute": 6000, "tokens_per_minute": 10**7, "settings": {"max_tokens": 77}}
     spare = e.OpenAIModel("spare", base_url=server.url, **limits)
