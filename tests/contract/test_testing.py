@@ -63,8 +63,8 @@ async def test_models_are_swapped_by_path_and_the_definition_is_unchanged():
             pass
 
 
-async def test_one_model_serves_every_agent_of_an_ordinary_runtime(inline):
-    async with inline(desk(), interceptors=[testing.SwapModels(e.ScriptedModel("hello"))]) as rt:
+async def test_one_model_serves_every_agent_on_either_engine(runtime):
+    async with runtime(desk(), interceptors=[testing.SwapModels(e.ScriptedModel("hello"))]) as rt:
         assert (await rt.run("go")).output == "hello"
 
 

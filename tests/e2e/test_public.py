@@ -9,6 +9,7 @@ import functools
 import inspect
 import os
 import re
+import types
 import typing
 from pathlib import Path
 
@@ -53,7 +54,7 @@ USED = [
     *INTERCEPTED,
 ]
 INHERITED = {e.Actor: ["receive", "to_tree", "to_mermaid"], e.Model: ["reply"]}
-METHOD_WRAPPERS = property | classmethod | staticmethod | functools.cached_property
+METHOD_TYPES = types.FunctionType | property | classmethod | staticmethod | functools.cached_property
 INTERNAL = {
     *("Context.permit", "Context.spend", "Context.text_stream", "StepInput.after", "Usage.of"),
     *("Message(summary=)", "Planner(max_turns=)", "Prompt(path=)", "Message(redacts=)", "Context.hooks"),
@@ -138,10 +139,12 @@ def lacking_docstrings(name, value):
     """A method may inherit its docstring. A class may not, and the one that `dataclass` makes up is none."""
     if not value.__doc__ or value.__doc__.startswith(f"{value.__name__}("):
         yield name
-    for owner in value.__mro__ if inspect.isclass(value) else ():
-        for attribute, member in vars(owner).items() if owner.__module__.startswith("elenco") else ():
-            is_method = inspect.isfunction(member) or isinstance(member, METHOD_WRAPPERS)
-            if is_method and not attribute.startswith("_") and not inspect.getdoc(getattr(owner, attribute)):
+    lineage = value.__mro__ if inspect.isclass(value) else ()
+    for owner in (each for each in lineage if each.__module__.startswith("elenco")):
+        for attribute, member in vars(owner).items():
+            if attribute.startswith("_") or not isinstance(member, METHOD_TYPES):
+                continue
+            if not any(vars(base)[attribute].__doc__ for base in owner.__mro__ if attribute in vars(base)):
                 yield f"{owner.__name__}.{attribute}"
 
 
