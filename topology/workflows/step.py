@@ -59,6 +59,7 @@ class Part(ABC):
 
     async def run(self, flow: Flow, given: StepInput) -> StepOutput:
         """Perform it as a node of the run, and return its output."""
+
         async def named() -> StepOutput:
             output = replace(await self.perform(flow, given), name=self.name)
             if output.steps and not any(step.success for step in output.steps):

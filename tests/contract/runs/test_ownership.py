@@ -57,9 +57,11 @@ async def test_a_handle_on_a_deleted_run_does_not_reach_the_run_that_has_its_id(
 
 @contextmanager
 def outage(monkeypatch, *, after_the_commit=False):
-    push = StateActor.push
+    """Yields the batches that were sent during it."""
+    push, batches = StateActor.push, []
 
     async def failing(state, batch):
+        batches.append(batch)
         if after_the_commit:
             await push(state, batch)
         raise e.StoreError("the store is away.")
@@ -67,20 +69,22 @@ def outage(monkeypatch, *, after_the_commit=False):
     with monkeypatch.context() as patch:
         patch.setattr(link, "UNREACHABLE_AFTER_SECONDS", 0.1)
         patch.setattr(StateActor, "push", failing)
-        yield
+        yield batches
 
 
 @pytest.mark.parametrize("committed", [False, True])
 async def test_a_start_that_fails_is_dropped_or_names_the_run_that_may_exist(inline, monkeypatch, committed):
     async with inline(saying("a")) as rt:
-        with outage(monkeypatch, after_the_commit=committed):
+        earlier = await rt.run("so the link is up")
+        with outage(monkeypatch, after_the_commit=committed) as batches:
             sent = asyncio.create_task(rt.start("first"))
-            await asyncio.sleep(0.01)
+            await until(lambda: any(b"first" in batch for batch in batches))
             unknown, dropped = await asyncio.gather(sent, rt.run("second"), return_exceptions=True)
         assert f"Run {unknown.run_id!r} may have started" in str(unknown)
         assert dropped.run_id is None and "Nothing was stored" in str(dropped)
         later = await rt.run("third")
-        assert {run.id for run in (await rt.runs()).items} == {later.run_id, *[unknown.run_id] * committed}
+        stored = {run.id for run in (await rt.runs()).items}
+        assert stored == {earlier.run_id, later.run_id, *[unknown.run_id] * committed}
 
 
 async def test_a_start_whose_caller_gave_up_is_not_sent_later(inline, monkeypatch):
