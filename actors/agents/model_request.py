@@ -84,7 +84,14 @@ class ModelRequester:
 
     async def _model_step(self, name: str, work: Callable[..., Awaitable[Message]], *args: object) -> Message:
         reply: Message = await self._ctx.step(
-            name, work, *args, kind="model", details=self._model.name, effect=False, cost=ONE_CALL
+            name,
+            work,
+            *args,
+            kind="model",
+            details=self._model.name,
+            effect=False,
+            cost=ONE_CALL,
+            intercepted=True,
         )
         return reply
 

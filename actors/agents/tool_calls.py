@@ -185,6 +185,7 @@ class ToolCallRunner:
                 effect=tool.effect,
                 timeout=tool.timeout,
                 on_crash=tool.on_crash,
+                intercepted=True,
             )
         except ElencoError as error:
             failure = self._failed(tool, error)

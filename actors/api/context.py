@@ -58,6 +58,7 @@ class StepOptions(TypedDict, total=False):
     kind: str
     details: Any
     cost: Mapping[str, int] | None
+    intercepted: bool
 
 
 class Address(NamedTuple):
@@ -91,7 +92,7 @@ class Context:
 
     After a crash or a pause `receive` runs again from the top, and each operation that it had made here
     is answered from the journal. So it must make the same operations in the same order. In a plain `def`,
-    call the methods without `await`.
+    call `ask`, `converse`, `spawn`, `step`, `pause`, `emit` and the state's methods without `await`.
 
     Example:
         @actor(members=[writer])
@@ -267,6 +268,7 @@ class Context:
             kind: What it is called in events and in the tree.
             details: Its input there.
             cost: Usage, such as `{"model_calls": 1}`, that is charged to the run's limits before it starts.
+            intercepted: The function calls the interceptors itself, as an agent's model and tool calls do.
         """
         return self._step(name, partial(threads.call, function, *args), **options)
 
@@ -383,14 +385,14 @@ class Context:
         kind: str = "step",
         details: Any = None,
         cost: Mapping[str, int] | None = None,
+        intercepted: bool = False,
     ) -> Any:
         require_seconds(self.path, "timeout", timeout)
         require_choice(self.path, "on_crash", on_crash, _ON_CRASH)
         self._require_own_kind(kind, ("actor", "pause"))
         counts = _counts(cost) if cost else None
         step = Step(kind, require_name(name), work, details, timeout, on_crash, bool(effect), counts)
-        # An interceptor has methods of its own for model calls and tool calls.
-        if self._environment.interceptors and kind not in ("model", "tool"):
+        if self._environment.interceptors and not intercepted:
             step.work = self._environment.intercept(self, step)
         return await self._journal.step(step)
 

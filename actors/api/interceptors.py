@@ -44,7 +44,7 @@ class ToolInvocation:
 
 @dataclass(frozen=True)
 class StepCall:
-    """One `ctx.step` that is not a model call or a tool call."""
+    """One `ctx.step` other than an agent's model calls and tool calls."""
 
     ctx: Context
     kind: str

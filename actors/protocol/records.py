@@ -94,7 +94,7 @@ class StepStarted(_Record, frozen=True, tag=26):
     kind: str
     name: str
     details: bytes
-    effect: bool = False  # it acts on the world
+    effect: bool | None = False  # it acts on the world; records of format 1 may not say
     usage: dict[str, int] | None = None  # what it costs just to start
     guarded: bool = False  # after a crash it runs again only if a person says so
 

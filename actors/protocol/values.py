@@ -63,7 +63,7 @@ _EXTENSIONS = (
     _Extension(18, Series, Series.flatten, lambda stored: Series(*stored)),
     _Extension(19, Frame, Frame.flatten, lambda stored: Frame(*stored)),
 )
-_INSTANCE, _MODEL = 12, 15
+_COLLECTIONS, _INSTANCE, _MODEL = (1, 2, 3), 12, 15
 _PLAIN: dict[Any, Callable[[Any], Any]] = {
     str: str.__str__,  # what a subclass holds, and not how it prints
     float: float.__float__,
@@ -132,6 +132,23 @@ def decode(data: bytes) -> Any:
 def decode_opaque(data: bytes) -> Any:
     """Decode, leaving extension types as they are, for a process that lacks the user's classes."""
     return _unpack(data)
+
+
+def contents_of(opaque: msgpack.ExtType) -> list[Any] | None:
+    """The items of a tuple or a set, or the fields of an object. A date, a table or a file has none."""
+    if opaque.code in _COLLECTIONS:
+        return list(decode_opaque(opaque.data))
+    fields = decode_opaque(opaque.data)[1] if opaque.code in (_INSTANCE, _MODEL) else None
+    if isinstance(fields, dict) and not any(isinstance(each, bytes) for each in fields.values()):
+        return list(fields.values())
+    return None
+
+
+def with_contents(opaque: msgpack.ExtType, contents: list[Any]) -> msgpack.ExtType:
+    if opaque.code not in _COLLECTIONS:
+        name, fields, *rest = decode_opaque(opaque.data)
+        contents = [name, dict(zip(fields, contents, strict=True)), *rest]
+    return msgpack.ExtType(opaque.code, _pack(contents, 0))
 
 
 _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogatepass")

@@ -143,7 +143,7 @@ class CallTree:
                     found.append(Action(node.path, "approval", opening.name, "not_run", input, output))
             elif opening.kind == "hook":
                 children = []
-            elif opening.kind == "tool" or opening.effect:
+            elif opening.kind == "tool" or _has_effect(node, opening):
                 passed, replacement = self._after_tool(node)
                 # A step's values may have been on their way to a member whose hook has yet to see them.
                 unscreened = self._members_screen and opening.kind != "tool"
@@ -203,6 +203,11 @@ def _action(
     input = None if withheld or screened else opening.details
     shown = None if withheld or not passed else replacement or output
     return Action(node.path, opening.kind, opening.name, status, input, shown)
+
+
+def _has_effect(node: _Node, opening: StepStarted) -> bool:
+    """Where a record does not say, a step with work inside it is taken for a workflow's mere wrapper."""
+    return not node.children if opening.effect is None else opening.effect
 
 
 def _without_values(action: Action) -> Action:

@@ -21,7 +21,7 @@ def add_completed_turn(store: Store, run_state: RunState, output: bytes, notes: 
 def add_unfinished_turn(store: Store, run_state: RunState, status: Status, failure: Failure | None) -> None:
     """It is read from the journal, because a cancel or a limit ends a run without asking its actors."""
     run_request, root = run_state.run_request, run_state.calls.get(ROOT)
-    input = root.screened if root else run_request.message
+    input = root.screen() if root else run_request.message
     if _a_hook_refused_a_prompt(run_state):  # any part of the turn may be what it refused
         input = None
     actions = run_state.tree.actions_of_the_run(withheld=input is None)

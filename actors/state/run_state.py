@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from elenco.actors.protocol import records, values, wire
 from elenco.actors.protocol.records import ROOT, CallEnded, CallSuspended, Metered, Record
 from elenco.actors.protocol.runs import NANO, RunRequest
-from elenco.actors.protocol.screening import carried_over
+from elenco.actors.protocol.screening import Edit, carried_over
 from elenco.actors.protocol.turns import LEFT_OUT
 from elenco.actors.state.actions import CallTree
 
@@ -38,17 +38,24 @@ class Call:
     ask: wire.Ask | None = None
     #: The message as `before_run` hooks have left it, here or further down, or None if one refused it.
     screened: bytes | None = None
-    #: Whether the message is its parent's, passed on as it was or reworked only by code.
-    forwarded: bool = False
+    #: What the hooks of those that it asked made of their messages. It has yet to be applied to `screened`.
+    edits: set[Edit] = field(default_factory=set)
 
-    def screen(self, screened: bytes | None) -> None:
-        """What a hook takes out of a message is taken out for each actor that only passed it on."""
-        before, self.screened = self.screened, screened
-        if self.parent and self.forwarded and screened != before:
-            self.parent.screen(carried_over(self.parent.screened, before, screened))
+    def screen(self) -> bytes | None:
+        """Its message, without what any hook at or below it took out, or None if one refused it."""
+        calls = [self]
+        for call in calls:
+            calls += call.children.values()
+        for call in reversed(calls):
+            if call.edits and call.screened is not None:
+                call.screened = carried_over(call.screened, call.edits)
+            call.edits.clear()
+            if call.parent and call.screened != call.message:
+                call.parent.edits.add((call.message, call.screened))
+        return self.screened
 
     def visible_message(self) -> bytes:
-        return self.screened or values.encode(LEFT_OUT)
+        return self.screen() or values.encode(LEFT_OUT)
 
     def recorded(self, record: Record, kind: type[Record] | None = None) -> Record | None:
         """What its attempt has at its position already, of its own type or of another."""
@@ -109,8 +116,6 @@ class RunState:
         call.screened = record.message
         self.calls[record.position] = call
         if parent:
-            unchanged = record.message in (parent.message, parent.screened)
-            call.forwarded = unchanged or not self.usage["model_calls"]
             call.quiet = record.quiet or parent.quiet
             parent.children[call.position] = call
             parent.note(record)
@@ -120,9 +125,9 @@ class RunState:
         match record:
             case records.StepEnded(kind="hook", name="before_run"):
                 if record.failure or record.value != values.NOTHING:
-                    call.screen(None if record.failure else record.value)
+                    call.screened = None if record.failure else record.value
             case CallEnded():
-                if call.screened != call.message:
+                if call.screen() != call.message:
                     record = replace(record, screened=call.visible_message())
                 call.outcome, call.ask = record, None
                 call.journal.clear()

@@ -56,7 +56,7 @@ class Runs:
         return run_state, stored.owner not in (None, self._store.owner)
 
     def readable(self, runs: Iterable[str]) -> Iterator[RunState]:
-        """Their ledgers. A run of a newer format is left to the runtime that started it."""
+        """Their states. A run of a newer format is left to the runtime that started it."""
         for run in runs:
             try:
                 run_state, _ = self.load(run)

@@ -57,7 +57,7 @@ def _upgraded(old: _Format1) -> Record:
         case 2:
             return records.CallEnded(*header, old.value, old.failure, old.notes)
         case 3:
-            effect = old.kind in ("tool", "function", "attempt")
+            effect = None if old.kind == "step" else old.kind in ("tool", "function", "attempt")
             return records.StepStarted(*header, old.kind, name, old.value, effect, old.usage, old.guarded)
         case 4:
             return records.StepEnded(*header, old.value, old.failure, old.kind, name, old.usage)

@@ -210,3 +210,46 @@ async def test_code_that_depends_on_a_step_running_fails_the_replay_check():
 
     with pytest.raises(AssertionError, match="has the step 'skip'"):
         await testing.check_replay(root, "go")
+
+
+async def adds_to_text(ctx: e.Context) -> int:
+    await ctx.state.set("n", "text")
+    return await ctx.state.incr("n")
+
+
+async def asks_no_one(ctx: e.Context) -> str:
+    return await ctx.ask("nobody", "hi")
+
+
+def returns_what_cannot_be_stored() -> object:
+    return object()
+
+
+@pytest.mark.parametrize("tool", [adds_to_text, asks_no_one, returns_what_cannot_be_stored])
+async def test_a_tools_misuse_of_the_runtime_fails_the_test(tool):
+    agent = e.Agent("a", model=e.ScriptedModel(e.call_tool(tool.__name__), "fine"), tools=[tool])
+    with pytest.raises((e.BadValue, e.DefinitionError)):
+        async with testing.runtime(agent, raise_tool_errors=True) as rt:
+            await rt.run("go")
+
+
+async def test_nested_contexts_keep_their_own_state():
+    async with testing.tool_context() as outer:
+        await outer.state.incr("n")
+        async with testing.tool_context() as inner:
+            assert (await outer.state.incr("n"), await inner.state.incr("n")) == (2, 1)
+        assert await outer.state.incr("n") == 3
+
+
+async def test_the_replay_check_goes_past_pauses_and_reads_a_users_state():
+    @e.actor
+    async def buggy(ctx, message):
+        rows = []
+        await ctx.pause("go")
+        await ctx.step("load", rows.extend, "ab")
+        await ctx.user_state.set("rows", len(rows))
+        return float("nan")
+
+    assert (await testing.check_replay(buggy, "go", user_id="ana")).result.status == "paused"
+    with pytest.raises(AssertionError, match="the user's state is"):
+        await testing.check_replay(buggy, "go", user_id="ana", approve=True)

@@ -37,6 +37,7 @@ async def check_replay(
     *,
     models: Models | None = None,
     user_id: str | None = None,
+    approve: bool | None = None,
     interceptors: Sequence[Interceptor] = (),
 ) -> ReplayCheck:
     """Make one run, then recover it from a crash after each write, and see that every recovery ends alike.
@@ -47,9 +48,10 @@ async def check_replay(
 
     Args:
         models: Models to use instead of the agents' own, as for `SwapModels`.
+        approve: The answer to every other pause. With None, the check ends where the run first pauses.
 
     Raises:
-        AssertionError: A recovery could not replay, repeated work, or left another tree or session state.
+        AssertionError: A recovery could not replay, repeated work, or left another tree or other state.
 
     Example:
         result, _ = await check_replay(desk, "Where is A1?", models=ScriptedModel("It has shipped."))
@@ -57,16 +59,17 @@ async def check_replay(
     """
     chain = [*require_interceptors(interceptors), *swapping(Directory(root), models)]
     async with SnapshottingRuntime(root, interceptors=chain) as first:
-        expected = await first.run(message, user_id=user_id)
-        expected_state = await first.state(expected.session_id)
+        expected = await _finish(await first.start(message, user_id=user_id), approve)
+        expected_state = await _state(first, expected.session_id, user_id)
 
     for length, snapshot in first.snapshots.items():
         async with _QuietRuntime(root, store=snapshot, engine="inline", interceptors=chain) as rt:
-            found = await _recover(await rt.attach(expected.run_id))
-            state = await rt.state(expected.session_id)
+            found = await _finish(await rt.attach(expected.run_id), approve)
+            state = await _state(rt, expected.session_id, user_id)
         problem = next(_problems(expected, found), None)
-        if problem is None and state != expected_state:
-            problem = f"the session's state is {state!r:.200}, and was {expected_state!r:.200}."
+        for scope, was in expected_state.items():
+            if problem is None and _differ(state[scope], was):
+                problem = f"the {scope}'s state is {state[scope]!r:.200}, and was {was!r:.200}."
         if problem:
             raise AssertionError(f"after a crash at record {length} of {max(first.snapshots)}, {problem}")
     return ReplayCheck(expected, len(first.snapshots))
@@ -77,13 +80,24 @@ class _QuietRuntime(Runtime):
         """The store is known to be good, and a line on stderr for each recovery would only be noise."""
 
 
-async def _recover(run: Run) -> Result:
+async def _finish(run: Run, approve: bool | None) -> Result:
     while True:
         result = await run.result()
-        if not (in_doubt := [pause for pause in result.pauses if pause.kind == "unknown_outcome"]):
+        by_kind = {"unknown_outcome": True, REPLAY_ERROR: None}
+        answers = {pause.id: by_kind.get(pause.kind, approve) for pause in result.pauses}
+        if not (given := {pause: answer for pause, answer in answers.items() if answer is not None}):
             return result
-        for pause in in_doubt:
-            await run.answer(pause.id, approve=True)
+        for pause, answer in given.items():
+            await run.answer(pause, approve=answer)
+
+
+async def _state(rt: Runtime, session: str, user: str | None) -> dict[str, Any]:
+    scopes = {"session": await rt.state(session), "app": await rt.app_state()}
+    return scopes if user is None else {**scopes, "user": await rt.user_state(user)}
+
+
+def _differ(one: object, other: object) -> bool:
+    return one != other and repr(one) != repr(other)  # NaN equals nothing, not even itself
 
 
 def _problems(expected: Result, found: Result) -> Iterator[str]:
@@ -92,7 +106,7 @@ def _problems(expected: Result, found: Result) -> Iterator[str]:
             yield f"{pause.path} could not replay: {pause.details}"
     before, after = _outcomes(expected), _outcomes(found)
     for position in before | after:
-        if before.get(position) != after.get(position):
+        if _differ(before.get(position), after.get(position)):
             now, then = (_describe(each.get(position)) for each in (after, before))
             yield f"position {position} has {now}. Without a crash it had {then}."
     if found.status != expected.status:

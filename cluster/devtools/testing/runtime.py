@@ -7,10 +7,13 @@ from typing import Any
 from elenco.actors.api.actor import Actor
 from elenco.actors.api.directory import Directory
 from elenco.actors.api.interceptors import Interceptor, Proceed, ToolInvocation, require_interceptors
-from elenco.actors.errors import ActorError, ElencoError
+from elenco.actors.errors import ActorError, BadValue, DefinitionError, ElencoError
+from elenco.actors.protocol import values
 from elenco.actors.stores.memory import MemoryStore
 from elenco.cluster.devtools.testing.models import Models, swapping
 from elenco.cluster.runtime.runtime import Runtime
+
+_BUGS = (ActorError, BadValue, DefinitionError)
 
 
 @asynccontextmanager
@@ -58,10 +61,12 @@ class _ToolErrorRecorder(Interceptor):
 
     async def tool_call(self, call: ToolInvocation, proceed: Proceed[ToolInvocation, Any]) -> Any:
         try:
-            return await proceed(call)
+            result = await proceed(call)
+            values.encode(result, f"the result of {call.name!r}")  # the journal would refuse it unseen
+            return result
         except Exception as error:
             # Limits, refusals and a member's failure also pass through tools, and are no bugs of theirs.
-            own = not isinstance(error, ElencoError) or (call.effect and isinstance(error, ActorError))
+            own = not isinstance(error, ElencoError) or (call.effect and isinstance(error, _BUGS))
             if own and self.first is None:
                 self.first = error
             raise

@@ -1,6 +1,7 @@
 """A real `Context` for a tool that a test calls by itself."""
 
 import asyncio
+import itertools
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from typing import Any
@@ -9,7 +10,11 @@ from elenco.actors.api.actor import Actor
 from elenco.actors.api.context import Context
 from elenco.actors.errors import RequestError
 from elenco.actors.host.cursor import JournalCursor, Suspended, current_cursor
+from elenco.cluster.devtools.testing.models import Models
 from elenco.cluster.devtools.testing.runtime import runtime
+
+#: Blocks may nest, and an outer context then numbers its operations by the inner block's cursor.
+_blocks = itertools.count(1)
 
 
 @asynccontextmanager
@@ -19,6 +24,7 @@ async def tool_context(
     session_id: str | None = None,
     user_id: str | None = None,
     members: Iterable[Actor] = (),
+    models: Models | None = None,
 ) -> AsyncIterator[Context]:
     """Give the block the `Context` of a tool call, in a run of its own on an empty store.
 
@@ -28,6 +34,7 @@ async def tool_context(
     Args:
         state: What the session's state starts with.
         members: The actors that the tool may ask by name.
+        models: Models to use instead of theirs, as for `SwapModels`. Their paths begin with "test/".
 
     Example:
         async with tool_context(state={"cart": ["tea"]}) as ctx:
@@ -35,12 +42,12 @@ async def tool_context(
             assert await ctx.state.get("cart") == ["tea", "milk"]
     """
     lender = _ContextLender("test", members=members, initial_state=state or {})
-    async with runtime(lender) as rt:
+    async with runtime(lender, models=models) as rt:
         run = await rt.start(None, session_id=session_id, user_id=user_id)
         ctx, cursor = await lender.lent
         try:
             # With a cursor of its own, the test's task is not adopted by the call and cancelled with it.
-            with JournalCursor(cursor.position, cursor.usage):
+            with JournalCursor(f"{cursor.position}.t{next(_blocks)}", cursor.usage):
                 yield ctx
         except Suspended:
             raise RequestError(

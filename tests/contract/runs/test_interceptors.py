@@ -94,3 +94,13 @@ async def test_an_attachment_reaches_a_member_again_after_a_pause(inline):
         run = await rt.start("go")
         await run.answer((await run.result()).pauses[0].id)
         assert (await run.result()).output == [None, "hi", {"draft": 1}]
+
+
+async def test_a_step_cannot_avoid_them_by_its_kind(inline):
+    @e.actor
+    async def root(ctx, message):
+        return await ctx.step("pay", str, message, kind="tool")
+
+    async with inline(root, interceptors=[Noting("audit", notes := [])]) as rt:
+        await rt.run("go")
+    assert notes == ["audit pay"]
