@@ -9,12 +9,13 @@ from unittest import mock
 import msgspec
 
 import elenco as e
+from elenco.actors.api.responder import Responder
 from elenco.actors.errors import ClusterError
 from elenco.actors.host.host import Host
 from elenco.actors.observer import Observer
 from elenco.actors.protocol.wire import SPAWNED, Request
 from elenco.actors.state.service import StateActor
-from simulation.faulty_io import HOST_TIMEOUT, FaultyDatabase, FaultyTransport
+from simulation.faulty_io import HOST_TIMEOUT_SECONDS, FaultyDatabase, FaultyTransport
 from simulation.virtual_loop import Process
 
 HOSTS = ("host-a", "host-b", "host-c")
@@ -61,12 +62,12 @@ class StateProcess:
             for request in _batch(*args)[1]:
                 self._witness.arrived(request)
         try:
-            settle = partial(answer.set_result, await getattr(self._actor, method)(*args))
+            reply = partial(answer.set_result, await getattr(self._actor, method)(*args))
         except e.ElencoError as error:
-            settle = partial(answer.set_exception, error)
+            reply = partial(answer.set_exception, error)
         self._answers.pop(answer, None)
         if not answer.done():
-            settle()
+            reply()
 
     def _start(self):
         self._process, self._answers = Process(f"state-{self._settings.shard.number}"), {}
@@ -80,7 +81,7 @@ class StateProcess:
         _later(self._faults.seconds(2), self._start)
 
 
-class DefinitionCodec:
+class TicketCodec:
     """Like a serialised definition, a ticket stays good after its sender has died."""
 
     def __init__(self):
@@ -102,7 +103,7 @@ class FaultyEngine:
         self._faults = faults
         self._database = FaultyDatabase(faults, witness)
         self._states = [StateProcess(settings, faults, self._database, witness) for settings in shards]
-        self._codec = DefinitionCodec()
+        self._codec = TicketCodec()
         self._mailboxes = {name: [SPAWNED] for name in HOSTS}
         for path in directory.actors:
             for name in faults.random.sample(HOSTS, faults.random.randint(1, len(HOSTS))):
@@ -124,17 +125,16 @@ class FaultyEngine:
         crash_this_host.set(crash := partial(self._crash_host, process))
         host = Host(
             process.name,
-            self._directory,
+            Responder(self._directory, self._codec),
             self._mailboxes[process.name],
             transports=[FaultyTransport(process.name, state, self._faults, crash) for state in self._states],
-            codec=self._codec,
             observer=Observer(),
             restarted=restarted,
         )
         await host.open()
         await asyncio.sleep(self._faults.seconds(4))
         if self._faults.strikes("host leaves", process.name):
-            for stage in (host.leave, host.settle):  # as a keeper drains it, with too little time
+            for stage in (host.leave, host.finish_steps):  # as the controller drains it, with too little time
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stage(), self._faults.seconds(1))
             await host.close()
@@ -144,7 +144,7 @@ class FaultyEngine:
 
     async def _crash_host(self, process):
         process.dead = True
-        _later(self._faults.seconds(2 * HOST_TIMEOUT), self._start_host, process.name, True)
+        _later(self._faults.seconds(2 * HOST_TIMEOUT_SECONDS), self._start_host, process.name, True)
         await asyncio.sleep(0)  # and never wakes
 
 
@@ -152,7 +152,11 @@ class FaultyRuntime(e.Runtime):
     def __init__(self, root, faults, witness, shards):
         # With restarts to spare, no amount of bad luck excuses a failed run.
         super().__init__(
-            root, store="sqlite:///unused", host_timeout=HOST_TIMEOUT, max_restarts=1000, state_shards=shards
+            root,
+            store="sqlite:///unused",
+            host_timeout=HOST_TIMEOUT_SECONDS,
+            max_restarts=1000,
+            state_shards=shards,
         )
         self._make_engine = partial(
             FaultyEngine, self._directory, self._spec.shards.values(), faults, witness

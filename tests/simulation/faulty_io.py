@@ -9,14 +9,13 @@ from pathlib import Path
 import msgspec
 
 from elenco.actors.errors import ClusterError, StoreError
-from elenco.actors.protocol.records import Record
 from elenco.actors.protocol.runs import RunRequest
+from elenco.actors.stores.record_codec import decode_record
 from elenco.actors.stores.sqlite import SQLite
 
-HOST_TIMEOUT = 2.0
+HOST_TIMEOUT_SECONDS = 2.0
 
-_record = msgspec.msgpack.Decoder(Record).decode
-_order = msgspec.msgpack.Decoder(RunRequest).decode
+_run_request = msgspec.msgpack.Decoder(RunRequest).decode
 
 
 class FaultyTransport:
@@ -33,7 +32,7 @@ class FaultyTransport:
 
     async def push(self, batch):
         if self._crash is None and self._strikes("stale duplicate of a person's request"):
-            self._state.call_later(self._faults.random.uniform(0, 3 * HOST_TIMEOUT), "push", batch)
+            self._state.call_later(self._faults.random.uniform(0, 3 * HOST_TIMEOUT_SECONDS), "push", batch)
         await self._may_crash("host crash before a write")
         response = await self._call("push", batch)
         await self._may_crash("host crash after a write")
@@ -44,7 +43,7 @@ class FaultyTransport:
 
     async def _call(self, *call):
         if self._strikes("stale duplicate"):
-            self._state.call_later(self._faults.seconds(3 * HOST_TIMEOUT), *call)
+            self._state.call_later(self._faults.seconds(3 * HOST_TIMEOUT_SECONDS), *call)
         await self._travel("request dropped")
         response = await self._state.call(*call)
         await self._travel("response dropped")
@@ -52,7 +51,7 @@ class FaultyTransport:
 
     async def _travel(self, loss):
         if self._crash and self._loop.time() >= self._cut_until and self._strikes("host cut off"):
-            self._cut_until = self._loop.time() + HOST_TIMEOUT + self._faults.random.uniform(0.3, 3)
+            self._cut_until = self._loop.time() + HOST_TIMEOUT_SECONDS + self._faults.random.uniform(0.3, 3)
             self._cut_holds = self._faults.random.random() < 0.5
         await asyncio.sleep(self._faults.seconds(1.0 if self._strikes("message delayed") else 0.01))
         if self._loop.time() < self._cut_until:
@@ -86,15 +85,17 @@ class FaultyDatabase(SQLite):
     def execute(self, statement, *parameters):
         rows = super().execute(statement, *parameters)
         if statement.startswith("DELETE FROM runs"):
-            self._reports += (partial(self._witness.removed, _order(order)) for order, *_ in rows)
+            self._reports += (partial(self._witness.removed, _run_request(data)) for data, *_ in rows)
         return rows
 
     def execute_many(self, statement, rows):
         super().execute_many(statement, rows := list(rows))
         if statement.startswith("INSERT INTO journal"):
             for run, _, data in rows:
-                [(order,)] = self.execute('SELECT "order" FROM runs WHERE id = $1', run)
-                self._reports.append(partial(self._witness.committed, _order(order), _record(data)))
+                [(stored,)] = self.execute('SELECT "order" FROM runs WHERE id = $1', run)
+                self._reports.append(
+                    partial(self._witness.committed, _run_request(stored), decode_record(data))
+                )
 
     @contextmanager
     def transaction(self, shard=None):

@@ -12,7 +12,7 @@ from simulation import accounts
 from simulation.faulty_cluster import crash_this_host
 
 #: A payment of more cents than this needs an approval.
-PETTY_CASH = 50
+PETTY_CASH_CENTS = 50
 
 
 def _planner(name, inner):
@@ -26,7 +26,7 @@ def _planner(name, inner):
 
 
 def _is_large(arguments):
-    return arguments["cents"] > PETTY_CASH
+    return arguments["cents"] > PETTY_CASH_CENTS
 
 
 PATTERNS = test_nesting.PATTERNS | {"planner": _planner}
@@ -68,10 +68,10 @@ class Generator:
             return e.tool(work), e.call_tool(work.__name__)
         approval, cents = self._random.choice(
             (
-                (True, 2 * PETTY_CASH),
-                (True, 2 * PETTY_CASH),
-                (_is_large, 2 * PETTY_CASH),
-                (_is_large, PETTY_CASH),
+                (True, 2 * PETTY_CASH_CENTS),
+                (True, 2 * PETTY_CASH_CENTS),
+                (_is_large, 2 * PETTY_CASH_CENTS),
+                (_is_large, PETTY_CASH_CENTS),
             )
         )
         work = self._work("pay")

@@ -5,17 +5,25 @@ from functools import partial
 
 from elenco.actors.client.events import EventReader
 from elenco.actors.errors import NotFound
-from elenco.actors.protocol import wire
+from elenco.actors.protocol import records, values, wire
 from elenco.actors.protocol.link import encode
-from elenco.actors.protocol.records import Act
 from elenco.actors.protocol.runs import REPLAY_ERROR, UNFINISHED
 from elenco.actors.protocol.turns import LEFT_OUT
 from simulation.accounts import AMOUNT
-from simulation.generated import PETTY_CASH
+from simulation.generated import PETTY_CASH_CENTS
+from simulation.witness import changes
+
+
+def _status(record):
+    return record.status if isinstance(record, records.RunStatus) else None
 
 
 def _is_final(record):
-    return record.act == Act.STATUS and record.name not in UNFINISHED
+    return _status(record) not in (None, *UNFINISHED)
+
+
+def _pauses_for(record, kind):
+    return isinstance(record, records.PauseOpened) and record.kind == kind
 
 
 def nothing_breaks(seen, calm):
@@ -25,7 +33,7 @@ def nothing_breaks(seen, calm):
 def every_run_ends_once(seen, calm):
     for run in seen.sessions:
         journal = seen.journals[run]
-        endings = [record.name for record in journal if _is_final(record)]
+        endings = [record.status for record in journal if _is_final(record)]
         if len(endings) != 1 or not _is_final(journal[-1]):
             yield f"{run} has the endings {endings}, and its last record is {journal[-1:]}"
         elif run not in seen.results or seen.results[run].status != endings[0]:
@@ -67,7 +75,7 @@ def payments_need_approval(seen, calm):
     for start in seen.effects:
         if start.name.startswith("pay"):
             times[start.run, start.name] += 1
-            if start.cents > PETTY_CASH and ("approval", True) not in start.answers:
+            if start.cents > PETTY_CASH_CENTS and ("approval", True) not in start.answers:
                 yield f"unapproved: {start}"
             if times[start.run, start.name] > 1 + start.answers.count(("unknown_outcome", True)):
                 yield f"repeated without an answer: {start}"
@@ -87,8 +95,8 @@ def totals_are_exact(seen, calm):
                 {name for _, counter, name, _ in calm.counts if counter == run}
             )
         else:  # only the journal knows how far it got
-            changes = {r.position for r in seen.journals[run] if (r.act, r.name) == (Act.CHANGED, "total")}
-            expected[result.session_id] += len(changes)
+            positions = {record.position for record in seen.journals[run] if changes(record, "total")}
+            expected[result.session_id] += len(positions)
     for session, total in seen.totals.items():
         if total != expected[session]:
             yield f"{session} counted {total}, not {expected[session]}"
@@ -106,7 +114,7 @@ def one_run_at_a_time(seen, calm):
         if _is_final(record):
             if at_work.get(session) == run:
                 del at_work[session]
-        elif (record.act, record.name) != (Act.STATUS, "queued") and at_work.setdefault(session, run) != run:
+        elif _status(record) != "queued" and at_work.setdefault(session, run) != run:
             yield f"{run} worked in {session} before {at_work[session]} had ended"
 
 
@@ -138,23 +146,30 @@ def superseded_attempts_store_nothing(seen, calm):
     for run, journal in seen.journals.items():
         attempts, returned = defaultdict(lambda: 1), set()
         for record in journal:
-            if record.act == Act.RESUMED:
+            if isinstance(record, records.CallResumed):
                 attempts[record.call] += 1
             if record.call and (record.attempt != attempts[record.call] or record.call in returned):
                 yield f"{run} stored {record} during attempt {attempts[record.call]}"
-            if record.act == Act.RETURNED:
+            if isinstance(record, records.CallEnded):
                 returned.add(record.call)
 
 
 def nothing_is_stored_twice(seen, calm):
     # These are stored once in each attempt.
-    repeatable = (Act.BEGAN, Act.STREAMED, Act.SPENT, Act.SUSPENDED, Act.RESUMED, Act.HOOKED)
-    acts = Counter(
-        (run, record.act.name, record.position, record.act in repeatable and record.attempt)
-        for run, record in seen.commits
-        if record.act != Act.STATUS
+    repeatable = (
+        records.StepStarted,
+        records.TextStreamed,
+        records.UsageReported,
+        records.CallSuspended,
+        records.CallResumed,
+        records.HooksDeclared,
     )
-    yield from (f"{act} was stored {count} times" for act, count in acts.items() if count > 1)
+    stored = Counter(
+        (run, type(record).__name__, record.position, isinstance(record, repeatable) and record.attempt)
+        for run, record in seen.commits
+        if not isinstance(record, records.RunStatus)
+    )
+    yield from (f"{what} was stored {count} times" for what, count in stored.items() if count > 1)
 
 
 def a_deleted_run_stays_deleted(seen, calm):
@@ -172,11 +187,11 @@ def nothing_of_a_deleted_run_reaches_another(seen, calm):
         if isinstance(each.request, wire.Write)
     }
     for run, record in seen.commits:
-        if (sender := late.get((seen.orders[run].run, encode(record)), run)) != run:
+        if (sender := late.get((seen.run_requests[run].run, encode(record)), run)) != run:
             yield f"{run} stored a record of {sender}: {record}"
-        elif record.act == Act.ANSWERED and record.outcome().note != run:
-            yield f"{run} took an answer for {record.outcome().note}"
-        elif (record.act, record.name) == (Act.STATUS, "cancelled") and run not in seen.cancelled:
+        elif isinstance(record, records.PauseAnswered) and record.result().note != run:
+            yield f"{run} took an answer for {record.result().note}"
+        elif _status(record) == "cancelled" and run not in seen.cancelled:
             yield f"{run} was cancelled, and no one had asked for that"
     for run in sorted(seen.deleted.keys() - seen.asked_to_delete):
         yield f"{run} was deleted, and no one had asked for that"
@@ -198,18 +213,19 @@ def an_update_has_one_outcome(seen, calm):
 def balances_are_exact(seen, calm):
     outcomes = {}
     for run, record in seen.commits:
-        if record.name == "balance":
+        refuses = isinstance(record, records.OperationFailed) and record.signature[2] == "balance"
+        if refuses or changes(record, "balance"):
             outcomes.setdefault((run, record.position), record)  # the first is the one that its actor saw
-    changes = Counter(record.kind for record in outcomes.values() if record.act == Act.CHANGED)
+    done = Counter((each.scope, each.operation) for each in outcomes.values() if changes(each, "balance"))
     for scope, balance in seen.balances.items():
-        if balance != (expected := AMOUNT * (changes[f"{scope}.incr"] - changes[f"{scope}.update"])):
+        if balance != (expected := AMOUNT * (done[scope, "incr"] - done[scope, "update"])):
             yield f"the {scope} balance is {balance}, and its recorded outcomes add up to {expected}"
 
 
 def no_replay_goes_astray(seen, calm):
     for run, record in (*calm.commits, *seen.commits):
-        if (record.act, record.kind) == (Act.PAUSED, REPLAY_ERROR):
-            yield f"{run} was parked: {record.outcome()}"
+        if _pauses_for(record, REPLAY_ERROR):
+            yield f"{run} was parked: {values.decode(record.details)}"
 
 
 def every_run_leaves_one_turn_in_order(seen, calm):
@@ -235,12 +251,12 @@ def _runs_with_turns(seen, session):
     inputs = [turn.input for turn in seen.turns[session]]
     return [
         run
-        for run, order in seen.orders.items()
-        if order.session == session
+        for run, request in seen.run_requests.items()
+        if request.session == session
         and (
             run in inputs
             or not _may_withhold_its_input(seen, run)
-            or any(_begins_work(record) or record.kind == "approval" for record in seen.journals[run])
+            or any(_begins_work(record) or _pauses_for(record, "approval") for record in seen.journals[run])
         )
     ]
 
@@ -254,18 +270,20 @@ def _is_turn_of(seen, run, turn):
 
 def _may_withhold_its_input(seen, run):
     """A cancel can come before a hook has screened the input."""
-    return seen.results[run].status == "cancelled" and seen.orders[run].screens_input
+    return seen.results[run].status == "cancelled" and seen.run_requests[run].screens_input
 
 
 def _begins_work(record):
-    return record.act == Act.BEGAN and (record.kind == "tool" or (record.effect and record.kind != "hook"))
+    if not isinstance(record, records.StepStarted):
+        return False
+    return record.kind == "tool" or (record.effect and record.kind != "hook")
 
 
 def _finished_work(journal):
     """The name and status of each tool or step. One that completed stands for all that was done inside it."""
     positions = {record.position for record in journal if _begins_work(record)}
-    ends = [record for record in journal if record.act == Act.ENDED and record.position in positions]
-    completed = tuple(f"{end.position}." for end in ends if not end.fault)
+    ends = [each for each in journal if isinstance(each, records.StepEnded) and each.position in positions]
+    completed = tuple(f"{end.position}." for end in ends if not end.failure)
     return sorted((end.name, end.status()) for end in ends if not end.position.startswith(completed))
 
 

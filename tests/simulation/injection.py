@@ -5,7 +5,7 @@ import random
 from collections import Counter
 
 #: Faults stop after this many seconds, and then every run must finish.
-STORM = 25.0
+STORM_SECONDS = 25.0
 
 #: The highest chance of each fault, at each moment where it could strike.
 RATES = {
@@ -37,7 +37,7 @@ class Faults:
         }
 
     def strikes(self, fault, place):
-        if asyncio.get_running_loop().time() > STORM or self.random.random() >= self._rates[fault]:
+        if asyncio.get_running_loop().time() > STORM_SECONDS or self.random.random() >= self._rates[fault]:
             return False
         self.injected[fault] += 1
         self._witness.note(fault, place)

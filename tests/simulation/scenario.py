@@ -14,13 +14,13 @@ from elenco.actors.protocol import link
 from simulation import guarantees, situations
 from simulation.faulty_cluster import FaultyRuntime
 from simulation.generated import Generator
-from simulation.injection import STORM, Faults
+from simulation.injection import STORM_SECONDS, Faults
 from simulation.people import USER, Person
 from simulation.virtual_loop import PerProcess, VirtualLoop
 from simulation.witness import Witness
 
 #: In virtual seconds. A run that has not ended by then is stuck.
-DEADLINE = STORM + 120
+DEADLINE_SECONDS = STORM_SECONDS + 120
 
 
 @dataclass
@@ -57,10 +57,10 @@ def _play(seed, *, calm):
     with (
         mock.patch("time.time", lambda: 1e9 + loop.time()),
         mock.patch("uuid.uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
-        mock.patch("elenco.actors.api.state._turns", PerProcess()),
+        mock.patch("elenco.actors.api.state._update_locks", PerProcess()),
         mock.patch.object(e.ScriptedModel, "reply", slow_reply),
         # Generated tools fail on purpose, and their tracebacks would bury the report.
-        mock.patch("elenco.actors.host.activation.log_exception", lambda *_: None),
+        mock.patch("elenco.actors.host.journal.log_exception", lambda *_: None),
         # The state actor recovers from its own bugs, and only its log tells of them.
         mock.patch.object(
             link.log, "exception", lambda m: witness.errors.append(f"{m}: {sys.exception()!r}")
@@ -79,7 +79,7 @@ async def _workload(seed, faults, witness, calm):
     async with FaultyRuntime(root, faults, witness, choices.choice((1, 1, 2, 3))) as rt:
         people = [Person(rt, f"run{n}", seed, witness, calm) for n in range(choices.randint(2, 4))]
         try:
-            async with asyncio.timeout(DEADLINE), asyncio.TaskGroup() as group:
+            async with asyncio.timeout(DEADLINE_SECONDS), asyncio.TaskGroup() as group:
                 for person in people:
                     group.create_task(person.work())
             await asyncio.sleep(0 if calm else 6)  # for stale duplicates and cut-off hosts to do their worst

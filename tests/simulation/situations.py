@@ -2,8 +2,7 @@
 
 from collections import Counter
 
-from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Act
+from elenco.actors.protocol import records, values, wire
 from simulation.accounts import AMOUNT
 
 
@@ -14,11 +13,11 @@ def reached(seen):
 
 def _reuses(seen):
     sessions = {}
-    for order in seen.orders.values():
-        if order.run in sessions:
-            which = "the same" if sessions[order.run] == order.session else "another"
+    for request in seen.run_requests.values():
+        if request.run in sessions:
+            which = "the same" if sessions[request.run] == request.session else "another"
             yield f"an id is used again in {which} session"
-        sessions[order.run] = order.session
+        sessions[request.run] = request.session
 
 
 def _late_requests(seen):
@@ -42,18 +41,22 @@ def _lost_races(seen):
             yield "a balance changes in the middle of an update"
 
 
+def _ends(record, kind):
+    return isinstance(record, records.StepEnded) and record.kind == kind
+
+
 def _guards(seen):
     for _, record in seen.commits:
-        if record.act == Act.HOOKED and record.attempt > 1:
+        if isinstance(record, records.HooksDeclared) and record.attempt > 1:
             yield "an actor with hooks is replayed"
-        elif (record.act, record.kind) == (Act.ENDED, "condition"):
+        elif _ends(record, "condition"):
             yield f"a condition {'asks for' if values.decode(record.value) else 'waives'} an approval"
-        elif record.act == Act.ANSWERED and record.outcome().arguments:
+        elif isinstance(record, records.PauseAnswered) and record.result().arguments:
             yield "an approver changes the arguments"
 
 
 def _cancelled_work(seen):
     for run, result in seen.results.items():
-        tool_ended = any((each.act, each.kind) == (Act.ENDED, "tool") for each in seen.journals[run])
+        tool_ended = any(_ends(each, "tool") for each in seen.journals[run])
         if result.status == "cancelled" and tool_ended:
             yield "a run is cancelled after a tool has finished"

@@ -8,12 +8,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from elenco.actors.agents.tool_calls import Calls as ToolCalls
-from elenco.actors.host.journal import Journal
-from elenco.actors.protocol import failures as faults
-from elenco.actors.protocol import wire
-from elenco.actors.protocol.records import Act
-from elenco.actors.protocol.scopes import parts_of, stored_scope
+from elenco.actors.agents.tool_calls import ToolCallRunner
+from elenco.actors.host.replay import Replay
+from elenco.actors.protocol import failures, records, wire
+from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.state import history
 from elenco.actors.state.actions import CallTree
 from elenco.actors.state.run_state import Call, RunState
@@ -54,6 +52,11 @@ pytestmark = [
 ]
 
 
+@pytest.mark.quick
+def test_the_first_seeds_break_nothing():
+    assert {seed: found for seed in SEEDS[:10] if (found := simulate(seed).violations)} == {}
+
+
 @pytest.fixture(scope="module")
 def outcomes():
     return {seed: simulate(seed) for seed in SEEDS}
@@ -61,8 +64,8 @@ def outcomes():
 
 @pytest.mark.parametrize("check", [check.__name__ for check in CHECKS])
 def test_under_faults(outcomes, check):
-    failures = {seed: each.violations[check] for seed, each in outcomes.items() if check in each.violations}
-    assert not failures, "see one with `python -m simulation SEED 1 --trace`, from tests/"
+    broken = {seed: each.violations[check] for seed, each in outcomes.items() if check in each.violations}
+    assert not broken, "see one with `python -m simulation SEED 1 --trace`, from tests/"
 
 
 def test_every_kind_of_fault_is_injected(outcomes):
@@ -113,20 +116,20 @@ def test_a_missing_fence_is_caught(monkeypatch):
 
 @pytest.mark.parametrize("check", ["totals_are_exact", "nothing_is_stored_twice"])
 def test_missing_deduplication_is_caught(monkeypatch, check):
-    monkeypatch.setattr(Call, "recorded", lambda call, record: None)
+    monkeypatch.setattr(Call, "recorded", lambda *_: None)
     assert caught_by(check)
 
 
 def test_a_replay_that_forgets_results_is_caught(monkeypatch):
-    find = Journal.find
+    find = Replay.find
     monkeypatch.setattr(
-        Journal, "find", lambda self, act, at: None if act == Act.ENDED else find(self, act, at)
+        Replay, "find", lambda replay, kind, at: None if kind is records.StepEnded else find(replay, kind, at)
     )
     assert caught_by("recorded_work_never_starts_again")
 
 
 def test_a_payment_retried_without_asking_is_caught(monkeypatch):
-    monkeypatch.setattr(Journal, "crashed_in", lambda journal, began: False)
+    monkeypatch.setattr(Replay, "crashed_in", lambda replay, started: False)
     assert caught_by("payments_need_approval")
 
 
@@ -154,7 +157,7 @@ def alter_requests(monkeypatch, kind, alter):
 def test_an_ignored_incarnation_is_caught(monkeypatch, outcomes, request_name, check):
     def for_the_latest_run(store, request):
         stored = store.run(request.run)
-        return replace(request, incarnation=stored.order.incarnation) if stored else request
+        return replace(request, incarnation=stored.run_request.incarnation) if stored else request
 
     alter_requests(monkeypatch, getattr(wire, request_name), for_the_latest_run)
     assert caught_by(check, reaching(outcomes, f"a late {request_name} finds its id taken"))
@@ -162,28 +165,32 @@ def test_an_ignored_incarnation_is_caught(monkeypatch, outcomes, request_name, c
 
 def test_a_repeated_start_that_revives_a_deleted_run_is_caught(monkeypatch, outcomes):
     before_adding = Store.before_adding
-    monkeypatch.setattr(Store, "before_adding", lambda store, order: (before_adding(store, order)[0], False))
+    monkeypatch.setattr(
+        Store, "before_adding", lambda store, request: (before_adding(store, request)[0], False)
+    )
     assert caught_by("a_deleted_run_stays_deleted", reaching(outcomes, "a late Start finds its id free"))
 
 
 @pytest.mark.parametrize("check", ["an_update_has_one_outcome", "no_replay_goes_astray"])
 def test_a_replay_that_forgets_refusals_is_caught(monkeypatch, outcomes, check):
-    index = Journal._index
+    add = Replay.add
     monkeypatch.setattr(
-        Journal, "_index", lambda self, record: record.act == Act.FAILED or index(self, record)
+        Replay,
+        "add",
+        lambda replay, record: isinstance(record, records.OperationFailed) or add(replay, record),
     )
     assert caught_by(check, reaching(outcomes, REPLAYED_REFUSAL))
 
 
 def test_a_refusal_that_loses_its_type_is_caught(monkeypatch, outcomes):
-    monkeypatch.setattr(faults, "_loaded_class", lambda module, name: None)
+    monkeypatch.setattr(failures, "_loaded_class", lambda module, name: None)
     assert caught_by("an_update_has_one_outcome", reaching(outcomes, REPLAYED_REFUSAL))
 
 
 def test_an_update_that_overwrites_another_is_caught(monkeypatch, outcomes):
     def expecting_what_is_there(store, change):
-        scope = stored_scope(parts_of(change.record.kind)[0], user=USER)
-        return replace(change, expected=store.values(scope).get(change.record.name))
+        scope = stored_scope(change.record.scope, user=USER)
+        return replace(change, expected=store.values(scope).get(change.record.key))
 
     alter_requests(monkeypatch, wire.Change, expecting_what_is_there)
     assert caught_by("balances_are_exact", reaching(outcomes, LOST_RACE))
@@ -205,16 +212,19 @@ def test_turns_out_of_order_are_caught(monkeypatch):
 
 
 def test_a_turn_that_forgets_what_members_did_is_caught(monkeypatch, outcomes):
-    monkeypatch.setattr(CallTree, "_inside", lambda *_: iter(()))
+    index = CallTree._index
+    monkeypatch.setattr(
+        CallTree, "_index", lambda tree, record: record.call not in ("", records.ROOT) or index(tree, record)
+    )
     assert caught_by("a_cancelled_turn_keeps_its_finished_work", reaching(outcomes, CANCELLED_WORK))
 
 
 def test_a_payment_that_ignores_the_approvers_change_is_caught(monkeypatch, outcomes):
-    approved = ToolCalls._approved
+    approved = ToolCallRunner._approved
 
     async def as_first_asked(calls, tool, arguments):
         await approved(calls, tool, arguments)
         return arguments, set()
 
-    monkeypatch.setattr(ToolCalls, "_approved", as_first_asked)
+    monkeypatch.setattr(ToolCallRunner, "_approved", as_first_asked)
     assert caught_by("payments_are_as_approved", reaching(outcomes, "an approver changes the arguments"))

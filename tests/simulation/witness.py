@@ -8,9 +8,11 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from elenco.actors.host.cursor import current_cursor
-from elenco.actors.protocol import values, wire
-from elenco.actors.protocol.records import Act
-from elenco.actors.protocol.scopes import parts_of
+from elenco.actors.protocol import records, values, wire
+
+
+def changes(record, key):
+    return isinstance(record, records.StateChanged) and record.key == key
 
 
 class Start(NamedTuple):
@@ -49,7 +51,7 @@ class Witness:
         self.trace = []
         self.commits = []  # of (run, record)
         self.journals = defaultdict(list)
-        self.orders = {}  # by run, in the order that they were stored
+        self.run_requests = {}  # by run, in the order that they were stored
         self.effects = []
         self.model_calls = []
         self.prompts = []
@@ -80,30 +82,30 @@ class Witness:
         self.trace.append((asyncio.get_running_loop().time(), *what))
 
     def run_of(self, ctx):
-        return self._runs[ctx._activation.delivery.incarnation]
+        return self._runs[ctx._journal.delivery.incarnation]
 
-    def committed(self, order, record):
-        if order.incarnation not in self._runs:
-            self._runs[order.incarnation] = values.decode(order.message)
-        run = self._runs[order.incarnation]
-        self.orders[run], self._holders[order.run] = order, run
+    def committed(self, run_request, record):
+        if run_request.incarnation not in self._runs:
+            self._runs[run_request.incarnation] = values.decode(run_request.message)
+        run = self._runs[run_request.incarnation]
+        self.run_requests[run], self._holders[run_request.run] = run_request, run
         self.note("committed", run, record)
         self.commits.append((run, record))
         self.journals[run].append(record)
-        if record.act == Act.ENDED:
+        if isinstance(record, records.StepEnded):
             self._ended.add((run, record.position))
-        elif record.act == Act.RESUMED:
+        elif isinstance(record, records.CallResumed):
             self._attempts[run, record.call] = record.attempt
-        elif (record.act, record.name) == (Act.CHANGED, "balance"):
-            self._committed_balances[parts_of(record.kind)[0]] = record.outcome()
+        elif changes(record, "balance"):
+            self._committed_balances[record.scope] = record.result()
 
-    def removed(self, order):
-        run = self._runs[order.incarnation]
+    def removed(self, run_request):
+        run = self._runs[run_request.incarnation]
         self.note("deleted", run)
         self.deleted.setdefault(run, len(self.journals[run]))
 
     def arrived(self, request):
-        about = request.order if isinstance(request, wire.Start) else request
+        about = request.run_request if isinstance(request, wire.Start) else request
         if (run := self._runs.get(getattr(about, "incarnation", None))) not in self.deleted:
             return
         late = LateRequest(run, self._holders[about.run] != run, request)
@@ -127,11 +129,11 @@ class Witness:
         self.counts.append((ctx.session_id, self.run_of(ctx), name, total))
 
     def tried_to_withdraw(self, ctx, name, balance):
-        self.note("tried", attempt := (self.run_of(ctx), name, ctx._activation.delivery.attempt), balance)
+        self.note("tried", attempt := (self.run_of(ctx), name, ctx._journal.delivery.attempt), balance)
         self.tries[attempt] += 1
 
     def withdrew(self, ctx, name, scope, outcome):
-        attempt, balance = ctx._activation.delivery.attempt, self._committed_balances.get(scope, 0)
+        attempt, balance = ctx._journal.delivery.attempt, self._committed_balances.get(scope, 0)
         withdrawal = Withdrawal(self.run_of(ctx), name, attempt, outcome, balance)
         self.note(withdrawal)
         self.withdrawals.append(withdrawal)
@@ -144,7 +146,7 @@ class Witness:
             position,
             ctx.idempotency_key,
             recorded=(run, position) in self._ended,
-            superseded=ctx._activation.delivery.attempt < self._attempts.get((run, ctx.call), 1),
+            superseded=ctx._journal.delivery.attempt < self._attempts.get((run, ctx.call), 1),
             answers=tuple(self._answers[run, name]),
             cents=cents,
         )
