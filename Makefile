@@ -2,8 +2,9 @@
 PYTHON ?= python3 python3.13 python3.12 python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
 
-.PHONY: install javascript-clients demo test lint
+.PHONY: install javascript-clients demo test test-slow test-all lint
 
 install: $(INSTALLED)
 
@@ -14,8 +15,17 @@ javascript-clients:
 demo: $(INSTALLED)
 	@$(BIN)/elenco demo $(ARGS)
 
+# The unit and contract tests, and one whole job on Ray. tests/conftest.py has the rule.
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(PYTEST) -m quick $(ARGS)
+
+# All the others: Ray, PostgreSQL, the browser, the commands and the long simulation.
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow $(ARGS)
+
+# Both tiers in one session, so that quick tests fill the second core while the first has the shared Ray.
+test-all: $(INSTALLED)
+	$(PYTEST) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

@@ -33,13 +33,16 @@ for number in (signal.SIGHUP, signal.SIGINT):
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+TESTS = Path(__file__).parent
+#: In these files, every test that has a store runs on SQLite and on PostgreSQL.
 ON_BOTH_STORES = {
-    "test_catalog.py",
-    "test_contract.py",
-    "test_ownership.py",
-    "test_runs.py",
-    "test_scopes.py",
+    TESTS / "contract/runs/test_both_engines.py",
+    TESTS / "contract/runs/test_listing_and_deleting.py",
+    TESTS / "contract/runs/test_ownership.py",
+    TESTS / "contract/runs/test_runs.py",
+    TESTS / "contract/runs/test_scopes.py",
 }
+QUICK_FOLDERS = (TESTS / "unit", TESTS / "contract")
 
 
 @pytest.fixture(scope="session")
@@ -133,21 +136,49 @@ def ask(inline):
     return ask
 
 
+def pytest_configure():
+    if missing := sorted(str(path) for path in ON_BOTH_STORES if not path.is_file()):
+        raise pytest.UsageError(
+            f"ON_BOTH_STORES in tests/conftest.py names {', '.join(missing)}, which is gone. "
+            "Give the new name, or those tests will not run on PostgreSQL."
+        )
+
+
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.path.name in ON_BOTH_STORES and "store" in metafunc.fixturenames:
+    if metafunc.definition.path in ON_BOTH_STORES and "store" in metafunc.fixturenames:
         metafunc.parametrize("store", ["sqlite", "postgres"], indirect=True)
+
+
+def _parameter(item, name):
+    return item.callspec.params.get(name) if hasattr(item, "callspec") else None
 
 
 def _repeats_on_ray(item):
     """The engine and the store do not meet, so Ray's slow tests run on one store."""
-    chosen = item.callspec.params if hasattr(item, "callspec") else {}
-    return chosen.get("runtime") == "on_ray" and chosen.get("store") == "postgres"
+    return _parameter(item, "runtime") == "on_ray" and _parameter(item, "store") == "postgres"
 
 
-@pytest.hookimpl(tryfirst=True)  # xdist reads the groups in this hook too
+def _tier(item):
+    """Unit and contract tests are quick unless they need Ray or PostgreSQL. All others are slow.
+
+    A `quick` or `slow` mark on the test overrides that.
+    """
+    marked = {mark.name for mark in item.iter_markers()} & {"quick", "slow"}
+    if len(marked) > 1:
+        raise pytest.UsageError(f"{item.nodeid} is marked both quick and slow. Remove one of the marks.")
+    if marked:
+        return marked.pop()
+    needs_postgres = "postgres_server" in item.fixturenames or _parameter(item, "store") == "postgres"
+    if needs_postgres or item.get_closest_marker("ray"):
+        return "slow"
+    return "quick" if any(map(item.path.is_relative_to, QUICK_FOLDERS)) else "slow"
+
+
+@pytest.hookimpl(tryfirst=True)  # `-m` reads the marks in this hook too, and xdist the groups
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not _repeats_on_ray(item)]
     for item in items:
         if "cluster" in item.fixturenames or "on_ray" in item.name:
             item.add_marker("ray")
             item.add_marker(pytest.mark.xdist_group("cluster"))  # one worker has the one Ray
+        item.add_marker(_tier(item))
