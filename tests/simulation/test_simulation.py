@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 from msgspec.structs import replace
@@ -183,6 +184,8 @@ def test_a_replay_that_forgets_refusals_is_caught(monkeypatch, outcomes, check):
 
 
 def test_a_refusal_that_loses_its_type_is_caught(monkeypatch, outcomes):
+    # A replay has two ways to the type: it runs the function again, or else rebuilds the stored exception.
+    monkeypatch.setattr("elenco.actors.api.state._raise_again", AsyncMock())
     monkeypatch.setattr(failures, "_loaded_class", lambda module, name: None)
     assert caught_by("an_update_has_one_outcome", reaching(outcomes, REPLAYED_REFUSAL))
 
