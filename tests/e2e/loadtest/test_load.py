@@ -144,9 +144,8 @@ def test_a_bad_file_of_inputs_is_refused(tmp_path, name, content, said):
 async def test_a_generated_tree_is_played_down_to_its_leaves(inline, pattern):
     root = trees.hierarchy(pattern, 2, 2)
     assert len(Directory(root).actors) == (10 if pattern == "swarm" else 7)
-    async with serving(Profile(reply_tokens=5)) as url:
-        async with inline(root, interceptors=substitutes(url, 0)) as rt:
-            nodes = list((await rt.run("Request 1")).tree.walk())
+    async with serving(Profile(reply_tokens=5)) as url, inline(root, interceptors=substitutes(url, 0)) as rt:
+        nodes = list((await rt.run("Request 1")).tree.walk())
     assert {node.status for node in nodes} == {"completed"}
     leaves = 1 if pattern in ("coordinate", "route", "supervisor", "swarm") else 4
     assert sum(node.name == "look_up" for node in nodes) == leaves

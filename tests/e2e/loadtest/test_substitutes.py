@@ -23,11 +23,11 @@ def played(inline):
     """One run's outcome, and its result."""
 
     async def played(root, *, real_tools=False):
-        async with serving(Profile()) as url:
-            async with inline(root, interceptors=substitutes(url, None if real_tools else 0)) as rt:
-                outcome = await RuntimeTarget(rt, Inputs(), stream=False, approve=not real_tools).run(1)
-                (listed,) = (await rt.runs()).items
-                return outcome, await (await rt.attach(listed.id)).result()
+        latency = None if real_tools else 0
+        async with serving(Profile()) as url, inline(root, interceptors=substitutes(url, latency)) as rt:
+            outcome = await RuntimeTarget(rt, Inputs(), stream=False, approve=not real_tools).run(1)
+            (listed,) = (await rt.runs()).items
+            return outcome, await (await rt.attach(listed.id)).result()
 
     return played
 
@@ -45,16 +45,16 @@ async def test_the_users_key_and_headers_stay_at_home(inline, server, monkeypatc
     assert len(server.headers) == 1 and "sk-" not in repr([dict(server.headers[0]), server.bodies])
 
 
-def test_a_stand_in_keeps_the_limits_and_shares_them_as_the_real_model_does():
+def test_a_simulated_model_keeps_the_limits_and_shares_them_as_the_real_model_does():
     options = {"max_concurrency": 3, "tokens_per_minute": 900, "timeout": 7, "max_retries": 1}
     spare = e.OpenAIModel("spare", requests_per_minute=5)
     reals = [e.OpenAIModel("m", api_key=key, fallbacks=[spare], **options) for key in ("a", "a", "b")]
-    substitute = pickle.loads(pickle.dumps(Substitutes("http://127.0.0.1:1/v1", None)))
-    one, same, other = map(substitute, reals)
+    (interceptor,) = pickle.loads(pickle.dumps(substitutes("http://127.0.0.1:1/v1", None)))
+    one, same, other = (interceptor.choose_model("a", real) for real in reals)
     assert {name: getattr(one, name) for name in options} == options
     assert one.quota() == same.quota() != other.quota()
     assert one.fallbacks[0].requests_per_minute == 5 and "127.0.0.1:1" in str(one.fallbacks[0])
-    assert substitute(reals[0]) is one
+    assert interceptor.choose_model("b", reals[0]) is one
 
 
 async def test_tools_are_simulated_everywhere_and_the_patterns_own_stay_real(played):
@@ -69,7 +69,7 @@ async def test_tools_are_simulated_everywhere_and_the_patterns_own_stay_real(pla
         maker,
         e.Agent("reader", model=MODEL, knowledge=touch),
         e.Agent("remote", model=MODEL, tools=[e.MCPTools(["no-such-program"], only=["fetch"], prefix="x_")]),
-        e.Agent("keeper", model=MODEL, memory=True),
+        e.Agent("archivist", model=MODEL, memory=True),
     ]
     outcome, result = await played(e.Team("root", model=MODEL, members=members, mode="broadcast"))
     results = tool_results(result)
