@@ -16,6 +16,7 @@ import msgspec
 import psutil
 import uvloop
 from aiohttp import web
+from fastapi.sse import format_sse_event
 
 from elenco.actors.errors import DefinitionError
 from elenco.cluster.devtools.mock_model import completions
@@ -79,7 +80,8 @@ class _Handlers:
 async def _stream(
     http: web.Request, chunks: list[dict[str, Any]], first: float, last: float
 ) -> web.StreamResponse:
-    events = [*(b"data: %s\n\n" % _encode(chunk) for chunk in chunks), b"data: [DONE]\n\n"]
+    payloads = [*(_encode(chunk).decode() for chunk in chunks), "[DONE]"]
+    events = [format_sse_event(data_str=payload) for payload in payloads]
     writes = min(len(events), 1 + math.ceil((last - first) / _TICK))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     with suppress(ConnectionError):  # a cancelled run hangs up

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import ExitStack, aclosing
 from typing import Any
 
+from fastapi.sse import KEEPALIVE_COMMENT, format_sse_event
 from msgspec.json import encode
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -13,8 +14,8 @@ from starlette.types import Receive, Scope, Send
 from elenco.cluster.serving.gateway.errors import Refusal
 from elenco.cluster.serving.gateway.gateway import Gateway
 
-#: A stream says something this often, or a proxy would take it for dead.
-HEARTBEAT = 15.0
+#: A stream sends a comment this often, so that a proxy does not close it as idle.
+HEARTBEAT_SECONDS = 15.0
 EVENT_STREAM: dict[str, Any] = {"content": {"text/event-stream": {}}}
 
 
@@ -25,24 +26,27 @@ def json(value: object, status: int = 200, headers: Mapping[str, str] | None = N
 
 
 def frame(data: object, type: str | None = None, id: int | None = None) -> bytes:
-    """JSON holds no line break, so no text can end its event."""
-    head = ("" if id is None else f"id: {id}\n") + (f"event: {type}\n" if type else "")
-    return b"%sdata: %s\n\n" % (head.encode(), encode(data))
+    """One server-sent event, with `data` as JSON on a single line."""
+    return format_sse_event(data_str=encode(data).decode(), event=type, id=None if id is None else str(id))
 
 
 class EventStream(Response):
-    """Until the first frames it can still answer with an error, or with 204 if there are none.
+    """A response of server-sent events that sends its status only with the first of them.
 
-    A slow reader holds up only this task. What waits for it here is at most its run's journal.
+    Until then it can still answer with an HTTP error, or with 204 if there are no events. The responses
+    of FastAPI and sse-starlette cannot, because they send the status first. After that, an error is sent
+    as a last event, which `error_frame` writes. `listener` is released when the response ends.
+
+    A slow reader holds up only this task, and at most its run's journal is buffered for it.
     """
 
     def __init__(
         self,
         gateway: Gateway,
-        place: ExitStack,
+        listener: ExitStack,
         frames: AsyncGenerator[bytes, None],
         refuse: Callable[[Exception], Refusal],
-        last_words: Callable[[Refusal], bytes],
+        error_frame: Callable[[Refusal], bytes],
         headers: Mapping[str, str],
     ) -> None:
         self.status_code, self.background = 200, None
@@ -55,29 +59,29 @@ class EventStream(Response):
             | dict(headers)
         )
         self._gateway = gateway
-        self._place = place
+        self._listener = listener
         self._frames = frames
         self._refuse = refuse
-        self._last_words = last_words
+        self._error_frame = error_frame
         self._begun = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         last = b""
-        with self._place:
+        with self._listener:
             try:
-                await self._gateway.attend(receive, self._pour(send))
+                await self._gateway.attend(receive, self._send_frames(send))
             except ClientDisconnect:
                 return None
             except Exception as error:  # of any kind, since clients repeat a request that is cut off
                 if not self._begun:
                     return await self._refuse(error).response()(scope, receive, send)
-                last = self._last_words(self._refuse(error))
+                last = self._error_frame(self._refuse(error))
         if not self._begun:
-            # So that a browser stops reconnecting.
+            # Status 204 tells a browser to stop reconnecting.
             return await Response(status_code=204)(scope, receive, send)
         return await send({"type": "http.response.body", "body": last})
 
-    async def _pour(self, send: Send) -> None:
+    async def _send_frames(self, send: Send) -> None:
         async def write(data: bytes) -> None:
             if not self._begun:
                 self._begun = True
@@ -86,8 +90,8 @@ class EventStream(Response):
 
         async def beat() -> None:
             while True:
-                await asyncio.sleep(HEARTBEAT)
-                await write(b":\n\n")
+                await asyncio.sleep(HEARTBEAT_SECONDS)
+                await write(KEEPALIVE_COMMENT)
 
         beating = asyncio.create_task(beat())
         try:

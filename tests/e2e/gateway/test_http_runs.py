@@ -131,7 +131,7 @@ async def test_another_gateway_follows_and_cancels_a_run_at_work(served, gate):
 
 async def test_a_stream_resumes_after_any_event_and_is_empty_after_the_last(served):
     async with served(desk(e.tool(name="lookup")(shipping))) as http:
-        body = {"input": "ord-1\n\ndata: forged", "run_id": "job", "stream": True}
+        body = {"input": "ord-1\u2028\x85\n\ndata: forged", "run_id": "job", "stream": True}
         async with http.stream("POST", "/v1/runs", json=body) as stream:
             events = [event async for event in events_of(stream)]
         for number, event in enumerate(events[:-1], 1):
@@ -141,12 +141,12 @@ async def test_a_stream_resumes_after_any_event_and_is_empty_after_the_last(serv
                 assert [each async for each in events_of(stream)] == events[number:]
         last = await http.get("/v1/runs/job/events", headers={"Last-Event-ID": str(events[-1]["id"])})
     text = "".join(each["data"] for each in events if (each["type"], each["path"]) == ("text_delta", "desk"))
-    assert text == events[-1]["run"]["output"] == "ord-1\n\ndata: forged shipped"
+    assert text == events[-1]["run"]["output"] == "ord-1\u2028\x85\n\ndata: forged shipped"
     assert last.status_code == 204
 
 
 async def test_a_quiet_stream_has_a_heartbeat(served, gate, monkeypatch):
-    monkeypatch.setattr(responses, "HEARTBEAT", 0.01)
+    monkeypatch.setattr(responses, "HEARTBEAT_SECONDS", 0.01)
     async with (
         served(held(gate)) as http,
         http.stream("POST", "/v1/runs", json={"input": "x", "stream": True}) as stream,
@@ -154,9 +154,9 @@ async def test_a_quiet_stream_has_a_heartbeat(served, gate, monkeypatch):
         lines = []
         async for line in stream.aiter_lines():
             lines.append(line)
-            if line == ":":
+            if line == ": ping":
                 gate.open()
-    assert lines.index(":") < lines.index("event: run_completed")
+    assert lines.index(": ping") < lines.index("event: run_completed")
 
 
 async def test_a_listener_that_reads_nothing_stalls_neither_its_run_nor_the_gateways_end(served, gate):

@@ -8,6 +8,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 import aiohttp
+import httpx2
 import msgspec
 
 from elenco.actors.errors import DefinitionError
@@ -49,8 +50,8 @@ class Rejected(Exception):
         self.status = status
 
 
-#: What a request can raise. The last three come from an answer that is not a gateway's.
-FAULTS = (Rejected, aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError)
+#: What a request can raise. The last four come from an answer that is not a gateway's.
+FAULTS = (Rejected, aiohttp.ClientError, TimeoutError, httpx2.SSEError, ValueError, LookupError, TypeError)
 
 
 class Caller:
@@ -72,15 +73,20 @@ class Caller:
     async def json(self, method: str, path: str, **options: Any) -> Any:
         return msgspec.json.decode(await self.read(method, path, **options))
 
-    async def events(self, method: str, path: str, **options: Any) -> AsyncIterator[bytes]:
-        """Each event's JSON, which a gateway writes on one line. aiohttp's own lines have a small limit."""
+    async def events(self, method: str, path: str, **options: Any) -> AsyncIterator[str]:
+        """The data of each server-sent event in the response."""
         async with self.request(method, path, **options) as response:
-            pending = b""
-            async for piece in response.content.iter_any():
-                *lines, pending = (pending + piece).split(b"\n")
-                for line in lines:
-                    if line.startswith(b"data: "):
-                        yield line.removeprefix(b"data: ")
+            if response.status == 204:
+                return
+            # aiohttp has no parser for server-sent events, so its body is handed to that of httpx2.
+            body = httpx2.Response(
+                response.status,
+                headers={"Content-Type": response.content_type},
+                content=response.content.iter_any(),
+                request=httpx2.Request(method, path),
+            )
+            async for event in httpx2.EventSource(body, max_event_size=None):
+                yield event.data
 
 
 @asynccontextmanager

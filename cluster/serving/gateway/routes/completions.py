@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Header, Request, Response
+from fastapi.sse import format_sse_event
 from pydantic import BaseModel, Field
 
 from elenco.actors.client.result import Result
@@ -112,7 +113,7 @@ async def _chunks(run: Run, body: ChatRequest, dictation: Dictation) -> AsyncGen
     assert result
     counted = body.stream_options and body.stream_options.include_usage
     usage = frame(head | {"choices": [], "usage": _usage(result)}) if counted else b""
-    yield chunk({}, "stop") + usage + b"data: [DONE]\n\n"
+    yield chunk({}, "stop") + usage + format_sse_event(data_str="[DONE]")
 
 
 def _model(request: Request, asked: str | None = None) -> dict[str, object]:
