@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar, get_args
+from typing import Any, Generic, Protocol, Self, TypeVar, get_args
 
 from elenco.actors.client.connection import Client
 from elenco.actors.client.run import Run
@@ -42,17 +42,32 @@ class Session:
         return [(turn.input, turn.output) for turn in self.turns]
 
 
-class Catalog:
-    """These calls cover one tenant's part of the store, whichever topology made the runs."""
+class RunLookup(Protocol):
+    """Finding and listing runs, which both `Queries` and a `Runtime` offer."""
 
-    def __init__(self, clients: Callable[[], Sequence[Client]], tenant: str = "") -> None:
-        self._get_clients = clients
+    async def attach(self, run_id: str) -> Run: ...
+
+    async def runs(
+        self,
+        *,
+        session_id: str | None = None,
+        status: Status | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> Page[wire.RunInfo]: ...
+
+
+class Queries:
+    """The calls that need only a store. They cover one tenant's part, whichever topology made the runs."""
+
+    def __init__(self, connections: Callable[[], Sequence[Client]], tenant: str = "") -> None:
+        self._get_connections = connections
         self._tenant = tenant
 
     @property
-    def _clients(self) -> Sequence[Client]:
+    def connections(self) -> Sequence[Client]:
         """One for each shard. Any of them can read the whole store."""
-        return self._get_clients()
+        return self._get_connections()
 
     def tenant(self, name: str) -> Self:
         """The same calls for a named tenant, whose runs, sessions, users and state no other can see."""
@@ -62,22 +77,24 @@ class Catalog:
 
     async def attach(self, run_id: str) -> Run:
         """Find a run that any process started on this store."""
-        stored = self._id("run_id", run_id)
-        return self._run(stored, await self._clients[0].request(wire.Find(stored)))
+        stored = self.stored_id("run_id", run_id)
+        return self.run_handle(stored, await self.connections[0].request(wire.Find(stored)))
 
     async def session(self, session_id: str, *, turns: int = 100) -> Session:
         """A session, with its latest `turns`."""
-        listing = await self._list(wire.ReadSession(self._id("session_id", session_id), _more(turns) - 1))
+        listing = await self._list(
+            wire.ReadSession(self.stored_id("session_id", session_id), _with_lookahead(turns) - 1)
+        )
         [info], stored = listing.sessions, (Turn.decode(turn, as_sent=True) for turn in listing.turns)
         # A chat history that a caller gave is stored as a turn without either.
         said = [turn for turn in stored if turn.input is not None or turn.output is not None]
         return Session(info.id, info.user_id, info.runs, info.updated, said)
 
     async def state(self, session_id: str) -> dict[str, Any]:
-        return await self._values(stored_scope("session", self._id("session_id", session_id)))
+        return await self._values(stored_scope("session", self.stored_id("session_id", session_id)))
 
     async def user_state(self, user_id: str) -> dict[str, Any]:
-        return await self._values(stored_scope("user", user=self._id("user_id", user_id)))
+        return await self._values(stored_scope("user", user=self.stored_id("user_id", user_id)))
 
     async def app_state(self) -> dict[str, Any]:
         return await self._values(stored_scope("app", tenants.stored(self._tenant, "")))
@@ -93,9 +110,11 @@ class Catalog:
         """One page of runs, newest first."""
         if status is not None:
             require_choice("runs", "status", status, get_args(Status))
-        session = None if session_id is None else self._id("session_id", session_id)
+        session = None if session_id is None else self.stored_id("session_id", session_id)
         key = self._key(after) if after else None
-        runs = (await self._list(wire.ListRuns(self._tenant, session, status, key, _more(limit)))).runs
+        runs = (
+            await self._list(wire.ListRuns(self._tenant, session, status, key, _with_lookahead(limit)))
+        ).runs
         last = runs[limit - 1] if len(runs) > limit else None
         return Page(runs[:limit], f"{last.created!r}/{last.id}" if last else None)
 
@@ -103,9 +122,11 @@ class Catalog:
         self, *, user_id: str | None = None, after: str | None = None, limit: int = 100
     ) -> Page[wire.SessionInfo]:
         """One page of sessions, in the order of their ids."""
-        user = None if user_id is None else self._id("user_id", user_id)
-        start = self._id("after", after) if after else ""
-        sessions = (await self._list(wire.ListSessions(self._tenant, user, start, _more(limit)))).sessions
+        user = None if user_id is None else self.stored_id("user_id", user_id)
+        start = self.stored_id("after", after) if after else ""
+        sessions = (
+            await self._list(wire.ListSessions(self._tenant, user, start, _with_lookahead(limit)))
+        ).sessions
         return Page(sessions[:limit], sessions[limit - 1].id if len(sessions) > limit else None)
 
     async def delete_run(self, run_id: str) -> None:
@@ -115,55 +136,57 @@ class Catalog:
 
     async def delete_session(self, session_id: str) -> None:
         """Delete a session whose runs have all ended, with those runs, its history and its state."""
-        session = self._id("session_id", session_id)
-        await self._client(session).request(wire.DeleteSession(session))
+        session = self.stored_id("session_id", session_id)
+        await self.connection_for(session).request(wire.DeleteSession(session))
 
     async def delete_user(self, user_id: str) -> None:
         """Delete a user's sessions, whose runs must all have ended, and then the user's state."""
         while sessions := (await self.sessions(user_id=require_id("user_id", user_id))).items:
             for session in sessions:
                 await self.delete_session(session.id)
-        await self._clients[0].request(wire.DeleteUserState(self._id("user_id", user_id)))
+        await self.connections[0].request(wire.DeleteUserState(self.stored_id("user_id", user_id)))
 
     async def prune(self, *, older_than: float) -> int:
         """Delete every tenant's runs that ended over this many seconds ago, and the sessions left empty."""
         require_seconds("prune", "older_than", older_than or 0)
         before, total = time.time() - older_than, 0
-        for client in self._clients:
+        for client in self.connections:
             while (pruned := await client.request(wire.Prune(before))) != wire.Pruned(0, 0):
                 assert isinstance(pruned, wire.Pruned)
                 total += pruned.runs
         return total
 
-    def _id(self, what: str, id: object) -> str:
+    def stored_id(self, what: str, id: object) -> str:
+        """Check an id of the caller's, and put it in this tenant's namespace."""
         return tenants.stored(self._tenant, require_id(what, id))
 
-    def _client(self, session: str) -> Client:
-        return self._clients[shard_of(session, len(self._clients))]
+    def connection_for(self, session: str) -> Client:
+        """The connection to the shard that owns a session."""
+        return self.connections[shard_of(session, len(self.connections))]
 
-    def _run(self, stored_id: str, found: wire.Response) -> Run:
+    def run_handle(self, stored_id: str, found: wire.Response) -> Run:
         assert isinstance(found, wire.Found)
-        return Run(self._client(found.session), stored_id, found)
+        return Run(self.connection_for(found.session), stored_id, found)
 
     def _key(self, after: str) -> tuple[float, str]:
         created, _, run = str(after).partition("/")
         try:
-            return float(created), self._id("the id in after=", run)
+            return float(created), self.stored_id("the id in after=", run)
         except (ValueError, BadValue):
             raise RequestError(f"after={after!r:.80} is not from a page of runs. Pass page.next.") from None
 
     async def _values(self, scope: str) -> dict[str, Any]:
-        response = await self._clients[0].request(wire.ReadState(scope))
+        response = await self.connections[0].request(wire.ReadState(scope))
         assert isinstance(response, wire.Values)
         return {key: values.decode(value) for key, value in response.values.items()}
 
     async def _list(self, request: wire.ListRuns | wire.ListSessions | wire.ReadSession) -> wire.Listing:
-        listing = await self._clients[0].request(request)
+        listing = await self.connections[0].request(request)
         assert isinstance(listing, wire.Listing)
         return listing
 
 
-def _more(limit: int) -> int:
+def _with_lookahead(limit: int) -> int:
     """One past the limit shows whether there is another page."""
     require_count("a page", "limit", limit)
     if limit > MAX_PAGE:

@@ -39,7 +39,8 @@ def _claim(root: Actor, folder: Path) -> Path:
     if not own.exists() and store.exists():
         print(
             f"elenco: {FOLDER / store.name} belongs to {first!r}, so {source!r} gets {FOLDER / own.name}. "
-            f"To go on with its runs and sessions, give store='sqlite:///{FOLDER / store.name}'.",
+            f"To go on with its runs and sessions, give store='sqlite:///{FOLDER / store.name}', "
+            f"or --store sqlite:///{FOLDER / store.name} on the command line.",
             file=sys.stderr,
         )
     return own

@@ -5,29 +5,36 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, closing, suppress
+from copy import copy
 from dataclasses import replace
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self
 
+from elenco.actors.agents.transcript import ChatHistory
 from elenco.actors.api.actor import Actor
 from elenco.actors.api.directory import Directory
 from elenco.actors.api.interceptors import Interceptor, require_interceptors
 from elenco.actors.client.connection import Client
-from elenco.actors.errors import DefinitionError, ElencoError, RequestError, require_choice, require_seconds
+from elenco.actors.client.queries import Page, Queries, Session
+from elenco.actors.client.result import Result
+from elenco.actors.client.run import Run
+from elenco.actors.errors import DefinitionError, ElencoError, RequestError
 from elenco.actors.protocol import wire
+from elenco.actors.protocol.runs import Limits, Status
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
 from elenco.actors.stores.store import Store
 from elenco.cluster.runtime import default_store
-from elenco.cluster.runtime.client import Entrance
+from elenco.cluster.runtime.client import RuntimeClient
 from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec, Engine, Placement, state_name
 from elenco.cluster.runtime.engines.inline import InlineEngine
 from elenco.cluster.runtime.metrics import endpoint
+from elenco.cluster.runtime.options import Count, CountOrZero, OptionalSeconds, Seconds, check_options
 from elenco.cluster.runtime.placement.demand import Autoscale
 from elenco.cluster.runtime.telemetry.settings import Telemetry
 from elenco.cluster.runtime.termination import sigterm
 
 
-class Runtime(Entrance):
+class Runtime:
     """Runs one topology. Open it with `async with`, which also resumes the store's unfinished runs.
 
     Args:
@@ -51,6 +58,11 @@ class Runtime(Entrance):
         state_shards: How many state actors share the sessions.
         drain_timeout: The most seconds that `drain`, and so SIGTERM, takes.
         interceptors: Code to run around each model call, tool call and step, outermost first.
+
+    Example:
+        async with Runtime(desk, store="sqlite:///desk.db") as rt:
+            result = await rt.run("Where is order 17?", session_id="ana")
+            print(result.output)
     """
 
     def __init__(
@@ -68,19 +80,17 @@ class Runtime(Entrance):
         trace_content: bool = False,
         metrics_port: int | None = None,
         metrics_host: str = "127.0.0.1",
-        max_runs: int = 20_000,
-        max_restarts: int = 5,
-        history_turns: int = 50,
-        host_timeout: float = 60,
-        pause_timeout: float | None = None,
-        retention: float | None = None,
-        state_shards: int = 1,
-        drain_timeout: float = 24,
+        max_runs: Count = 20_000,
+        max_restarts: CountOrZero = 5,
+        history_turns: CountOrZero = 50,
+        host_timeout: Seconds = 60,
+        pause_timeout: OptionalSeconds = None,
+        retention: OptionalSeconds = None,
+        state_shards: Count = 1,
+        drain_timeout: Seconds = 24,
         interceptors: Sequence[Interceptor] = (),
     ) -> None:
-        require_seconds("Runtime", "drain_timeout", drain_timeout or 0)
-        require_choice("Runtime", "engine", engine, ("ray", "inline"))
-        require_choice("Runtime", "placement", placement, get_args(Placement))
+        check_options("Runtime", Runtime.__init__, locals())
         for option, given in (("address", address), ("autoscale", autoscale), ("shared", shared)):
             if given and engine == "inline":
                 raise DefinitionError(f"{option}= needs Ray. Drop it, or engine='inline'.")
@@ -94,7 +104,7 @@ class Runtime(Entrance):
                 place="Runtime",
             )
         self._directory = Directory(root)
-        super().__init__(lambda: self._opened()[1], self._directory)
+        self._client = RuntimeClient(Queries(lambda: self._opened()[1]), self._directory)
         self._settings = Settings(
             root=root.name,
             store="" if store is None else urls.resolve(store),
@@ -127,8 +137,9 @@ class Runtime(Entrance):
         if self._open:
             raise RequestError("this runtime is already open. Share it, or make another.")
         self._directory.check(self._spec.interceptors)
-        self._barred.clear()
-        await asyncio.to_thread(self._open_store)  # so that a bad one is refused before Ray is started
+        self._client.draining.clear()
+        # The store comes first, so that a bad one is refused before Ray is started.
+        await asyncio.to_thread(self._open_store)
         async with AsyncExitStack() as stack:
             if self._metrics_address:
                 await stack.enter_async_context(endpoint.serving(self.metrics, *self._metrics_address))
@@ -151,6 +162,128 @@ class Runtime(Entrance):
         finally:
             self._open = None
 
+    async def run(
+        self,
+        message: Any,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        run_id: str | None = None,
+        limits: Limits | None = None,
+        history: ChatHistory | None = None,
+        on_busy: wire.OnBusy = "queue",
+        traceparent: str | None = None,
+    ) -> Result:
+        """Start a run, and wait until it ends or pauses. The arguments are those of `start`.
+
+        Example:
+            result = await rt.run("Refund order 17.", session_id="ana")
+            print(result.pauses if result.status == "paused" else result.output)
+        """
+        request = self._client.start_request(
+            message, session_id, user_id, run_id, False, limits, history, on_busy, traceparent
+        )
+        return await self._client.run(request)
+
+    async def start(
+        self,
+        message: Any,
+        *,
+        session_id: str | None = None,
+        user_id: str | None = None,
+        run_id: str | None = None,
+        stream: bool = False,
+        limits: Limits | None = None,
+        history: ChatHistory | None = None,
+        on_busy: wire.OnBusy = "queue",
+        traceparent: str | None = None,
+    ) -> Run:
+        """Start a run, and return its handle once it is in the store.
+
+        Args:
+            message: The input of the root.
+            session_id: The conversation to continue. The default is a new one.
+            user_id: The user who owns the session, and whose state the run sees.
+            run_id: Makes the call safe to repeat: an id that exists gives that run.
+            stream: Send the models' text as events while it is written.
+            limits: The most that the run may use.
+            history: A chat to start from, after the session's own turns.
+            on_busy: What to do if the session has an unfinished run.
+            traceparent: The W3C header of the caller's span.
+
+        Example:
+            run = await rt.start("Write the report.", run_id="report-17")
+            async for event in run.events():
+                print(event)
+            result = await run.result()
+        """
+        request = self._client.start_request(
+            message, session_id, user_id, run_id, stream, limits, history, on_busy, traceparent
+        )
+        return await self._client.start(request)
+
+    async def attach(self, run_id: str) -> Run:
+        """Find a run that any process started on this store."""
+        return await self._client.queries.attach(run_id)
+
+    def tenant(self, name: str) -> Self:
+        """The same calls for a named tenant, whose runs, sessions, users and state no other can see."""
+        view = copy(self)
+        view._client = self._client.tenant(name)
+        return view
+
+    async def runs(
+        self,
+        *,
+        session_id: str | None = None,
+        status: Status | None = None,
+        after: str | None = None,
+        limit: int = 100,
+    ) -> Page[wire.RunInfo]:
+        """One page of runs, newest first. Pass its `next` as `after=` for the page that follows."""
+        return await self._client.queries.runs(session_id=session_id, status=status, after=after, limit=limit)
+
+    async def sessions(
+        self, *, user_id: str | None = None, after: str | None = None, limit: int = 100
+    ) -> Page[wire.SessionInfo]:
+        """One page of sessions, in the order of their ids."""
+        return await self._client.queries.sessions(user_id=user_id, after=after, limit=limit)
+
+    async def session(self, session_id: str, *, turns: int = 100) -> Session:
+        """A session, with its latest `turns`."""
+        return await self._client.queries.session(session_id, turns=turns)
+
+    async def state(self, session_id: str) -> dict[str, Any]:
+        """The state that a session's runs share."""
+        return await self._client.queries.state(session_id)
+
+    async def user_state(self, user_id: str) -> dict[str, Any]:
+        """The state that all of a user's sessions share."""
+        return await self._client.queries.user_state(user_id)
+
+    async def app_state(self) -> dict[str, Any]:
+        """The state that all of this tenant's sessions share."""
+        return await self._client.queries.app_state()
+
+    async def delete_run(self, run_id: str) -> None:
+        """Delete a run that has ended, with its journal. Its turn stays in the session's history."""
+        await self._client.queries.delete_run(run_id)
+
+    async def delete_session(self, session_id: str) -> None:
+        """Delete a session whose runs have all ended, with those runs, its history and its state."""
+        await self._client.queries.delete_session(session_id)
+
+    async def delete_user(self, user_id: str) -> None:
+        """Delete a user's sessions, whose runs must all have ended, and then the user's state."""
+        await self._client.queries.delete_user(user_id)
+
+    async def prune(self, *, older_than: float) -> int:
+        """Delete every tenant's runs that ended over this many seconds ago, and the sessions left empty.
+
+        Returns the number of runs deleted.
+        """
+        return await self._client.queries.prune(older_than=older_than)
+
     async def drain(self) -> None:
         """Get ready to close: refuse new runs, and let those at work finish.
 
@@ -160,7 +293,7 @@ class Runtime(Entrance):
         """
         engine, clients = self._opened()
         if engine.shared:
-            self._barred.set()
+            self._client.draining.set()
             return
         with suppress(TimeoutError, ElencoError):
             async with asyncio.timeout(self._drain_timeout / 2):
@@ -168,14 +301,14 @@ class Runtime(Entrance):
         await engine.finish_steps(self._drain_timeout / 2)
 
     async def actors(self) -> list[ActorInfo]:
+        """Each replica and state actor that is up, with its process and node."""
         return await self._opened()[0].actors()
 
     async def metrics(self) -> str:
         """The metrics of every host and of the state actor, in Prometheus's text format."""
         readings, labels = (await self._open[0].readings(), self._open[0].labels) if self._open else ([], {})
-        return await asyncio.to_thread(
-            endpoint.render, readings, labels
-        )  # a large topology's page takes seconds
+        # A large topology's page takes seconds to render.
+        return await asyncio.to_thread(endpoint.render, readings, labels)
 
     def _open_store(self) -> None:
         if not self._settings.store:
@@ -207,8 +340,8 @@ class Runtime(Entrance):
         return RayEngine(self._directory.root, self._spec, self._address)
 
 
-class Inside(Runtime):
-    """A runtime as Elenco's own gateway and load tester see it."""
+class InspectableRuntime(Runtime):
+    """A runtime that shows its engine, topology and connections to Elenco's gateway and load tester."""
 
     @property
     def engine(self) -> Engine:
@@ -218,6 +351,11 @@ class Inside(Runtime):
     def directory(self) -> Directory:
         return self._directory
 
+    @property
+    def connections(self) -> Sequence[Client]:
+        """One to each state actor."""
+        return self._client.queries.connections
+
     async def ping(self) -> None:
         """Return once every state actor has reached the store."""
-        await asyncio.gather(*(client.request(wire.ReadState("", "")) for client in self._clients))
+        await asyncio.gather(*(client.request(wire.ReadState("", "")) for client in self.connections))

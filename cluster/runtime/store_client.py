@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 
 from elenco.actors.client.connection import Client
-from elenco.actors.client.queries import Catalog
+from elenco.actors.client.queries import Queries
 from elenco.actors.observer import Observer
 from elenco.actors.protocol.link import Transport
 from elenco.actors.state.reader import Reader
@@ -15,31 +15,31 @@ from elenco.actors.stores import urls
 
 
 @asynccontextmanager
-async def reading(store: str) -> AsyncIterator[Catalog]:
+async def reading(store: str) -> AsyncIterator[Queries]:
     """For listing and showing. It takes no lock, evicts no owner and migrates nothing."""
     database = await asyncio.to_thread(urls.connect, urls.resolve(store), read_only=True)
     with closing(database):
-        async with _catalog(Reader(database)) as catalog:
-            yield catalog
+        async with _queries(Reader(database)) as queries:
+            yield queries
 
 
 @asynccontextmanager
-async def visiting(store: str) -> AsyncIterator[Catalog]:
+async def visiting(store: str) -> AsyncIterator[Queries]:
     """A run that is answered here goes on in whichever runtime has its topology, now or later."""
     settings = Settings(
         root="", store=urls.resolve(store), max_runs=1, max_restarts=0, history_turns=0, host_timeout=60
     )
     database = await asyncio.to_thread(urls.connect, settings.store)
     with closing(StateActor(settings, database, Observer())) as state:
-        async with _catalog(state) as catalog:
-            yield catalog
+        async with _queries(state) as queries:
+            yield queries
 
 
 @asynccontextmanager
-async def _catalog(transport: Transport) -> AsyncIterator[Catalog]:
+async def _queries(transport: Transport) -> AsyncIterator[Queries]:
     client = Client(transport)
     try:
         await client.open()
-        yield Catalog(lambda: [client])
+        yield Queries(lambda: [client])
     finally:
         await client.close()

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 import httpx2
 
-from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.runtime.runtime import InspectableRuntime
 from elenco.cluster.serving.gateway.auth import Authenticator
 from elenco.cluster.serving.gateway.gateway import Gateway
 from elenco.cluster.serving.gateway.server import bound, serving, url_of
@@ -45,7 +45,7 @@ async def events_of(response):
 @asynccontextmanager
 async def in_process(root, store, *, keys="", bounds=None, **options):
     """A caller without a key, which has the `gateway`, its `runtime` and its `service` too."""
-    async with Inside(root, store=store, **{"engine": "inline", **options}) as runtime:
+    async with InspectableRuntime(root, store=store, **{"engine": "inline", **options}) as runtime:
         gateway = Gateway(runtime, Authenticator.of(keys, "127.0.0.1"), **bounds or {})
         with bound("127.0.0.1", 0) as listener:
             async with serving(gateway, listener) as service, Caller(url_of(listener)) as caller:

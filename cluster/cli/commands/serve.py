@@ -17,7 +17,7 @@ from elenco.cluster.cli.loading import load
 from elenco.cluster.cli.options import flag, option, store_file
 from elenco.cluster.runtime.engines.engine import Placement
 from elenco.cluster.runtime.placement.demand import Autoscale
-from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.runtime.runtime import InspectableRuntime
 from elenco.cluster.runtime.telemetry import logs
 from elenco.cluster.runtime.tuning import allow_many_connections, collect_garbage_rarely
 
@@ -128,7 +128,7 @@ def serve(
     with server.bound(host, port) as listener:
         root = load(app)
         logs.start(logging.getLevelNamesMapping()[log_level.upper()], json=log_format == "json")
-        runtime = Inside(
+        runtime = InspectableRuntime(
             root,
             store=store,
             engine=engine,
@@ -153,7 +153,7 @@ def serve(
 
 
 async def _serve(
-    runtime: Inside, front: Callable[[], "Gateway"], listener: socket.socket, seconds: float
+    runtime: InspectableRuntime, front: Callable[[], "Gateway"], listener: socket.socket, seconds: float
 ) -> Exit:
     from elenco.cluster.serving.gateway.server import serving, url_of
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from elenco.actors.client.queries import Catalog
+from elenco.actors.client.queries import RunLookup
 from elenco.actors.protocol.records import PauseAnswered, RunStatus
 from elenco.actors.protocol.runs import Decision, Status
 from elenco.actors.state.service import TICK
@@ -15,7 +15,7 @@ PATIENCE = 10
 
 
 class StoreSource:
-    def __init__(self, catalog: Catalog, options: str) -> None:
+    def __init__(self, catalog: RunLookup, options: str) -> None:
         self._catalog = catalog
         self.options = options
 

@@ -24,7 +24,7 @@ from elenco.cluster.devtools.loadtest.measure.probes import ModelProbe, model_pr
 from elenco.cluster.devtools.loadtest.plan import Setup
 from elenco.cluster.devtools.mock_model.launch import bypassing_proxies, simulated_server
 from elenco.cluster.runtime.metrics.readings import Reading
-from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.runtime.runtime import InspectableRuntime
 from elenco.cluster.runtime.tuning import allow_many_connections
 
 
@@ -39,7 +39,7 @@ class Addresses:
 
 @dataclass(frozen=True)
 class LocalSetup:
-    runtime: Inside
+    runtime: InspectableRuntime
     model: ModelProbe | None
     #: With the profile that the simulated model really has.
     setup: Setup
@@ -81,7 +81,7 @@ async def rigged(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterat
                     place="--model-url",
                 )
             setup = replace(setup, model=stats.profile)
-        runtime = Inside(
+        runtime = InspectableRuntime(
             root,
             store=f"sqlite:///{folder}/runs.db" if addresses.store is None else addresses.store,
             engine=setup.engine,

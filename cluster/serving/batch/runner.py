@@ -7,7 +7,7 @@ from typing import Protocol
 from elenco.actors.client.result import Result
 from elenco.actors.errors import NotFound, Overloaded, RequestError, SessionBusy
 from elenco.actors.protocol.runs import Limits
-from elenco.cluster.runtime.client import Entrance
+from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.serving.batch.index import Task
 from elenco.cluster.serving.batch.job import Job
 from elenco.cluster.serving.batch.lines import RunId
@@ -31,7 +31,7 @@ class Watcher(Protocol):
 
 
 class Runner:
-    def __init__(self, job: Job, runtime: Entrance, watcher: Watcher, limits: Limits | None = None) -> None:
+    def __init__(self, job: Job, runtime: Runtime, watcher: Watcher, limits: Limits | None = None) -> None:
         self._job = job
         self._runtime = runtime
         self._watcher = watcher

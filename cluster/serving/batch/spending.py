@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from elenco.actors.client.queries import Catalog
+from elenco.actors.client.queries import RunLookup
 from elenco.actors.client.result import Result, Usage
 from elenco.actors.errors import NotFound
 
@@ -22,7 +22,7 @@ class Spending:
         #: The runs whose spending is not counted yet. None stands for one that this command starts.
         self.open: dict[str, Baseline | None] = {}
 
-    async def watch(self, run_id: str, store: Catalog | None) -> None:
+    async def watch(self, run_id: str, store: RunLookup | None) -> None:
         """Call this before the run can go on. Without a `store`, the run is known to be new."""
         if run_id not in self.open:
             found = store and await _peek(store, run_id)
@@ -35,14 +35,14 @@ class Spending:
         self.usage.subtract(vars(before.usage) if before else {})
         return before
 
-    async def count_unfinished(self, store: Catalog) -> None:
+    async def count_unfinished(self, store: RunLookup) -> None:
         """Runs that got no line have spent too, and no later command will report that as its own."""
         for run_id in list(self.open):
             if result := await _peek(store, run_id):
                 self.count(result)
 
 
-async def _peek(store: Catalog, run_id: str) -> Result | None:
+async def _peek(store: RunLookup, run_id: str) -> Result | None:
     with suppress(NotFound):
         return await (await store.attach(run_id)).peek()
     return None

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from elenco.actors.client.queries import MAX_PAGE, Catalog
+from elenco.actors.client.queries import MAX_PAGE, RunLookup
 from elenco.actors.protocol.runs import Status
 from elenco.cluster.serving.batch.job import Job
 from elenco.cluster.serving.batch.lines import RunId
@@ -14,7 +14,7 @@ class UnfinishedRuns(NamedTuple):
     foreign: int  # of other jobs, and at work
 
 
-async def clear_unfinished(job: Job, store: Catalog) -> UnfinishedRuns:
+async def clear_unfinished(job: Job, store: RunLookup) -> UnfinishedRuns:
     """Other jobs' runs are left alone, since their commands may be running or may be repeated."""
     cancelled = foreign = 0
     for status in ("running", "paused"):
@@ -29,7 +29,7 @@ async def clear_unfinished(job: Job, store: Catalog) -> UnfinishedRuns:
     return UnfinishedRuns(cancelled, foreign)
 
 
-async def _batch_runs(store: Catalog, actor: str, status: Status) -> AsyncIterator[RunId]:
+async def _batch_runs(store: RunLookup, actor: str, status: Status) -> AsyncIterator[RunId]:
     after = None
     while True:
         page = await store.runs(status=status, after=after, limit=MAX_PAGE)

@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive
 
 from elenco.cluster.runtime.metrics.meter import Meter
-from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.runtime.runtime import InspectableRuntime
 from elenco.cluster.serving.gateway.auth import Authenticator
 from elenco.cluster.serving.gateway.errors import Refusal, Unavailable
 
@@ -28,7 +28,7 @@ class Gateway:
 
     def __init__(
         self,
-        runtime: Inside,
+        runtime: InspectableRuntime,
         access: Authenticator,
         *,
         max_body: int = MAX_BODY,
@@ -102,7 +102,7 @@ def gateway_of(request: Request) -> Gateway:
     return gateway
 
 
-def runtime_of(request: Request) -> Inside:
+def runtime_of(request: Request) -> InspectableRuntime:
     """The runtime as the caller's tenant sees it."""
     runtime, tenant = gateway_of(request).runtime, request.scope["elenco.tenant"]
     return runtime.tenant(tenant) if tenant else runtime

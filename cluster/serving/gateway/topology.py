@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.cluster.runtime.engines.engine import ActorInfo
 from elenco.cluster.runtime.metrics.readings import Reading
-from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.runtime.runtime import InspectableRuntime
 
 
 class Place(TypedDict):
@@ -41,7 +41,7 @@ class TopologyView(TypedDict):
 
 
 class Topology:
-    def __init__(self, runtime: Inside) -> None:
+    def __init__(self, runtime: InspectableRuntime) -> None:
         self._runtime = runtime
 
     async def view(self) -> TopologyView:

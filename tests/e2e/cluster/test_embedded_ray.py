@@ -162,7 +162,7 @@ async def test_an_app_has_one_version_whether_it_is_imported_or_run_as_a_script(
         from elenco.cluster.runtime.engines.ray.versions import fingerprint
 
         root = e.Workflow("flow", steps=[e.Steps(e.Agent("clerk", model=e.ScriptedModel("hi")))])
-        print(fingerprint(root, e.Runtime(root)._blueprint, None))
+        print(fingerprint(root, e.Runtime(root)._spec, None))
         import main
     """
     as_a_script, imported = await caller.run(program)

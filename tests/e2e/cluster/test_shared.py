@@ -174,7 +174,7 @@ def test_a_version_follows_source_keys_and_options_but_not_the_process(tmp_path)
         root = e.Workflow("flow", steps=[e.Swarm("s", members=members), team])
         other = e.Agent("flow", model=e.OpenAIModel("m", api_key="other"))
         for each, label, most in [(root, None, 9), (root, None, 5), (root, "x", 9), (other, "x", 9)]:
-            print(fingerprint(each, e.Runtime(each, max_runs=most)._blueprint, label))
+            print(fingerprint(each, e.Runtime(each, max_runs=most)._spec, label))
     """
 
     def versions(key, extra="", folder=""):

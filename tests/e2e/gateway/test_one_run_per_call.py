@@ -14,7 +14,7 @@ from support.scripts import broken, saying
 import elenco as e
 from elenco.actors.client.result import Result
 from elenco.actors.protocol import link, wire
-from elenco.cluster.runtime.runtime import Inside
+from elenco.cluster.runtime.runtime import InspectableRuntime
 
 JAVASCRIPT = Path(__file__).with_name("javascript")
 CLIENTS = "vercel", "langchain", "openai", "python"
@@ -89,7 +89,7 @@ def waiting_actor(tally, gate):
 
 def outage(http, monkeypatch, *, stored):
     """The store is lost during the first start of each message, after or before it has been sent the run."""
-    [client], seen = http.runtime._clients, set()
+    [client], seen = http.runtime.connections, set()
     transport, send = client._link._transport, client.send
     push, first_starts = transport.push, []
 
@@ -115,7 +115,7 @@ def outage(http, monkeypatch, *, stored):
 
 def failing_starts(monkeypatch, *, stored):
     """Like `outage`, for clients that call together. A real outage would also fail the others' waits."""
-    start, seen = Inside.start, set()
+    start, seen = InspectableRuntime.start, set()
 
     async def start_or_fail(self, message, **options):
         if message in seen:
@@ -125,7 +125,7 @@ def failing_starts(monkeypatch, *, stored):
         error.run_id = (await start(self, message, **options)).id if stored else None
         raise error
 
-    monkeypatch.setattr(Inside, "start", start_or_fail)
+    monkeypatch.setattr(InspectableRuntime, "start", start_or_fail)
 
 
 @e.actor
@@ -179,13 +179,13 @@ async def test_a_gateway_that_stops(served, call_with_every_client, tally, gate)
 async def test_a_gateway_that_stops_before_the_store_confirms_the_run(
     served, call_with_every_client, tally, monkeypatch
 ):
-    start = Inside.start
+    start = InspectableRuntime.start
 
     async def start_unconfirmed(self, message, **options):
         tally.add((await start(self, message, **options)).id)
         await asyncio.Event().wait()
 
-    monkeypatch.setattr(Inside, "start", start_unconfirmed)
+    monkeypatch.setattr(InspectableRuntime, "start", start_unconfirmed)
     async with served(saying("clerk")) as http:
         calls = asyncio.create_task(call_with_every_client(http))
         await tally.reaches(len(CALLS))
@@ -198,7 +198,7 @@ async def test_an_outage_while_the_run_works(served, call_with_every_client, tal
         calls = asyncio.create_task(call_with_every_client(http))
         await tally.reaches(len(CALLS))
         await runs_of(http)  # the store has now confirmed every start
-        for client in http.runtime._clients:
+        for client in http.runtime.connections:
             client.unreachable(e.StoreError("the store is away."))
         gate.open()
         await assert_one_run_each_named_in_an_error(http, await calls, "cannot reach")

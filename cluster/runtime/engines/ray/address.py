@@ -2,36 +2,37 @@
 
 import os
 import socket
+from contextlib import suppress
 from urllib.parse import urlsplit
 
-from ray._private import services
+from h2.connection import H2Connection
+from h2.events import RemoteSettingsChanged
+from h2.exceptions import ProtocolError
 
 from elenco.actors.errors import ClusterError
+from elenco.cluster.runtime.engines.ray import internals
 
-_SECONDS = 5
-# Ray speaks gRPC. An HTTP/2 server answers this greeting with a frame whose fourth byte says SETTINGS.
-_SETTINGS = b"\x04"
-_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(3) + _SETTINGS + bytes(5)
+_CONNECT_TIMEOUT_SECONDS = 5
 
 
 def require_joinable(address: str) -> str:
     """The host:port of a cluster that answers, and that this machine is a node of."""
     if address == "auto":
         try:
-            address = services.get_ray_address_from_environment(address, None)
+            address = internals.local_cluster_address()
         except ConnectionError:
             raise ClusterError(
                 "address='auto' finds no Ray on this machine. Run `ray start`, or drop address= to use "
                 "an embedded one."
             ) from None
     try:
-        _greet(address)
+        _probe(address)
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"cannot reach a Ray cluster at {address}: {error}. Give address= the host:port that "
             "`ray start --head` printed, not that of the dashboard or of Ray Client."
         ) from None
-    if not services.find_node_ids():
+    if not internals.runs_a_node():
         raise ClusterError(
             f"this machine is not a node of the Ray cluster at {address}. Run the program on one, "
             f"or first run `ray start --address={address}` here."
@@ -39,14 +40,26 @@ def require_joinable(address: str) -> str:
     return address
 
 
-def _greet(address: str) -> None:
+def _probe(address: str) -> None:
     parts = urlsplit(f"//{address}")
     if "://" in address or not parts.port:
         raise ValueError("it is not host:port")
-    with socket.create_connection((parts.hostname, parts.port), timeout=_SECONDS) as connection:
+    with socket.create_connection(
+        (parts.hostname, parts.port), timeout=_CONNECT_TIMEOUT_SECONDS
+    ) as connection:
         if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
             return
-        connection.sendall(_GREETING)
-        with connection.makefile("rb") as answer:
-            if answer.read(4)[3:] != _SETTINGS:
-                raise ValueError("what listens there is not Ray")
+        if not _speaks_http2(connection):
+            raise ValueError("what listens there is not Ray")
+
+
+def _speaks_http2(connection: socket.socket) -> bool:
+    """Ray's head is a gRPC server, so it completes an HTTP/2 handshake. Its dashboard does not."""
+    http2 = H2Connection()
+    http2.initiate_connection()
+    connection.sendall(http2.data_to_send())
+    with suppress(ProtocolError, ConnectionResetError):
+        while data := connection.recv(4096):
+            if any(isinstance(event, RemoteSettingsChanged) for event in http2.receive_data(data)):
+                return True
+    return False

@@ -8,11 +8,11 @@ from typing import Self
 
 import ray
 from ray import cloudpickle
-from ray.experimental import internal_kv
 
 from elenco.actors.api.actor import Actor
 from elenco.actors.errors import DefinitionError
 from elenco.cluster.runtime.engines.engine import DeploymentSpec
+from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.code_upload import Code
 from elenco.cluster.runtime.engines.ray.pickling import PickleCodec, pack_interceptors
 from elenco.cluster.runtime.engines.ray.session import session
@@ -47,5 +47,5 @@ class Bundle:
 
     @classmethod
     def of(cls, runtime: str) -> "Bundle":
-        bundle: Bundle = cloudpickle.loads(internal_kv._internal_kv_get(runtime))
+        bundle: Bundle = cloudpickle.loads(internals.kv_get(runtime))
         return bundle

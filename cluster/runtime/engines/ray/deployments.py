@@ -10,14 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray.experimental import internal_kv
 
 from elenco.actors.client.connection import Client
 from elenco.actors.errors import ClusterError, ElencoError
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.link import log
 from elenco.cluster.runtime.engines.engine import ActorInfo
-from elenco.cluster.runtime.engines.ray import nodes
+from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.bundle import Bundle
 from elenco.cluster.runtime.engines.ray.controller import Controller
 from elenco.cluster.runtime.engines.ray.drain import UNHURRIED
@@ -43,10 +42,14 @@ def found(app: str, version: str, bundle: Bundle) -> tuple[str, Any]:
     entry, ours = f"{_VERSIONS}{app}/{version}", Fleet(f"elenco/{uuid.uuid4().hex}")
     while (fleet := _fleet_at(entry)) is None:
         ours.publish(bundle)
-        internal_kv._internal_kv_put(entry, ours.name, overwrite=False)
+        internals.kv_put(entry, ours.name, overwrite=False)
     if fleet != ours.name:
         ours.disband()
-    options = OPTIONS | {"lifetime": "detached", "resources": {nodes.HEAD: 0.001}, "get_if_exists": True}
+    options = OPTIONS | {
+        "lifetime": "detached",
+        "resources": {internals.HEAD_RESOURCE: 0.001},
+        "get_if_exists": True,
+    }
     return fleet, remote(ControllerProcess).options(name=f"{fleet}/keeper", **options).remote(fleet, entry)
 
 
@@ -60,13 +63,13 @@ async def retire(app: str, seconds: float) -> list[str]:
 
 
 def _fleet_at(entry: str) -> str | None:
-    fleet = internal_kv._internal_kv_get(entry)
+    fleet = internals.kv_get(entry)
     return fleet.decode() if fleet else None
 
 
 def _controllers(prefix: str) -> dict[str, Any]:
     controllers = {}
-    for entry in map(bytes.decode, internal_kv._internal_kv_list(prefix)):
+    for entry in internals.kv_keys(prefix):
         with suppress(ValueError):  # it is just coming or going
             controllers[entry] = find(str(_fleet_at(entry)), "keeper")
     return controllers
@@ -155,7 +158,7 @@ class ControllerProcess:
     async def _retire(self, seconds: float) -> None:
         """Runs get half the time to end, and their steps the rest. The next version takes what is left."""
         if await asyncio.to_thread(_fleet_at, self._entry) == self._fleet.name:
-            await asyncio.to_thread(internal_kv._internal_kv_del, self._entry)
+            await asyncio.to_thread(internals.kv_delete, self._entry)
         await asyncio.wait([self._started])
         if self._controller and not self._started.exception():
             log.info("%s retires", self._entry.removeprefix(_VERSIONS))

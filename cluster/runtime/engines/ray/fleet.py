@@ -8,13 +8,12 @@ from typing import Any
 
 import ray
 from ray import cloudpickle
-from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from elenco.actors.errors import DefinitionError
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.cluster.runtime.engines.ray import nodes
+from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.bundle import Bundle
 from elenco.cluster.runtime.engines.ray.processes import OPTIONS, HostProcess, StateProcess, outcome, plan_key
 from elenco.cluster.runtime.placement.plans import HostPlan
@@ -36,11 +35,11 @@ class Fleet:
 
     def publish(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        internal_kv._internal_kv_put(self.name, cloudpickle.dumps(bundle))
+        internals.kv_put(self.name, cloudpickle.dumps(bundle))
 
     def fetch(self) -> Bundle | None:
         """What another process published, unless the fleet has been disbanded."""
-        if not internal_kv._internal_kv_exists(self.name):
+        if not internals.kv_exists(self.name):
             return None
         self._bundle = Bundle.of(self.name)
         return self._bundle
@@ -49,15 +48,15 @@ class Fleet:
         """Find the processes that another started, and start those that it did not get to."""
         for name in shards:
             self.start_state(name, self._bundle.spec.shards[name])
-        for key in internal_kv._internal_kv_list(plan_key(self.name, "")):
-            self.start_host(cloudpickle.loads(internal_kv._internal_kv_get(key)), shards)
+        for key in internals.kv_keys(plan_key(self.name, "")):
+            self.start_host(cloudpickle.loads(internals.kv_get(key)), shards)
 
     def start_state(self, name: str, settings: Settings) -> None:
         telemetry = self._bundle.spec.telemetry
         self._start(name, StateProcess, self._state_scheduling(settings), settings, telemetry)
 
     def start_host(self, plan: HostPlan, shards: Sequence[str]) -> None:
-        internal_kv._internal_kv_put(plan_key(self.name, plan.name), cloudpickle.dumps(plan))
+        internals.kv_put(plan_key(self.name, plan.name), cloudpickle.dumps(plan))
         self._start(plan.name, HostProcess, _scheduling(plan), plan.name, list(shards))
         with self._changing:
             self.hosts = self.hosts | {plan.name: plan}
@@ -68,7 +67,7 @@ class Fleet:
     def remove_host(self, name: str) -> None:
         if process := self.processes.get(name):
             ray.kill(process)
-        internal_kv._internal_kv_del(plan_key(self.name, name))
+        internals.kv_delete(plan_key(self.name, name))
         with self._changing:
             self.hosts = {each: plan for each, plan in self.hosts.items() if each != name}
             self.processes = {each: process for each, process in self.processes.items() if each != name}
@@ -76,7 +75,7 @@ class Fleet:
     def disband(self) -> None:
         for process in reversed(self.processes.values()):
             ray.kill(process)
-        internal_kv._internal_kv_del(self.name, del_by_prefix=True)
+        internals.kv_delete(self.name, by_prefix=True)
 
     async def call(
         self, method: str, names: Iterable[str], seconds: float, *arguments: Any, strict: bool = False
@@ -118,7 +117,7 @@ class Fleet:
                 "scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)
             }  # the file is here
         if self._detached or self._bundle.spec.autoscale:
-            return {"resources": {nodes.HEAD: 0.001}}  # any other node may have to go
+            return {"resources": {internals.HEAD_RESOURCE: 0.001}}  # any other node may have to go
         if settings.shard.number:
             return {"scheduling_strategy": "SPREAD"}
         return {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ray._private import ray_constants, worker
+from elenco.cluster.runtime.engines.ray import internals
 
 _END = ":elenco_end:"
 log = logging.getLogger("elenco.ray")
@@ -31,13 +31,11 @@ class _Relay:
 
     @contextmanager
     def printing(self) -> Iterator[None]:
-        original, worker.print_to_stdstream = worker.print_to_stdstream, self._print
-        self.active = ray_constants.RAY_LOG_TO_DRIVER
-        try:
-            yield
-        finally:
-            self.active = False
-            worker.print_to_stdstream = original
+        with internals.worker_output_sent_to(self._print) as self.active:
+            try:
+                yield
+            finally:
+                self.active = False
 
     def drain(self, runtime: str, hosts: int) -> None:
         """Wait for hosts to sign off. Ray polls their output, so the last lines are still on their way."""
@@ -46,9 +44,8 @@ class _Relay:
             del self._ends[runtime]
 
     def _print(self, data: Mapping[str, Any], ignore_prefix: bool) -> None:
-        if not data[
-            "lines"
-        ]:  # with its head gone, Ray polls without a pause, and passes on each empty answer
+        if not data["lines"]:
+            # Once its head has gone, Ray polls in a tight loop and passes on each empty answer. Slow it down.
             time.sleep(0.1)
             return
         if not str(data["pid"]).isdigit():  # "raylet", "autoscaler" and the like

@@ -15,7 +15,7 @@ from elenco.actors.api.directory import Directory
 from elenco.actors.api.interceptors import Interceptor
 from elenco.actors.errors import DefinitionError
 from elenco.actors.tools.tool import Tool
-from elenco.cluster.runtime.engines.ray import references
+from elenco.cluster.runtime.engines.ray import internals, references
 from elenco.cluster.runtime.engines.ray.references import Index, Reference
 
 _CACHED_FUNCTION = type(lru_cache(print))
@@ -100,7 +100,7 @@ class _Pickler(cloudpickle.Pickler):
     def _reference_to(self, obj: Any) -> Reference | None:
         if isinstance(obj, FunctionType | type | _CACHED_FUNCTION) and (found := references.by_name(obj)):
             module = sys.modules[found.module]
-            if cloudpickle._should_pickle_by_reference(module):
+            if internals.is_pickled_by_reference(module):
                 _require_imported(module)
                 is_plain = len(found.steps) == obj.__qualname__.count(".") + 1
                 return None if is_plain and not isinstance(obj, _CACHED_FUNCTION) else found

@@ -4,14 +4,12 @@ import asyncio
 import os
 import warnings
 from contextlib import ExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import ray
 from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
-from ray.experimental import internal_kv
 
 from elenco.actors.api.directory import Directory
 from elenco.actors.api.responder import Responder
@@ -23,7 +21,7 @@ from elenco.actors.state.service import StateActor
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
 from elenco.cluster.runtime.engines.engine import STATE, state_name
-from elenco.cluster.runtime.engines.ray import output
+from elenco.cluster.runtime.engines.ray import internals, output
 from elenco.cluster.runtime.engines.ray.bundle import Bundle, loading
 from elenco.cluster.runtime.engines.ray.pickling import PickleCodec
 from elenco.cluster.runtime.engines.ray.session import last_line
@@ -154,7 +152,7 @@ class StateProcess(_Process):
 
 class HostProcess(_Process):
     async def __init__(self, runtime: str, name: str, shards: list[str]) -> None:  # type: ignore[misc]
-        self._plan: HostPlan = cloudpickle.loads(internal_kv._internal_kv_get(plan_key(runtime, name)))
+        self._plan: HostPlan = cloudpickle.loads(internals.kv_get(plan_key(runtime, name)))
         self._runtime = runtime  # the name of its bundle, and the start of its processes' names
         self._shards = shards
         self._host: Host | None = None
@@ -202,7 +200,7 @@ class HostProcess(_Process):
             assigned = {k: v for k, v in os.environ.items() if "VISIBLE_" in k and self._plan.resources}
             os.environ.clear()
             os.environ.update(bundle.environment | assigned)
-        scratch = Path(self._context.worker.node.get_session_dir_path())
+        scratch = internals.session_folder()
         bundle.code.install(local=self._context.get_node_id() == bundle.origin, scratch=scratch)
         directory = Directory(codec.unpack(bundle.definition))
         bundle.spec.telemetry.start_logs()

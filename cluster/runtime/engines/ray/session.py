@@ -3,7 +3,6 @@
 Everything here blocks, so call it from a thread.
 """
 
-import logging
 import os
 import secrets
 import site
@@ -16,11 +15,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import ray
-from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 from ray.exceptions import AuthenticationError
 
 from elenco.actors.errors import ClusterError
+from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.address import require_joinable
 from elenco.cluster.runtime.engines.ray.output import relay
 
@@ -83,7 +81,7 @@ session = _Session()
 @contextmanager
 def _embedded() -> Iterator[None]:
     private = _PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # given one, Ray writes none to ~/.ray
-    with _head(private) as address, _constant("ENABLE_RAY_CLUSTER", False), _connected(address, private):
+    with _head(private) as address, internals.loopback_only(), _connected(address, private):
         yield
 
 
@@ -120,18 +118,14 @@ def _head(private: Mapping[str, str]) -> Iterator[str]:
 
 @contextmanager
 def _connected(address: str, private: Mapping[str, str]) -> Iterator[None]:
-    forget_token = AuthenticationTokenLoader.instance().reset_cache  # each cluster has its own
     with relay.printing(), ExitStack() as stack:
-        forget_token()
-        stack.callback(forget_token)
+        internals.forget_auth_token()
+        stack.callback(internals.forget_auth_token)
         stack.callback(ray.shutdown)
         try:
-            with (
-                _environment({**private, "RAY_gcs_server_port_wait_time_s": "1"}),  # one attempt
-                _constant("RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),  # or SIGTERM prints a stack
-            ):
-                # Under uv, the hook would rebuild the Python environment for each worker.
-                ray.init(address=address, logging_level=logging.ERROR, _skip_env_hook=True)
+            # The address has answered already, so one attempt is enough.
+            with _environment({**private, "RAY_gcs_server_port_wait_time_s": "1"}):
+                internals.connect(address)
         except AuthenticationError:
             raise ClusterError(
                 f"the Ray cluster at {address} wants a token that this process lacks. "
@@ -141,17 +135,6 @@ def _connected(address: str, private: Mapping[str, str]) -> Iterator[None]:
             reason = " ".join(str(error.__cause__ or error).split())
             raise ClusterError(f"cannot join the Ray cluster at {address}: {reason}") from None
         yield
-
-
-@contextmanager
-def _constant(name: str, value: object) -> Iterator[None]:
-    """Change a setting that Ray read from the environment when it was imported."""
-    before = getattr(ray_constants, name)
-    setattr(ray_constants, name, value)
-    try:
-        yield
-    finally:
-        setattr(ray_constants, name, before)
 
 
 @contextmanager
