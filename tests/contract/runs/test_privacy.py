@@ -50,6 +50,7 @@ def test_each_file_has_a_default_store_of_its_own_and_says_what_it_resumes():
 
     poems = run("poems.py", "roses")
     assert poems.stdout == "roses\n" and ".elenco/assistant.db belongs to 'payroll.py'" in poems.stderr
+    assert "--store sqlite:///.elenco/assistant.db" in poems.stderr
     assert run("poems.py", "violets").stderr == ""
 
     # Another program that imports the root shares its store.

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 from collections import Counter
 from contextlib import suppress
@@ -77,7 +78,10 @@ async def dies_and_is_succeeded(*, address="", everything=False):
         await until(lambda: all(map(ended, json.loads(pids))))
 
         (caller.work / "open").touch()
-        (line,) = await caller.run(PROGRAM, "second")
+        caller.start(PROGRAM, "second")
+        code, line, notice = await caller.finish()
+        assert code == 0, notice
+        assert re.fullmatch(r"elenco: resuming 2 unfinished runs of 'flow' from \S*flow\.db\.\n", notice)
         assert json.loads(line) == [[["1 shipped", 3], ["2 shipped", 3]], {"charges": 2, "parcels": 2}]
         done = Counter(tally.read_text().splitlines())
         # Only the tool in flight ran again, and under the same key.

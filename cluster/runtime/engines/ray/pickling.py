@@ -45,10 +45,12 @@ class PickleCodec:
 
 
 def pack_interceptors(interceptors: Sequence[Interceptor]) -> bytes:
+    """They are packed together, so that an object which two of them share is one object on a host too."""
     pickler = _Pickler({})
     if error := pickler.error_in(tuple(interceptors)):
+        culprit = next((each for each in interceptors if _Pickler({}).error_in(each)), interceptors[0])
         raise DefinitionError(
-            f"an interceptor cannot be sent to another process: {error}. "
+            f"the interceptor {type(culprit).__name__} cannot be sent to another process: {error}. "
             "Create locks, connections and clients inside its methods.",
             place="Runtime",
         )

@@ -43,9 +43,9 @@ def fingerprint(root: Actor, spec: DeploymentSpec, label: str | None) -> str:
     )
     digest = hashlib.sha256(repr(options).encode())
     if label is None:
-        _Outliner(outline := io.BytesIO()).dump(
-            (root, [(type(each).__qualname__, vars(each)) for each in spec.interceptors])
-        )
+        # Unlike `vars`, `__getstate__` includes slots.
+        interceptors = [(type(each).__qualname__, each.__getstate__()) for each in spec.interceptors]
+        _Outliner(outline := io.BytesIO()).dump((root, interceptors))
         for part in (outline.getvalue(), *sorted(file.read_bytes() for file in sources())):
             digest.update(part)
     return "-".join(filter(None, (label, digest.hexdigest()[:10])))
