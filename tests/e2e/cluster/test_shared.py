@@ -71,18 +71,18 @@ async def samples(http, name):
     return [sample for family in families for sample in family.samples if sample.name == name]
 
 
-def keeper_pid():
+def controller_pid():
     import ray
 
     [controller] = [
         each
         for each in ray._private.state.actors().values()
-        if each["Name"].endswith("/keeper") and each["State"] == "ALIVE"
+        if each["Name"].endswith("/controller") and each["State"] == "ALIVE"
     ][-1:]
     return controller["Pid"]
 
 
-async def test_gateways_share_actors_and_metrics_which_outlive_them_and_their_keeper(
+async def test_gateways_share_actors_and_metrics_which_outlive_them_and_their_controller(
     serve, cluster, tally, gate
 ):
     async with serve("v1") as first, serve("v1") as second:
@@ -95,7 +95,7 @@ async def test_gateways_share_actors_and_metrics_which_outlive_them_and_their_ke
         await tally.reaches(3)
         first.process.kill()
         assert (await second.read("/v1/runs/job"))["status"] == "running"
-    os.kill(keeper_pid(), signal.SIGKILL)
+    os.kill(controller_pid(), signal.SIGKILL)
     gate.open()
     async with serve("v1") as third:
         run = await third.read("/v1/runs/job", wait=True)
@@ -127,7 +127,7 @@ async def test_a_new_version_takes_new_and_paused_runs_while_the_old_one_drains(
         gate.open()
         assert (await waiting)["output"] == "v1"
         assert await old.process.wait() == 128 + signal.SIGTERM
-        await until(lambda: len(deployments._keepers("elenco-versions/shop/")) == 1)  # the old one retires
+        await until(lambda: len(deployments._controllers("elenco-versions/shop/")) == 1)  # the old one retires
         await asyncio.sleep(1)  # that it waits for its run leaves nothing to wait for
         Gate(tmp_path / "second gate").open()
         outputs = [(await new.read(f"/v1/runs/{run}", wait=True))["output"] for run in ("first", "queued")]

@@ -65,7 +65,7 @@ class Controller:
         self._watcher = asyncio.create_task(self._watch())
 
     async def take_over(self) -> None:
-        """Carry on for a keeper that died."""
+        """Carry on for a controller that died."""
         await self._on_thread(self._fleet.adopt, self._shards)
         hosts = self._fleet.hosts
         self._planner.resume(list(hosts.values()))

@@ -1,6 +1,6 @@
-"""A deployment is one version of an app on a cluster: a keeper, and the processes that it keeps.
+"""A deployment is one version of an app on a cluster: a controller, and the processes that it keeps.
 
-None of them has an owner. Ray's own store says which keeper serves each version.
+None of them has an owner. Ray's own store says which controller serves each version.
 """
 
 import asyncio
@@ -38,7 +38,7 @@ _VERSIONS = "elenco-versions/"
 
 
 def found(app: str, version: str, bundle: Bundle) -> tuple[str, Any]:
-    """The name and the keeper of this version's fleet. Of programs that start it together, one wins."""
+    """The name and the controller of this version's fleet. Of programs that start it together, one wins."""
     entry, ours = f"{_VERSIONS}{app}/{version}", Fleet(f"elenco/{uuid.uuid4().hex}")
     while (fleet := _fleet_at(entry)) is None:
         ours.publish(bundle)
@@ -50,7 +50,7 @@ def found(app: str, version: str, bundle: Bundle) -> tuple[str, Any]:
         "resources": {internals.HEAD_RESOURCE: 0.001},
         "get_if_exists": True,
     }
-    return fleet, remote(ControllerProcess).options(name=f"{fleet}/keeper", **options).remote(fleet, entry)
+    return fleet, remote(ControllerProcess).options(name=f"{fleet}/controller", **options).remote(fleet, entry)
 
 
 async def retire(app: str, seconds: float) -> list[str]:
@@ -71,7 +71,7 @@ def _controllers(prefix: str) -> dict[str, Any]:
     controllers = {}
     for entry in internals.kv_keys(prefix):
         with suppress(ValueError):  # it is just coming or going
-            controllers[entry] = find(str(_fleet_at(entry)), "keeper")
+            controllers[entry] = find(str(_fleet_at(entry)), "controller")
     return controllers
 
 
@@ -146,7 +146,7 @@ class ControllerProcess:
                     break
         await self.retire(UNHURRIED)
         await asyncio.sleep(2 * BEAT)  # for programs to hear of it, or of why it did not start
-        await asyncio.to_thread(ray.kill, ray.get_actor(f"{self._fleet.name}/keeper", NAMESPACE))
+        await asyncio.to_thread(ray.kill, ray.get_actor(f"{self._fleet.name}/controller", NAMESPACE))
 
     async def _replaced(self) -> bool:
         versions = await asyncio.to_thread(_controllers, f"{self._entry.rpartition('/')[0]}/")

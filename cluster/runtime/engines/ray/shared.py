@@ -17,9 +17,9 @@ from elenco.cluster.runtime.engines.ray.processes import RayTransport, find, out
 from elenco.cluster.runtime.engines.ray.versions import fingerprint
 from elenco.cluster.runtime.metrics.readings import Reading
 
-#: How long the keeper may be out of reach before the deployment is taken for lost.
+#: How long the controller may be out of reach before the deployment is taken for lost.
 LOST_SECONDS = 90.0
-KEEPER = "(keeper)"
+CONTROLLER = "(controller)"
 
 
 class SharedEngine(Engine):
@@ -89,7 +89,7 @@ class SharedEngine(Engine):
         return bundle
 
     async def _ask(self, method: str, *arguments: object) -> Any:
-        return await outcome(getattr(self._controller, method).remote(*arguments), KEEPER)
+        return await outcome(getattr(self._controller, method).remote(*arguments), CONTROLLER)
 
     async def _beat(self) -> None:
         """Ends when the deployment does."""
