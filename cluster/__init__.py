@@ -1,1 +1,5 @@
-"""Running a topology: the runtime, its engines, metrics and the command line."""
+"""Running a topology: `runtime` places and runs it, and `serving`, `devtools` and `cli` build on that.
+
+Each of those four may use the ones named before it, and `elenco.actors`. Only `devtools` may use
+`elenco.topology`, for its demo and its load tests.
+"""

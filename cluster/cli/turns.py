@@ -17,7 +17,7 @@ from elenco.cluster.cli.terminal.text import complain
 from elenco.cluster.runtime import default_store
 from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
-from elenco.cluster.runtime.termination import LAST_WORDS
+from elenco.cluster.runtime.termination import RESULT_GRACE_SECONDS
 from elenco.cluster.serving.schemas import RunView
 
 _CANCEL_SECONDS = 5
@@ -59,7 +59,7 @@ async def see_through(
             raise
         if drain:
             await drain()
-        await asyncio.wait([following], timeout=LAST_WORDS)
+        await asyncio.wait([following], timeout=RESULT_GRACE_SECONDS)
         if not following.cancel():
             return following.result()
         complain(f"run {run} goes on wherever a runtime has its store open.", label="stopped")

@@ -55,7 +55,7 @@ def _source_of(root: Actor, here: Path) -> str:
 
 
 def _first_claim(file: Path, source: str) -> str:
-    """A link appears whole or not at all, so of two scripts that start together exactly one is first."""
+    """The source that owns the name. A hard link is made atomically, so of two racing scripts one wins."""
     if not file.exists():
         draft = file.with_name(f"{file.name}.{os.urandom(4).hex()}")
         draft.write_bytes(os.fsencode(source))

@@ -120,7 +120,7 @@ class Runtime:
             {state_name(settings.shard): settings for settings in self._settings.divided(state_shards)},
             placement,
             autoscale,
-            Telemetry.here(bool(traces), bool(trace_content)),
+            Telemetry.of_this_process(bool(traces), bool(trace_content)),
             require_interceptors(interceptors),
         )
         self._default_folder = default_store.FOLDER.absolute()

@@ -1,4 +1,4 @@
-"""A store without its app: enough to read, answer, cancel and prune. It takes no run."""
+"""Opens a store without its topology, to read, answer, cancel and prune. No run is executed here."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -24,8 +24,8 @@ async def reading(store: str) -> AsyncIterator[Queries]:
 
 
 @asynccontextmanager
-async def visiting(store: str) -> AsyncIterator[Queries]:
-    """A run that is answered here goes on in whichever runtime has its topology, now or later."""
+async def writing(store: str) -> AsyncIterator[Queries]:
+    """For answering, cancelling and pruning. An answered run goes on in a runtime that has its topology."""
     settings = Settings(
         root="", store=urls.resolve(store), max_runs=1, max_restarts=0, history_turns=0, host_timeout=60
     )

@@ -12,14 +12,15 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 #: How long callers get to use the results of the runs that a drain has finished.
-LAST_WORDS = 1.0
+RESULT_GRACE_SECONDS = 1.0
 #: How long past its drain a runtime may take to close. A user's code may be blocking its loop.
-CLOSING = 15.0
+CLOSE_TIMEOUT_SECONDS = 15.0
 
 
-class _Sigterm:
+class _SigtermHandler:
     def __init__(self) -> None:
-        self._endings: dict[Callable[[], concurrent.futures.Future[None]], float] = {}
+        #: For each open runtime, a function that starts its shutdown, and the seconds that this may take.
+        self._shutdowns: dict[Callable[[], concurrent.futures.Future[None]], float] = {}
         self._received = False
         self._previous: Any = signal.SIG_DFL
         self._users = 0
@@ -45,40 +46,42 @@ class _Sigterm:
     async def draining(
         self, drain: Callable[[], Awaitable[None]], close: Callable[[], Awaitable[None]], seconds: float
     ) -> AsyncIterator[None]:
-        loop, left = asyncio.get_running_loop(), asyncio.Event()
+        """For the block, have SIGTERM call `drain`, which may take `seconds`, and then `close`."""
+        loop, block_exited = asyncio.get_running_loop(), asyncio.Event()
 
         async def end() -> None:
             try:
                 await drain()
-                await asyncio.wait_for(left.wait(), LAST_WORDS)
+                await asyncio.wait_for(block_exited.wait(), RESULT_GRACE_SECONDS)
             finally:
                 await close()
 
         def begin() -> concurrent.futures.Future[None]:
             return asyncio.run_coroutine_threadsafe(end(), loop)
 
-        self._endings[begin] = seconds + CLOSING
+        self._shutdowns[begin] = seconds + CLOSE_TIMEOUT_SECONDS
         with self.handled():
             try:
                 yield
             finally:
-                left.set()
-                del self._endings[begin]
+                block_exited.set()
+                del self._shutdowns[begin]
                 if self._received:
-                    await loop.create_future()  # the process is about to end
+                    # Never return: the program must not go on as if it had not been signalled.
+                    await loop.create_future()
 
     def _handle(self, number: int, _frame: object) -> None:
-        if self._endings and not self._received:
+        if self._shutdowns and not self._received:
             self._received = True
-            endings = {begin(): seconds for begin, seconds in list(self._endings.items())}
-            threading.Thread(target=self._signal_again, args=[endings], daemon=True).start()
+            shutdowns = {begin(): seconds for begin, seconds in list(self._shutdowns.items())}
+            threading.Thread(target=self._signal_again, args=[shutdowns], daemon=True).start()
             return
         signal.signal(number, self._previous)
         signal.raise_signal(number)
         os._exit(128 + number)  # a container's first process cannot be ended by a signal
 
-    def _signal_again(self, endings: dict[concurrent.futures.Future[None], float]) -> None:
-        concurrent.futures.wait(endings, max(endings.values()))
+    def _signal_again(self, shutdowns: dict[concurrent.futures.Future[None], float]) -> None:
+        concurrent.futures.wait(shutdowns, max(shutdowns.values()))
         with suppress(OSError, ValueError):
             sys.stdout.flush()
             sys.stderr.flush()
@@ -88,4 +91,4 @@ class _Sigterm:
             time.sleep(0.1)
 
 
-sigterm = _Sigterm()
+sigterm = _SigtermHandler()

@@ -13,7 +13,7 @@ import elenco as e
 from elenco.actors.api.actor import Hosting
 from elenco.cluster.runtime.metrics.readings import Reading
 from elenco.cluster.runtime.placement import elastic
-from elenco.cluster.runtime.placement.demand import Demand, Governor
+from elenco.cluster.runtime.placement.demand import Demand, Scaler
 from elenco.cluster.runtime.placement.packing import Packing
 from elenco.cluster.runtime.placement.planner import Planner
 from elenco.cluster.runtime.placement.plans import HostPlan, Node
@@ -23,12 +23,12 @@ POLICY = e.Autoscale(min_cpus=2, max_cpus=40, up_after=15, down_after=100)
 
 def follow(loads, *, speed=1.0, delay=0):
     """The count after each sample. A host carries `speed` at most, and comes `delay` samples late."""
-    governor, counts = Governor(POLICY, 2, 40, 2), [2] * (delay + 1)
+    scaler, counts = Scaler(POLICY, 2, 40, 2), [2] * (delay + 1)
     for number, load in enumerate(loads):
         present = min(counts[-1 - delay :])
         carried = min(load, present * speed)
-        governor.observe(5.0 * number, present, carried / POLICY.host_load, load > carried)
-        counts.append(governor.count)
+        scaler.observe(5.0 * number, present, carried / POLICY.host_load, load > carried)
+        counts.append(scaler.count)
     return counts[delay + 1 :]
 
 
@@ -43,7 +43,9 @@ def turns(counts):
     st.integers(0, 12),
     st.lists(st.floats(0.9, 1.1), min_size=1, max_size=30),
 )
-def test_under_a_steady_noisy_load_the_count_settles_within_bounds_and_carries_it(load, speed, delay, noise):
+def test_under_a_steady_noisy_load_the_count_stabilises_within_bounds_and_carries_it(
+    load, speed, delay, noise
+):
     counts = follow([load * noise[n % len(noise)] for n in range(600)], speed=speed, delay=delay)
     assert all(2 <= count <= 40 for count in counts)
     assert turns(counts) <= 1 and len(set(counts[-100:])) == 1
@@ -57,10 +59,10 @@ def test_a_spike_adds_nothing_a_lull_takes_nothing_away_and_the_end_of_the_load_
 
 
 def test_a_wait_at_idle_hosts_adds_none():
-    governor = Governor(POLICY, 2, 40, 2)
+    scaler = Scaler(POLICY, 2, 40, 2)
     for second in range(100):
-        governor.observe(second, 2, 0.3, True)
-    assert governor.count == 2
+        scaler.observe(second, 2, 0.3, True)
+    assert scaler.count == 2
 
 
 def test_readings_become_cpus_for_the_pool_and_replicas_for_an_actor_whose_mailbox_waits():
@@ -135,7 +137,7 @@ def test_replicas_that_reserve_nothing_call_for_cores_and_spread_over_them():
     ]
     hostings = {"team": Hosting(), "team/db": Hosting(max_replicas=2)}
     packing = Packing(hostings, elastic=True)
-    demand = Demand(e.Autoscale(max_cpus=8), packing.apart, ["team"], hosts, 1)
+    demand = Demand(e.Autoscale(max_cpus=8), packing.dedicated_actors, ["team"], hosts, 1)
     for second in range(0, 30, 5):
         used = [
             Reading(host.name, 1, {"cpu_seconds": {(): 0.5 * second * (not host.packed)}}, {})

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from elenco.cluster.runtime.engines.ray.drain import MARGIN, HostDrain
+from elenco.cluster.runtime.engines.ray.drain import CLOSE_MARGIN_SECONDS, HostDrain
 from elenco.cluster.runtime.placement.plans import HostPlan
 
 
@@ -19,9 +19,9 @@ async def test_a_drain_that_has_begun_is_cut_short_when_its_node_must_go():
                 await asyncio.sleep(seconds)
             return {"host": None}
 
-    farewell = HostDrain(BusyFleet(), "host")
-    drain = asyncio.create_task(farewell.drain())
+    host_drain = HostDrain(BusyFleet(), "host")
+    drain = asyncio.create_task(host_drain.drain())
     await asked_to_leave.wait()
-    farewell.hurry(MARGIN + 1)
-    farewell.hurry(float("inf"))
-    assert (await drain, calls) == (True, ["leave", "settle", "close"])
+    host_drain.hurry(CLOSE_MARGIN_SECONDS + 1)
+    host_drain.hurry(float("inf"))
+    assert (await drain, calls) == (True, ["leave", "finish_steps", "close"])

@@ -22,9 +22,9 @@ from elenco.cluster.cli.terminal.batch import BatchView
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.runtime import default_store
 from elenco.cluster.runtime.runtime import Runtime
-from elenco.cluster.runtime.store_client import visiting
+from elenco.cluster.runtime.store_client import writing
 from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
-from elenco.cluster.runtime.termination import LAST_WORDS
+from elenco.cluster.runtime.termination import RESULT_GRACE_SECONDS
 from elenco.cluster.runtime.tuning import allow_many_connections
 from elenco.cluster.serving.batch.job import Job, open_job
 from elenco.cluster.serving.batch.runner import Runner
@@ -93,7 +93,7 @@ async def _complete(
     job: Job, store: str, work: Callable[[], Awaitable[None]], view: BatchView, stdout: TextIO, as_json: bool
 ) -> Exit:
     try:
-        async with visiting(store) as catalog:
+        async with writing(store) as catalog:
             view.found(await clear_unfinished(job, catalog))
         if job.pending:
             await work()
@@ -111,7 +111,7 @@ async def _complete(
 
 async def _count_unfinished(job: Job, store: str) -> None:
     if job.spending.open:
-        async with visiting(store) as catalog:
+        async with writing(store) as catalog:
             await job.spending.count_unfinished(catalog)
 
 
@@ -126,7 +126,7 @@ async def _run_rows(runtime: Runtime, runner: Runner, view: BatchView, concurren
                 runner.stop()
                 if signal.SIGTERM in interruption.args:
                     await runtime.drain()
-                    await asyncio.wait([running], timeout=LAST_WORDS)
+                    await asyncio.wait([running], timeout=RESULT_GRACE_SECONDS)
                 running.cancel()
                 await asyncio.wait([running])
                 raise

@@ -12,7 +12,7 @@ from elenco.cluster.cli.options import refuse_beside, store_file
 from elenco.cluster.cli.sources.source import Source
 from elenco.cluster.cli.sources.store import StoreSource
 from elenco.cluster.runtime import default_store
-from elenco.cluster.runtime.store_client import reading, visiting
+from elenco.cluster.runtime.store_client import reading, writing
 
 if TYPE_CHECKING:
     from elenco.cluster.cli.sources.gateway import GatewaySource
@@ -33,7 +33,7 @@ async def opened(
             yield source
         return
     store = existing_store(store)
-    async with (reading if read_only else visiting)(store) as catalog:
+    async with (reading if read_only else writing)(store) as catalog:
         options = store_option(store)
         if tenant is not None:
             try:

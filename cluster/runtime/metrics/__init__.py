@@ -1,1 +1,4 @@
-"""Prometheus metrics: measured in each process, and served from one endpoint."""
+"""Prometheus metrics: a `Meter` counts in each process, and one endpoint serves all their readings.
+
+This package may use `elenco.actors`, whose `Observer` it implements. It knows nothing of engines or Ray.
+"""

@@ -20,7 +20,7 @@ from elenco.actors.protocol.runs import UNFINISHED, Status
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.cluster.runtime.metrics.readings import BUCKETS, Labels, Reading
 
-_LAG_INTERVAL = 0.25
+_LAG_INTERVAL_SECONDS = 0.25
 
 
 class Meter(Observer):
@@ -57,8 +57,8 @@ class Meter(Observer):
     async def _watch_loop(self) -> None:
         clock = asyncio.get_running_loop().time
         while True:
-            due = clock() + _LAG_INTERVAL
-            await asyncio.sleep(_LAG_INTERVAL)
+            due = clock() + _LAG_INTERVAL_SECONDS
+            await asyncio.sleep(_LAG_INTERVAL_SECONDS)
             self._observe("event_loop_lag_seconds", max(0.0, clock() - due))
 
     def _observe(self, family: str, seconds: float, *labels: str) -> None:

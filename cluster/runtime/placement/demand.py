@@ -10,10 +10,11 @@ from elenco.actors.errors import DefinitionError, require_count, require_seconds
 from elenco.cluster.runtime.metrics.readings import Reading
 from elenco.cluster.runtime.placement.plans import Hostings, HostPlan
 
-#: A count falls only to where this share of the target load is left. The gap is what stops flapping.
-SLACK = 0.7
+#: A count falls only while the load on what remains stays under this share of the target. That
+#: hysteresis stops flapping.
+SCALE_DOWN_LOAD_SHARE = 0.7
 #: The share of its `concurrency` that a replica should have at work.
-OCCUPANCY = 0.8
+TARGET_OCCUPANCY = 0.8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +23,7 @@ class Autoscale:
 
     Args:
         host_load: The share of a core that each host should use.
-        mailbox_wait: The mean wait, in seconds, past which busy hosts get company.
+        mailbox_wait: The mean wait, in seconds, past which the number of busy hosts grows by 50%.
         up_after: The seconds for which more must have been needed.
         down_after: The seconds for which less must have been enough.
     """
@@ -45,8 +46,12 @@ class Autoscale:
             )
 
 
-class Governor:
-    """One count. It rises to the least that was needed of late, and falls to the most that was."""
+class Scaler:
+    """Scales one count, of CPUs or of replicas, with a stabilisation window in each direction.
+
+    It rises only to what every sample of the last `up_after` seconds needed. It falls only to the most
+    that any sample of the last `down_after` seconds justified.
+    """
 
     def __init__(self, policy: Autoscale, least: int, most: int, present: int) -> None:
         self.count = min(most, max(least, present))
@@ -57,7 +62,7 @@ class Governor:
 
     def observe(self, now: float, present: int, need: float, waiting: bool) -> None:
         """`need` is how many it would take to carry the load at the target."""
-        needed, justified = math.ceil(need), math.ceil(need / SLACK)
+        needed, justified = math.ceil(need), math.ceil(need / SCALE_DOWN_LOAD_SHARE)
         # If idle hosts have a wait, its cause is elsewhere, and more of them would not help.
         if waiting and justified > present:
             needed = max(needed, math.ceil(1.5 * present))
@@ -75,35 +80,40 @@ class Governor:
 
 class _Sample(NamedTuple):
     hosts: int
-    cores: float  # that would carry their load at the target
+    cores: float  # How many it would take to carry their load at the target.
     working: float
     waiting: bool
 
 
 class Demand:
-    """A governor for the packed hosts, and one for each actor that has hosts of its own."""
+    """A scaler for the packed hosts, and one for each actor that has hosts of its own."""
 
     def __init__(
-        self, policy: Autoscale, apart: Hostings, shared: Iterable[str], hosts: Sequence[HostPlan], cpus: int
+        self,
+        policy: Autoscale,
+        dedicated_actors: Hostings,
+        shared: Iterable[str],
+        hosts: Sequence[HostPlan],
+        cpus: int,
     ) -> None:
         self.interval = min(5.0, policy.up_after / 3)
         self._policy = policy
-        self._apart = apart
+        self._dedicated_actors = dedicated_actors
         self._shared = {(path,) for path in shared}
-        self._pool = Governor(policy, policy.min_cpus, policy.max_cpus, cpus)
+        self._packed = Scaler(policy, policy.min_cpus, policy.max_cpus, cpus)
         self._own = {
-            path: Governor(policy, each.replicas, each.max_replicas or each.replicas, len(_of(path, hosts)))
-            for path, each in apart.items()
+            path: Scaler(policy, each.replicas, each.max_replicas or each.replicas, len(_of(path, hosts)))
+            for path, each in dedicated_actors.items()
         }
         self._last: tuple[float, dict[tuple[str, int], Reading]] = 0.0, {}
 
     @property
     def cpus(self) -> int:
-        return self._pool.count
+        return self._packed.count
 
     @property
     def replicas(self) -> Mapping[str, int]:
-        return {path: governor.count for path, governor in self._own.items()}
+        return {path: scaler.count for path, scaler in self._own.items()}
 
     def observe(self, now: float, hosts: Sequence[HostPlan], readings: Sequence[Reading]) -> None:
         (then, earlier), self._last = self._last, (now, {(each.host, each.pid): each for each in readings})
@@ -118,14 +128,15 @@ class Demand:
             waiting = _wait(heard, mailboxes) > self._policy.mailbox_wait
             return _Sample(len(members), scale * cpu / self._policy.host_load, scale * working, waiting)
 
-        borrowed = 0.0  # by hosts that reserve nothing, and so run on the pool's cores
-        for path, governor in self._own.items():
+        # Dedicated hosts that reserve nothing run on the packed hosts' cores, and so add to their load.
+        borrowed = 0.0
+        for path, scaler in self._own.items():
             if own := sample(_of(path, hosts), {(path,)}):
-                places = own.working / self._apart[path].concurrency / OCCUPANCY
-                governor.observe(now, own.hosts, max(own.cores, places), own.waiting)
-                borrowed += 0 if self._apart[path].resources else own.cores
+                places = own.working / self._dedicated_actors[path].concurrency / TARGET_OCCUPANCY
+                scaler.observe(now, own.hosts, max(own.cores, places), own.waiting)
+                borrowed += 0 if self._dedicated_actors[path].resources else own.cores
         if pool := sample([host for host in hosts if host.packed], self._shared):
-            self._pool.observe(now, pool.hosts, pool.cores + borrowed, pool.waiting)
+            self._packed.observe(now, pool.hosts, pool.cores + borrowed, pool.waiting)
 
 
 def _of(path: str, hosts: Sequence[HostPlan]) -> list[HostPlan]:
@@ -137,7 +148,7 @@ def _total(reading: Reading, family: str, mailboxes: set[tuple[str]]) -> float:
 
 
 def _wait(pairs: Sequence[tuple[Reading, Reading]], mailboxes: set[tuple[str]]) -> float:
-    """The mean wait between two readings. It is endless if messages wait and none was taken."""
+    """The mean wait between two readings. It is infinite if messages wait and none was taken."""
     taken = seconds = 0.0
     for old, new in pairs:
         for sign, reading in ((-1, old), (1, new)):

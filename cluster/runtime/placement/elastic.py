@@ -14,19 +14,19 @@ def changes(
     nodes: Sequence[Node],
     cpus: int,
     replicas: Mapping[str, int],
-    shunned: Collection[str] = (),
+    avoided: Collection[str] = (),
 ) -> tuple[list[HostPlan], list[HostPlan]]:
-    """The hosts to start, and those to drain. A node that is `shunned` keeps its hosts, but gets no more."""
-    barred = set(shunned) - {host.node for host in running}
+    """The hosts to start, and those to drain. A node that is `avoided` keeps its hosts, but gets no more."""
+    barred = set(avoided) - {host.node for host in running}
     nodes = [replace(n, resources=dict(n.resources)) for n in nodes if n.cores and n.id not in barred]
     pool = _pool(packing, running, nodes, cpus)
     pooled = {node.id for node in pool}
-    pool, nodes = ([node for node in each if node.id not in shunned] for each in (pool, nodes))
+    pool, nodes = ([node for node in each if node.id not in avoided] for each in (pool, nodes))
     # A host with special needs may stand outside the pool. Any other would only keep its node from going.
     kept = [host for host in running if host.node in pooled or host.resources or host.labels]
     started = packing.missing([host for host in kept if host.packed], pool)
     for path, wanted in replicas.items():
-        hosting = packing.apart[path]
+        hosting = packing.dedicated_actors[path]
         own = [host for host in kept if not host.packed and host.mailboxes[0] == path]
         staying = sorted(own, key=lambda host: host.node not in pooled)[:wanted]
         if not hosting.resources:
@@ -48,7 +48,7 @@ def changes(
 
 
 def _uncrowded(replicas: Sequence[HostPlan], nodes: Sequence[Node]) -> list[HostPlan]:
-    """Less those that share a core, as far as other cores have none."""
+    """The replicas to keep. Those that share a core are left out, to move to cores that have none."""
     on = [(node.cores, [host for host in replicas if host.node == node.id]) for node in nodes]
     room = sum(max(0, cores - len(hosts)) for cores, hosts in on)
     moving = [host for cores, hosts in on for host in hosts[cores:]][:room]

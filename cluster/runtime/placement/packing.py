@@ -12,12 +12,12 @@ from elenco.cluster.runtime.placement import dedicated
 from elenco.cluster.runtime.placement.plans import Hostings, HostPlan, Node, fitting, require_nodes
 
 #: Past this many replicas for each of the cluster's CPUs, "auto" packs them.
-DEDICATED_PER_CORE = 8
+MAX_DEDICATED_HOSTS_PER_CORE = 8
 
 
 def is_crowded(actors: Hostings, nodes: Sequence[Node]) -> bool:
     cores = max(1, sum(node.cores for node in nodes))
-    return sum(hosting.replicas for hosting in actors.values()) > DEDICATED_PER_CORE * cores
+    return sum(hosting.replicas for hosting in actors.values()) > MAX_DEDICATED_HOSTS_PER_CORE * cores
 
 
 @dataclass(eq=False)
@@ -35,10 +35,10 @@ class Packing:
     """
 
     def __init__(self, actors: Hostings, taken: Sequence[str] = (), *, elastic: bool = False) -> None:
-        self.apart = {
+        self.dedicated_actors = {
             path: each for path, each in actors.items() if each.resources or (elastic and each.max_replicas)
         }
-        self._hostings = {path: each for path, each in actors.items() if path not in self.apart}
+        self._hostings = {path: each for path, each in actors.items() if path not in self.dedicated_actors}
         self._by_labels = {_labels(each): (path, each) for path, each in self._hostings.items()}
         numbers = (int(number) for name in taken if (number := name.partition("#")[2]))
         self._numbers = count(max(numbers, default=0) + 1)
@@ -46,7 +46,7 @@ class Packing:
     def plan(self, nodes: Sequence[Node]) -> list[HostPlan]:
         for path, hosting in self._by_labels.values():
             require_nodes(path, hosting, nodes)
-        return self.missing([], nodes) + dedicated.replicas(self.apart, nodes)
+        return self.missing([], nodes) + dedicated.replicas(self.dedicated_actors, nodes)
 
     def new_name(self, prefix: str) -> str:
         return f"{prefix}#{next(self._numbers)}"
@@ -74,12 +74,12 @@ class Packing:
         """The hosts to start beside those that run. An actor that no node suits waits for one."""
         present = Counter(host.node for host in running if host.packed)
         held = Counter(path for host in running for path in host.mailboxes)
-        turns = range(max((node.cores for node in nodes), default=0))
-        drafts = [_Draft(n.id) for turn in turns for n in nodes if present[n.id] <= turn < n.cores]
+        core_numbers = range(max((node.cores for node in nodes), default=0))
+        drafts = [_Draft(n.id) for core in core_numbers for n in nodes if present[n.id] <= core < n.cores]
         present.update(draft.node for draft in drafts)
         cores_for = cache(partial(_cores_for, nodes))
         hostings = {**self._hostings, SPAWNED: Hosting()}
-        # The limited go first, because hosts that are added for them serve the others too.
+        # Actors that set `concurrency` go first, because hosts that are added for them serve the others too.
         for path, hosting in sorted(hostings.items(), key=lambda item: not _is_limited(item[1])):
             if not (cores := cores_for(_labels(hosting))):
                 continue

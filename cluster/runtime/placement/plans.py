@@ -15,7 +15,7 @@ Needs = tuple[Mapping[str, float], Mapping[str, str]]
 @dataclass(frozen=True)
 class Node:
     id: str
-    resources: dict[str, float]  # that are free
+    resources: dict[str, float]  # Only what is free.
     labels: Mapping[str, str]
     cores: int
 

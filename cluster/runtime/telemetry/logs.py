@@ -12,7 +12,7 @@ from elenco.actors.protocol import tenants
 
 _FIELDS = ("tenant", "run", "session", "path")
 #: Libraries that would log each request that Elenco makes.
-_CHATTY = ("httpx2", "httpcore2")
+_VERBOSE_LOGGERS = ("httpx2", "httpcore2")
 
 
 def labels(run: str = "", session: str = "", path: str = "") -> dict[str, str]:
@@ -23,7 +23,7 @@ def labels(run: str = "", session: str = "", path: str = "") -> dict[str, str]:
 
 @cache
 def label_records() -> None:
-    """Give all of this process's records `elenco_run` and its kin, which are empty outside a run."""
+    """Give all of this process's records the `elenco_*` attributes, which are empty outside a run."""
     make = logging.getLogRecordFactory()
 
     def labelled(*arguments: Any, **options: Any) -> logging.LogRecord:
@@ -41,7 +41,7 @@ def start(level: int, *, json: bool) -> None:
         handler = logging.StreamHandler()
         handler.setFormatter(_Json() if json else _Text())
         logging.basicConfig(level=level, handlers=[handler])
-        for name in _CHATTY:
+        for name in _VERBOSE_LOGGERS:
             logging.getLogger(name).setLevel(max(level, logging.WARNING))
 
 
@@ -63,28 +63,28 @@ def is_json() -> bool:
     return any(isinstance(handler.formatter, _Json) for handler in logging.root.handlers)
 
 
-def _whose(record: logging.LogRecord) -> dict[str, str]:
+def _run_labels(record: logging.LogRecord) -> dict[str, str]:
     return {name: value for name in _FIELDS if (value := getattr(record, f"elenco_{name}", ""))}
 
 
-def _when(record: logging.LogRecord) -> str:
+def _timestamp(record: logging.LogRecord) -> str:
     return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
 
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         whose = "".join(
-            f" {name}={json.dumps(value, ensure_ascii=False)}" for name, value in _whose(record).items()
+            f" {name}={json.dumps(value, ensure_ascii=False)}" for name, value in _run_labels(record).items()
         )
         # Later lines are indented and controls spelled out, so that a user's text cannot pass for a record.
         lines = (
             "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
             for line in super().format(record).split("\n")
         )
-        return f"{_when(record)} {record.levelname} {record.name}{whose}: " + "\n    ".join(lines)
+        return f"{_timestamp(record)} {record.levelname} {record.name}{whose}: " + "\n    ".join(lines)
 
 
 class _Json(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        head = {"time": _when(record), "level": record.levelname, "logger": record.name}
-        return json.dumps({**head, **_whose(record), "message": super().format(record)})
+        head = {"time": _timestamp(record), "level": record.levelname, "logger": record.name}
+        return json.dumps({**head, **_run_labels(record), "message": super().format(record)})

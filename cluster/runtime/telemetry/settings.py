@@ -21,8 +21,8 @@ class Telemetry:
     omit_tracebacks: bool = False
 
     @classmethod
-    def here(cls, traces: bool, content: bool) -> Self:
-        """As this process is set up."""
+    def of_this_process(cls, traces: bool, content: bool) -> Self:
+        """Copy this process's log settings and OTEL_ variables, for the others to follow."""
         if content and not traces:
             raise DefinitionError("trace_content=True adds to traces. Set traces=True too.", place="Runtime")
         if traces and not _can_export():

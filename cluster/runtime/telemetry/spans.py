@@ -12,7 +12,7 @@ from elenco.actors.protocol import tenants
 from elenco.actors.protocol.records import Ending, RunStatus
 
 #: The most characters of any one message, argument or result.
-MAX_CONTENT = 16_384
+MAX_CONTENT_CHARACTERS = 16_384
 
 Attributes = dict[str, str | int | list[str]]
 
@@ -121,4 +121,4 @@ def _finish_reason(reply: Any) -> str:
 
 
 def _text(value: Any) -> str:
-    return as_text(value)[:MAX_CONTENT].encode(errors="replace").decode()
+    return as_text(value)[:MAX_CONTENT_CHARACTERS].encode(errors="replace").decode()

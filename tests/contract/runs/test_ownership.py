@@ -15,7 +15,7 @@ import elenco as e
 from elenco.actors.protocol import link
 from elenco.actors.state.service import StateActor
 from elenco.actors.stores import store as stores
-from elenco.cluster.runtime.store_client import visiting
+from elenco.cluster.runtime.store_client import writing
 
 
 async def test_a_reused_id_takes_no_late_record_of_the_deleted_run(inline):
@@ -127,7 +127,7 @@ async def test_a_live_program_keeps_its_runs_and_a_dead_one_loses_them(store, in
             assert await asyncio.to_thread(program.stdout.readline) == b"paid\n"
             if stopped:
                 os.kill(program.pid, signal.SIGSTOP)
-            async with inline(rival) as rt, visiting(store):
+            async with inline(rival) as rt, writing(store):
                 await until(lambda: len(checks) > 6)
                 run = await rt.attach("job")
                 assert (await run.peek()).tree.recoveries == []

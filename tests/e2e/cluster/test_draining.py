@@ -96,7 +96,7 @@ ON_ONE_CORE = """
     from elenco.cluster.runtime import termination
 
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    termination.LAST_WORDS = 0
+    termination.RESULT_GRACE_SECONDS = 0
 
     async def main():
         async with e.Runtime(e.Agent("a", model=e.ScriptedModel("hi")), engine="inline"):

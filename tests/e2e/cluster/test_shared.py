@@ -127,7 +127,9 @@ async def test_a_new_version_takes_new_and_paused_runs_while_the_old_one_drains(
         gate.open()
         assert (await waiting)["output"] == "v1"
         assert await old.process.wait() == 128 + signal.SIGTERM
-        await until(lambda: len(deployments._controllers("elenco-versions/shop/")) == 1)  # the old one retires
+        await until(
+            lambda: len(deployments._controllers("elenco-versions/shop/")) == 1
+        )  # the old one retires
         await asyncio.sleep(1)  # that it waits for its run leaves nothing to wait for
         Gate(tmp_path / "second gate").open()
         outputs = [(await new.read(f"/v1/runs/{run}", wait=True))["output"] for run in ("first", "queued")]

@@ -20,7 +20,7 @@ from elenco.cluster.runtime.metrics.readings import Reading
 from elenco.cluster.runtime.placement.planner import Planner
 
 #: How often the cluster's nodes are looked at.
-WATCH_INTERVAL = 1.0
+WATCH_INTERVAL_SECONDS = 1.0
 #: How long an autoscaled runtime waits for its first node.
 FIRST_NODE_SECONDS = 600.0
 
@@ -39,7 +39,7 @@ class Controller:
         self._threads: set[asyncio.Future[Any]] = set()
         self._drains: dict[str, HostDrain] = {}
         self._watcher: asyncio.Task[None] | None = None
-        self._sampled = -math.inf
+        self._sampled_at = -math.inf
         self._ready = False
 
     async def start(self) -> None:
@@ -52,14 +52,14 @@ class Controller:
             if not self._fleet.hosts:
                 if time.monotonic() > deadline:
                     raise ClusterError("no node with CPUs has joined the cluster. See `ray status`.")
-                await asyncio.sleep(WATCH_INTERVAL)
+                await asyncio.sleep(WATCH_INTERVAL_SECONDS)
                 continue
             try:
                 await self._require_ready(list(self._fleet.processes))
                 self._ready = True
             except ClusterError:
                 before = self._fleet.hosts
-                await self._follow_nodes()  # one may have left
+                await self._follow_nodes()  # A node may have left while its hosts started.
                 if self._fleet.hosts == before:
                     raise
         self._watcher = asyncio.create_task(self._watch())
@@ -79,9 +79,9 @@ class Controller:
         await self._fleet.call("finish_steps", self._fleet.hosts, seconds)
 
     async def close(self, listener: str | None = None) -> int:
-        """Have every process close, and say how many hosts did. The fleet can then be disbanded."""
+        """Have every process close, and say how many hosts did. They can then be killed."""
         await self._stop_changing()
-        if self._sampled > -math.inf:
+        if self._sampled_at > -math.inf:
             with suppress(Exception):  # the head may have gone
                 await asyncio.to_thread(nodes.request, self._fleet.name, 0, [])
         if not self._ready:
@@ -142,24 +142,24 @@ class Controller:
             )
 
     async def _watch(self) -> None:
-        async with asyncio.TaskGroup() as chores:
+        async with asyncio.TaskGroup() as tasks:
             while True:
-                await asyncio.sleep(WATCH_INTERVAL)
+                await asyncio.sleep(WATCH_INTERVAL_SECONDS)
                 await _logged(self._follow_load())
                 before = self._fleet.hosts.keys()
-                doomed = await _logged(self._follow_nodes()) or {}
+                expiring = await _logged(self._follow_nodes()) or {}
                 for name in self._planner.leaving - self._drains.keys():
                     self._drains[name] = HostDrain(self._fleet, name)
-                    chores.create_task(_logged(self._see_off(name)))
-                for name in doomed.keys() & self._drains.keys():
-                    self._drains[name].hurry(doomed[name])
+                    tasks.create_task(_logged(self._drain_host(name)))
+                for name in expiring.keys() & self._drains.keys():
+                    self._drains[name].hurry(expiring[name])
                 for name in self._fleet.hosts.keys() - before:
-                    chores.create_task(self._welcome(name))
+                    tasks.create_task(self._await_new_host(name))
 
     async def _follow_load(self) -> None:
         demand, now = self._planner.demand, time.monotonic()
-        if demand and now - self._sampled >= demand.interval:
-            self._sampled, before = now, (demand.cpus, demand.replicas)
+        if demand and now - self._sampled_at >= demand.interval:
+            self._sampled_at, before = now, (demand.cpus, demand.replicas)
             if self._ready:
                 demand.observe(now, self._planner.staying(self._fleet.hosts), await self.readings())
             if before != (demand.cpus, demand.replicas):
@@ -167,7 +167,7 @@ class Controller:
             await self._on_thread(nodes.request, self._fleet.name, *self._planner.request(self._fleet.hosts))
 
     async def _follow_nodes(self) -> dict[str, float]:
-        """Remove, start and dismiss hosts. Returns the seconds left to those whose nodes are going."""
+        """Remove, start and drain hosts. Returns the seconds left to those whose nodes are going."""
         alive, draining = await self._on_thread(lambda: (nodes.alive(), nodes.draining()))
         if lost := self._planner.lost(self._fleet.hosts, alive):
             for name in lost:
@@ -177,16 +177,16 @@ class Controller:
         if draining:  # Ray may have restarted the others away from the nodes of their plans
             found = await self._fleet.call("ready", self._fleet.hosts.keys() - where.keys(), 1)
             where |= {name: node for name, (_, node) in found.items()}
-        doomed = {name: draining[node] for name, node in where.items() if node in draining}
+        expiring = {name: draining[node] for name, node in where.items() if node in draining}
         usable = [node for node in alive if node.id not in draining]
-        started, drained = self._planner.changes(self._fleet.hosts, usable, doomed)
+        started, drained = self._planner.changes(self._fleet.hosts, usable, expiring)
         for plan in started:
             await self._on_thread(self._fleet.start_host, plan, self._shards)
         if lost or started or drained:
             log.info("on %d nodes, %d hosts start and %d drain", len(usable), len(started), len(drained))
-        return doomed
+        return expiring
 
-    async def _welcome(self, name: str) -> None:
+    async def _await_new_host(self, name: str) -> None:
         self._planner.starting.add(name)
         try:
             await self._require_ready([name])
@@ -196,8 +196,8 @@ class Controller:
         finally:
             self._planner.starting.discard(name)
 
-    async def _see_off(self, name: str) -> None:
-        """What the host has not finished is handed over."""
+    async def _drain_host(self, name: str) -> None:
+        """Drain a host, give its unfinished messages to others, and remove or restart it."""
         try:
             if plan := self._fleet.hosts.get(name):
                 closed = await self._drains[name].drain()
@@ -208,9 +208,9 @@ class Controller:
             del self._drains[name]
 
 
-async def _logged(chore: Awaitable[T]) -> T | None:
+async def _logged(work: Awaitable[T]) -> T | None:
     try:
-        return await chore
+        return await work
     except Exception as error:  # Ray's head may be out of reach for a while
         log.warning("hosts could not follow the cluster, and will try again: %s", error)
         return None

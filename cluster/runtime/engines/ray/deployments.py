@@ -1,6 +1,7 @@
-"""A deployment is one version of an app on a cluster: a controller, and the processes that it keeps.
+"""A deployment is one version of an app on a cluster: a controller, and the processes that it runs.
 
-None of them has an owner. Ray's own store says which controller serves each version.
+They are detached Ray actors, so they outlive every program. Ray's key-value store says
+which controller serves each version.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from elenco.cluster.runtime.engines.engine import ActorInfo
 from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.bundle import Bundle
 from elenco.cluster.runtime.engines.ray.controller import Controller
-from elenco.cluster.runtime.engines.ray.drain import UNHURRIED
+from elenco.cluster.runtime.engines.ray.drain import MAX_DRAIN_SECONDS
 from elenco.cluster.runtime.engines.ray.fleet import Fleet, remote
 from elenco.cluster.runtime.engines.ray.processes import (
     NAMESPACE,
@@ -31,26 +32,30 @@ from elenco.cluster.runtime.engines.ray.processes import (
 )
 from elenco.cluster.runtime.metrics.readings import Reading
 
-#: How often a program says that it is there, and for how long that counts.
-BEAT, LEASE = 2.0, 15.0
+#: How often a program tells the controller that it still uses the deployment.
+HEARTBEAT_SECONDS = 2.0
+#: How long a program counts as a member after its last heartbeat.
+MEMBER_LEASE_SECONDS = 15.0
 
 _VERSIONS = "elenco-versions/"
 
 
-def found(app: str, version: str, bundle: Bundle) -> tuple[str, Any]:
+def find_or_create(app: str, version: str, bundle: Bundle) -> tuple[str, Any]:
     """The name and the controller of this version's fleet. Of programs that start it together, one wins."""
     entry, ours = f"{_VERSIONS}{app}/{version}", Fleet(f"elenco/{uuid.uuid4().hex}")
     while (fleet := _fleet_at(entry)) is None:
         ours.publish(bundle)
         internals.kv_put(entry, ours.name, overwrite=False)
     if fleet != ours.name:
-        ours.disband()
+        ours.destroy()
     options = OPTIONS | {
         "lifetime": "detached",
         "resources": {internals.HEAD_RESOURCE: 0.001},
         "get_if_exists": True,
     }
-    return fleet, remote(ControllerProcess).options(name=f"{fleet}/controller", **options).remote(fleet, entry)
+    return fleet, remote(ControllerProcess).options(name=f"{fleet}/controller", **options).remote(
+        fleet, entry
+    )
 
 
 async def retire(app: str, seconds: float) -> list[str]:
@@ -70,7 +75,7 @@ def _fleet_at(entry: str) -> str | None:
 def _controllers(prefix: str) -> dict[str, Any]:
     controllers = {}
     for entry in internals.kv_keys(prefix):
-        with suppress(ValueError):  # it is just coming or going
+        with suppress(ValueError):  # That controller is starting or has just retired.
             controllers[entry] = find(str(_fleet_at(entry)), "controller")
     return controllers
 
@@ -85,22 +90,24 @@ class ControllerProcess:
         self._members: dict[str, tuple[float, Reading | None]] = {}
         self._retiring: asyncio.Task[None] | None = None
         self._started = asyncio.create_task(self._start(was_restarted()))
-        self._life = asyncio.create_task(self._live())
+        self._lifecycle = asyncio.create_task(self._retire_when_replaced())
 
     async def join(self, member: str) -> bool:
         await asyncio.shield(self._started)
-        return await self.beat(member, None)
+        return await self.heartbeat(member, None)
 
-    async def beat(self, member: str, reading: Reading | None) -> bool:
+    async def heartbeat(self, member: str, reading: Reading | None) -> bool:
         self._members[member] = time.monotonic(), reading
         return self._retiring is None
 
-    async def part(self, member: str) -> None:
+    async def leave(self, member: str) -> None:
         self._members.pop(member, None)
 
-    async def attended(self) -> bool:
+    async def has_members(self) -> bool:
         now = time.monotonic()
-        self._members = {name: seen for name, seen in self._members.items() if now - seen[0] < LEASE}
+        self._members = {
+            name: seen for name, seen in self._members.items() if now - seen[0] < MEMBER_LEASE_SECONDS
+        }
         return bool(self._members) and self._retiring is None
 
     async def actors(self) -> list[ActorInfo]:
@@ -130,30 +137,35 @@ class ControllerProcess:
             self._controller = Controller(self._fleet, bundle.spec)
             await (self._controller.take_over() if restarted else self._controller.start())
         if not listed:
-            self._retiring = self._retiring or asyncio.create_task(self._retire(UNHURRIED))
+            self._retiring = self._retiring or asyncio.create_task(self._retire(MAX_DRAIN_SECONDS))
 
-    async def _live(self) -> None:
+    async def _retire_when_replaced(self) -> None:
         await asyncio.wait([self._started])
-        began = time.monotonic()  # after a restart, programs need a moment to be heard
+        # After a restart no members are known, so allow time for their heartbeats before retiring.
+        began = time.monotonic()
         while not (self._retiring or self._started.exception()):
-            await asyncio.sleep(BEAT)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
             with suppress(Exception):  # Ray's head may be out of reach for a while
                 if (
-                    not await self.attended()
-                    and time.monotonic() - began > 2 * BEAT
+                    not await self.has_members()
+                    and time.monotonic() - began > 2 * HEARTBEAT_SECONDS
                     and await self._replaced()
                 ):
                     break
-        await self.retire(UNHURRIED)
-        await asyncio.sleep(2 * BEAT)  # for programs to hear of it, or of why it did not start
+        await self.retire(MAX_DRAIN_SECONDS)
+        # Stay long enough for programs to learn that this version retired, or why it did not start.
+        await asyncio.sleep(2 * HEARTBEAT_SECONDS)
         await asyncio.to_thread(ray.kill, ray.get_actor(f"{self._fleet.name}/controller", NAMESPACE))
 
     async def _replaced(self) -> bool:
         versions = await asyncio.to_thread(_controllers, f"{self._entry.rpartition('/')[0]}/")
         others = [
-            controller.attended.remote() for entry, controller in versions.items() if entry != self._entry
+            controller.has_members.remote() for entry, controller in versions.items() if entry != self._entry
         ]
-        return any(await asyncio.wait_for(asyncio.gather(*others), LEASE)) and not await self.attended()
+        return (
+            any(await asyncio.wait_for(asyncio.gather(*others), MEMBER_LEASE_SECONDS))
+            and not await self.has_members()
+        )
 
     async def _retire(self, seconds: float) -> None:
         """Runs get half the time to end, and their steps the rest. The next version takes what is left."""
@@ -168,7 +180,7 @@ class ControllerProcess:
             await self._controller.finish_steps(seconds / 2)
         if self._controller:
             await self._controller.close()
-        await asyncio.to_thread(self._fleet.disband)
+        await asyncio.to_thread(self._fleet.destroy)
 
     async def _drain(self, shard: str) -> None:
         client = Client(RayTransport(self._fleet.processes[shard]))

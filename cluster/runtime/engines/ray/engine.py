@@ -57,5 +57,5 @@ class RayEngine(Engine):
 
     def _join(self) -> None:
         bundle = self._cleanup.enter_context(Bundle.connected(self._root, self._spec, self._address))
-        self._cleanup.callback(self._fleet.disband)
+        self._cleanup.callback(self._fleet.destroy)
         self._fleet.publish(bundle)

@@ -38,7 +38,7 @@ class Fleet:
         internals.kv_put(self.name, cloudpickle.dumps(bundle))
 
     def fetch(self) -> Bundle | None:
-        """What another process published, unless the fleet has been disbanded."""
+        """What another process published, unless the fleet has been destroyed."""
         if not internals.kv_exists(self.name):
             return None
         self._bundle = Bundle.of(self.name)
@@ -72,7 +72,7 @@ class Fleet:
             self.hosts = {each: plan for each, plan in self.hosts.items() if each != name}
             self.processes = {each: process for each, process in self.processes.items() if each != name}
 
-    def disband(self) -> None:
+    def destroy(self) -> None:
         for process in reversed(self.processes.values()):
             ray.kill(process)
         internals.kv_delete(self.name, by_prefix=True)
@@ -106,18 +106,18 @@ class Fleet:
         except ValueError as error:
             raise DefinitionError(f"Ray refuses its resources= or labels=: {error}", place=name) from None
         with self._changing:
-            self.processes = self.processes | {
-                name: process
-            }  # a copy, since another thread may be reading it
+            # Replace the dict, since another thread may be reading the old one.
+            self.processes = self.processes | {name: process}
 
     def _state_scheduling(self, settings: Settings) -> dict[str, Any]:
         here = self._bundle.origin
         if not urls.is_server(settings.store):
-            return {
-                "scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)
-            }  # the file is here
+            # A SQLite file is only on the node of the program that opened it.
+            return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}
         if self._detached or self._bundle.spec.autoscale:
-            return {"resources": {internals.HEAD_RESOURCE: 0.001}}  # any other node may have to go
+            return {
+                "resources": {internals.HEAD_RESOURCE: 0.001}
+            }  # The autoscaler may remove any other node.
         if settings.shard.number:
             return {"scheduling_strategy": "SPREAD"}
         return {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}

@@ -12,7 +12,7 @@ from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.placement.plans import Needs, Node
 
 #: How long a runtime's request counts. It is renewed much sooner, unless the runtime was killed.
-REQUEST_SECONDS = 60.0
+REQUEST_LEASE_SECONDS = 60.0
 
 _REQUESTS = "elenco-requests/"
 
@@ -46,7 +46,7 @@ def request(runtime: str, cpus: int, bundles: Sequence[Needs]) -> None:
     standing = []
     for key in internals.kv_keys(_REQUESTS):
         made, *wanted = json.loads(internals.kv_get(key) or "[0]")
-        if made > time.time() - REQUEST_SECONDS and any(wanted):
+        if made > time.time() - REQUEST_LEASE_SECONDS and any(wanted):
             standing.append(wanted)
         else:
             internals.kv_delete(key)

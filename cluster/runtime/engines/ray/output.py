@@ -11,14 +11,14 @@ from typing import Any
 
 from elenco.cluster.runtime.engines.ray import internals
 
-_END = ":elenco_end:"
+_END_MARKER = ":elenco_end:"
 log = logging.getLogger("elenco.ray")
 
 
-def sign_off(runtime: str) -> None:
+def mark_end(runtime: str) -> None:
     """On a host: mark the end of its output."""
     for stream in (sys.__stdout__, sys.__stderr__):
-        print(f"{_END}{runtime}", file=stream, flush=True)
+        print(f"{_END_MARKER}{runtime}", file=stream, flush=True)
 
 
 class _Relay:
@@ -38,7 +38,7 @@ class _Relay:
                 self.active = False
 
     def drain(self, runtime: str, hosts: int) -> None:
-        """Wait for hosts to sign off. Ray polls their output, so the last lines are still on their way."""
+        """Wait for the hosts' end markers. Ray polls their output, so the last lines arrive late."""
         with self._arrived:
             self._arrived.wait_for(lambda: self._ends[runtime] >= 2 * hosts, timeout=2)
             del self._ends[runtime]
@@ -55,7 +55,7 @@ class _Relay:
             log.log(level, "%s: %s", data["pid"], text)
             return
         for line in data["lines"]:
-            text, end, runtime = line.partition(_END)
+            text, end, runtime = line.partition(_END_MARKER)
             if text or not end:
                 print(text, file=sys.stderr if data["is_err"] else sys.stdout, flush=True)
             if end:

@@ -69,7 +69,7 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(self._buffer)  # type: ignore[no-untyped-call]
         self._uncopyable = uncopyable
         self._candidates = candidates or {}
-        self.met: list[Any] = []
+        self.visited: list[Any] = []
 
     @property
     def data(self) -> bytes:
@@ -77,8 +77,8 @@ class _Pickler(cloudpickle.Pickler):
 
     @property
     def packages(self) -> set[str]:
-        """Those that define the classes and functions met so far."""
-        defined = (each for each in self.met if isinstance(each, FunctionType | type))
+        """Those that define the classes and functions visited so far."""
+        defined = (each for each in self.visited if isinstance(each, FunctionType | type))
         return {str(each.__module__).partition(".")[0] for each in defined}
 
     def error_in(self, value: object) -> Exception | None:
@@ -91,7 +91,7 @@ class _Pickler(cloudpickle.Pickler):
         return None
 
     def reducer_override(self, obj: Any) -> Any:
-        self.met.append(obj)
+        self.visited.append(obj)
         if reference := self._reference_to(obj):
             _require_imported(sys.modules[reference.module])
             return references.follow, (reference,)
@@ -158,7 +158,7 @@ def _blame(root: Actor, error: Exception, index: Index) -> DefinitionError:
 def _global_of_the_script(culprit: object, index: Index, fails: Callable[[object], bool]) -> str | None:
     in_script = references.index([sys.modules["__main__"]])
     (pickler := _Pickler({}, index)).error_in(culprit)
-    for each in pickler.met:
+    for each in pickler.visited:
         if id(each) in in_script:
             name: str = in_script[id(each)][1].steps[0].name
             is_code = isinstance(getattr(sys.modules["__main__"], name), Actor | Tool | FunctionType | type)

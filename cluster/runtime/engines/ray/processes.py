@@ -32,7 +32,7 @@ from elenco.cluster.runtime.telemetry.settings import Telemetry
 from elenco.cluster.runtime.tuning import collect_garbage_rarely
 
 NAMESPACE = "elenco"
-RELOAD_SECONDS = 3
+RELOAD_DELAY_SECONDS = 3
 # Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
 OPTIONS: dict[str, Any] = {
     "namespace": NAMESPACE,
@@ -79,11 +79,11 @@ async def outcome(call: Any, who: str) -> Any:
         raise ClusterError(f"it is out of reach: {last_line(str(error))}", place=who) from None
 
 
-def _try_again(started: asyncio.Task[None]) -> None:
-    """No one awaits a restart. A fresh process may load what this one could not."""
+def _exit_if_failed(started: asyncio.Task[None]) -> None:
+    """Nobody awaits a restarted host, so if it cannot load, it exits and Ray starts it again."""
     if not started.cancelled() and (error := started.exception()):
-        log.warning("%s It tries again in %d s.", error, RELOAD_SECONDS)
-        started.get_loop().call_later(RELOAD_SECONDS, os._exit, 1)
+        log.warning("%s It tries again in %d s.", error, RELOAD_DELAY_SECONDS)
+        started.get_loop().call_later(RELOAD_DELAY_SECONDS, os._exit, 1)
 
 
 class _Process:
@@ -159,7 +159,7 @@ class HostProcess(_Process):
         self._holding = False
         super().__init__(Meter(name))
         if self._restarted:
-            self._started.add_done_callback(_try_again)
+            self._started.add_done_callback(_exit_if_failed)
 
     async def _start(self) -> None:
         loading.set()
@@ -223,4 +223,4 @@ class HostProcess(_Process):
         if self._host:
             await self._host.close()
         if listener:
-            output.sign_off(listener)
+            output.mark_end(listener)

@@ -22,7 +22,7 @@ from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.address import require_joinable
 from elenco.cluster.runtime.engines.ray.output import relay
 
-_PRIVATE = {
+_EMBEDDED_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled://",  # opting out is itself reported
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps a node on loopback
@@ -80,7 +80,9 @@ session = _Session()
 
 @contextmanager
 def _embedded() -> Iterator[None]:
-    private = _PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}  # given one, Ray writes none to ~/.ray
+    private = _EMBEDDED_ENVIRONMENT | {
+        "RAY_AUTH_TOKEN": secrets.token_hex(32)
+    }  # given one, Ray writes none to ~/.ray
     with _head(private) as address, internals.loopback_only(), _connected(address, private):
         yield
 

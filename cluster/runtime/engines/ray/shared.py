@@ -18,7 +18,7 @@ from elenco.cluster.runtime.engines.ray.versions import fingerprint
 from elenco.cluster.runtime.metrics.readings import Reading
 
 #: How long the controller may be out of reach before the deployment is taken for lost.
-LOST_SECONDS = 90.0
+LOST_AFTER_SECONDS = 90.0
 CONTROLLER = "(controller)"
 
 
@@ -33,37 +33,36 @@ class SharedEngine(Engine):
         self._member = uuid.uuid4().hex
         self._controller: Any = None
         self._connecting: asyncio.Future[Bundle] | None = None
-        self._beating: asyncio.Task[None] | None = None
+        self._heartbeats: asyncio.Task[None] | None = None
         self._cleanup = ExitStack()
 
     async def start(self) -> Sequence[Transport]:
         self._connecting = asyncio.ensure_future(asyncio.to_thread(self._connect))
-        bundle = await asyncio.shield(
-            self._connecting
-        )  # a thread cannot be cancelled, so `stop` waits for it
+        # A thread cannot be cancelled, so `stop` waits for it.
+        bundle = await asyncio.shield(self._connecting)
         version = await asyncio.to_thread(fingerprint, self._root, self._spec, self._version)
-        while True:  # the one that is found may be about to retire
+        while True:  # A deployment that is retiring refuses to be joined, so look again.
             fleet, self._controller = await asyncio.to_thread(
-                deployments.found, self._root.name, version, bundle
+                deployments.find_or_create, self._root.name, version, bundle
             )
             if await self._ask("join", self._member):
                 break
-            await asyncio.sleep(deployments.BEAT)
+            await asyncio.sleep(deployments.HEARTBEAT_SECONDS)
         log.info("joined version %s of %s", version, self._root.name)
         self.labels = {"version": version}
-        self._beating = asyncio.create_task(self._beat())
+        self._heartbeats = asyncio.create_task(self._send_heartbeats())
         return [RayTransport(await asyncio.to_thread(find, fleet, name)) for name in self._spec.shards]
 
     async def lost(self) -> None:
-        assert self._beating
-        await asyncio.wait([self._beating])
+        assert self._heartbeats
+        await asyncio.wait([self._heartbeats])
 
     async def stop(self) -> None:
         try:
-            if self._beating:
-                self._beating.cancel()
+            if self._heartbeats:
+                self._heartbeats.cancel()
                 with suppress(ElencoError, TimeoutError):
-                    await asyncio.wait_for(self._ask("part", self._member), 2)
+                    await asyncio.wait_for(self._ask("leave", self._member), 2)
             if self._connecting:
                 await asyncio.wait([self._connecting])
         finally:
@@ -91,13 +90,13 @@ class SharedEngine(Engine):
     async def _ask(self, method: str, *arguments: object) -> Any:
         return await outcome(getattr(self._controller, method).remote(*arguments), CONTROLLER)
 
-    async def _beat(self) -> None:
+    async def _send_heartbeats(self) -> None:
         """Ends when the deployment does."""
         heard = time.monotonic()
-        while time.monotonic() - heard < LOST_SECONDS:
+        while time.monotonic() - heard < LOST_AFTER_SECONDS:
             with suppress(ClusterError, TimeoutError):
-                beat = self._ask("beat", self._member, self.meter and self.meter.read())
-                if not await asyncio.wait_for(beat, 10):
+                heartbeat = self._ask("heartbeat", self._member, self.meter and self.meter.read())
+                if not await asyncio.wait_for(heartbeat, 10):
                     return
                 heard = time.monotonic()
-            await asyncio.sleep(deployments.BEAT)
+            await asyncio.sleep(deployments.HEARTBEAT_SECONDS)

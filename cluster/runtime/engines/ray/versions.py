@@ -22,7 +22,7 @@ class _Outliner(pickle.Pickler):
         self._identities: set[int] = set()
 
     def persistent_id(self, obj: object) -> object:
-        if id(obj) in self._identities:  # it depends on whether the app was imported or run as a script
+        if id(obj) in self._identities:  # An identity differs between an imported app and a script.
             return "identity"
         kind = type(obj)
         if (kind.__module__.startswith("elenco.") or isinstance(obj, Actor)) and hasattr(obj, "identity"):
