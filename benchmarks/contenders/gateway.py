@@ -14,7 +14,7 @@ import psutil
 from checks import BenchmarkError
 
 from contenders import Desk, serve
-from elenco.cluster.devtools.loadtest.load.calls import Caller, Endpoint, calling
+from elenco.cluster.devtools.loadtest.load.gateway_client import Caller, Endpoint, calling
 
 
 class Customers:

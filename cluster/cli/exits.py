@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import typer
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_THREAD_SECONDS = 1
+_THREAD_EXIT_SECONDS = 1
 
 
 class Exit(IntEnum):
@@ -59,7 +59,7 @@ def abandon_stuck_threads(code: int) -> None:
     """Call this as the process exits. Idle threads end at once, and then the exit is an ordinary one."""
 
     def watch() -> None:
-        time.sleep(_THREAD_SECONDS)
+        time.sleep(_THREAD_EXIT_SECONDS)
         if any(not each.daemon and each is not threading.main_thread() for each in threading.enumerate()):
             _leave(code)
 

@@ -15,17 +15,17 @@ from elenco.cluster.cli.terminal.progress import waiting
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.terminal.text import one_line
 from elenco.cluster.devtools.loadtest.load import inputs, trees
-from elenco.cluster.devtools.loadtest.load.calls import KEY_VARIABLE, Endpoint
+from elenco.cluster.devtools.loadtest.load.gateway_client import KEY_VARIABLE, Endpoint
 from elenco.cluster.devtools.loadtest.load.inputs import Inputs
 from elenco.cluster.devtools.loadtest.plan import Load, Plan, Served, Setup, Thresholds
-from elenco.cluster.devtools.loadtest.remote import RemoteSetup, reached
+from elenco.cluster.devtools.loadtest.remote import RemoteSetup, open_remote
 from elenco.cluster.devtools.loadtest.report.files import Files
 from elenco.cluster.devtools.loadtest.runner import LoadTestRunner
-from elenco.cluster.devtools.loadtest.setup import Addresses, LocalSetup, rigged
+from elenco.cluster.devtools.loadtest.setup import Addresses, LocalSetup, open_local
 from elenco.cluster.devtools.mock_model.profile import Profile
 from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
 
-Rigging = AbstractAsyncContextManager[LocalSetup | RemoteSetup]
+EnvironmentOpener = AbstractAsyncContextManager[LocalSetup | RemoteSetup]
 
 _GENERATED = "pattern", "depth", "fan_out"
 _SIMULATION = *options.PROFILE, "model_url", "real_models", "tool_latency", "real_tools"
@@ -45,7 +45,7 @@ _CONFLICTS = (
 )
 
 
-def carry_out(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn:
+def run_loadtest(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn:
     """In `given`, None stands for an option that was left out."""
     _require_consistent(given)
     chosen = {**given, **{name: value for name, value in defaults.items() if given[name] is None}}
@@ -55,16 +55,16 @@ def carry_out(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn
     )
     files.check(chosen["inputs"], options.store_file(chosen["store"]))
     with reserved_stdout() as stdout:
-        rigging = _rigging(plan, chosen)
+        opener = _environment_opener(plan, chosen)
         omit_tracebacks()  # after the app's import, which may set up logging
-        finish(_test(rigging, plan, messages, files, stdout))
+        finish(_test(opener, plan, messages, files, stdout))
 
 
-def _rigging(plan: Plan, chosen: Mapping[str, Any]) -> Rigging:
+def _environment_opener(plan: Plan, chosen: Mapping[str, Any]) -> EnvironmentOpener:
     if isinstance(plan.setup, Served):
-        return reached(Endpoint.of(chosen["url"], os.environ.get(KEY_VARIABLE, "")))
+        return open_remote(Endpoint.of(chosen["url"], os.environ.get(KEY_VARIABLE, "")))
     root = trees.hierarchy(*(chosen[name] for name in _GENERATED)) if plan.generated else load(chosen["app"])
-    return rigged(root, plan.setup, Addresses(chosen["store"], chosen["address"], chosen["model_url"]))
+    return open_local(root, plan.setup, Addresses(chosen["store"], chosen["address"], chosen["model_url"]))
 
 
 def _require_consistent(given: Mapping[str, Any]) -> None:
@@ -110,19 +110,21 @@ def _plan(chosen: Mapping[str, Any]) -> Plan:
     )
 
 
-async def _test(rigging: Rigging, plan: Plan, messages: Inputs, files: Files, stdout: TextIO) -> Exit:
+async def _test(
+    opener: EnvironmentOpener, plan: Plan, messages: Inputs, files: Files, stdout: TextIO
+) -> Exit:
     began = time.monotonic()
     async with AsyncExitStack() as stack:
         introduce(plan)
         with waiting("Reaching the gateway" if isinstance(plan.setup, Served) else "Starting the actors"):
-            rig = await stack.enter_async_context(rigging)
-        if isinstance(rig.setup, Served) and rig.setup.unread:
-            warn(rig.setup.unread)
+            environment = await stack.enter_async_context(opener)
+        if isinstance(environment.setup, Served) and environment.setup.unread:
+            warn(environment.setup.unread)
         ready, view = time.monotonic() - began, LiveView()
-        runner = LoadTestRunner(plan, rig, messages, view)
+        runner = LoadTestRunner(plan, environment, messages, view)
         try:
             with view:
-                await runner.conduct()
+                await runner.run()
         finally:  # also after Ctrl-C, and before the runtime closes, which a second one would cut short
             if report := runner.report(ready):
                 try:

@@ -41,7 +41,7 @@ async def follow(source: Source, run: str, view: EventView) -> RunView:
     return await source.result(run)
 
 
-async def see_through(
+async def follow_until_signal(
     source: Source, run: str, work: Coroutine[Any, Any, RunView], drain: Callable[[], Awaitable[None]] | None
 ) -> RunView:
     """Await the work that follows a run. SIGTERM gives the run time to end, and other signals cancel it."""

@@ -20,9 +20,9 @@ def fates(bodies, **profile):
 
 def test_latency_and_errors_follow_the_profile_even_for_one_request_repeated():
     drawn = fates([b"same"] * 10_000, latency=0.2, latency_p99=1, error_rate=0.1)
-    cuts = statistics.quantiles([fate.first_token for fate in drawn if not fate.fails], n=100)
+    cuts = statistics.quantiles([admission.first_token for admission in drawn if not admission.fails], n=100)
     assert (cuts[49], cuts[98]) == pytest.approx((0.2, 1), rel=0.08)
-    assert sum(fate.fails for fate in drawn) == pytest.approx(1000, rel=0.1)
+    assert sum(admission.fails for admission in drawn) == pytest.approx(1000, rel=0.1)
 
 
 def test_the_seed_decides_a_requests_fate_and_the_order_does_not():
@@ -33,7 +33,7 @@ def test_the_seed_decides_a_requests_fate_and_the_order_does_not():
 
 
 def test_its_memory_of_requests_is_bounded(monkeypatch):
-    monkeypatch.setattr(provider, "MAX_REMEMBERED", 2)
+    monkeypatch.setattr(provider, "MAX_REMEMBERED_REQUESTS", 2)
     first, *_, again = fates([b"a", b"b", b"c", b"a"], latency=1, latency_p99=3)
     assert first == again
 

@@ -97,15 +97,15 @@ async def _complete(
             view.found(await clear_unfinished(job, catalog))
         if job.pending:
             await work()
-        job.tidy()
+        job.sort_output()
     except asyncio.CancelledError:
         view.stopped()
         with suppress(StoreError):  # the signal decides how the command ends
             await _count_unfinished(job, store)
-        view.summarise(job.sheet.statuses(), stdout, as_json=as_json)
+        view.summarise(job.index.statuses(), stdout, as_json=as_json)
         raise
     await _count_unfinished(job, store)
-    view.summarise(counts := job.sheet.statuses(), stdout, as_json=as_json)
+    view.summarise(counts := job.index.statuses(), stdout, as_json=as_json)
     return _exit(counts)
 
 

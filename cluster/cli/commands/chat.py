@@ -24,7 +24,7 @@ from elenco.cluster.cli.terminal.progress import waiting
 from elenco.cluster.cli.terminal.prompt import Prompt
 from elenco.cluster.cli.terminal.streams import reserved_stdout
 from elenco.cluster.cli.terminal.text import complain, remark
-from elenco.cluster.cli.turns import follow, local_app, see_through
+from elenco.cluster.cli.turns import follow, follow_until_signal, local_app
 from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.serving.schemas import RunView
 
@@ -87,7 +87,7 @@ class _Chat:
                 run = await self.source.start(message, self.session, self.user)
             else:
                 break
-            outcome = await see_through(self.source, run, self._turn(run), self.drain)
+            outcome = await follow_until_signal(self.source, run, self._turn(run), self.drain)
             worst = max(worst, report(outcome, self.source.options, self.stdout, self.as_json))
         return worst
 

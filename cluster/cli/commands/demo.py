@@ -23,7 +23,7 @@ from elenco.cluster.runtime.telemetry.logs import omit_tracebacks
 SIMULATED_SESSIONS = 300
 REAL_SESSIONS = 3
 MAX_SESSIONS = 10_000
-LATENCY = 0.2
+LATENCY_SECONDS = 0.2
 
 
 def demo(
@@ -64,11 +64,11 @@ def demo(
 
 async def _demo(real: OpenAIModel | None, sessions: int) -> Exit:
     view = DemoView()
-    view.introduce(sessions, real.name if real else None, LATENCY)
+    view.introduce(sessions, real.name if real else None, LATENCY_SECONDS)
     async with AsyncExitStack() as stack:
         with waiting("Starting Ray, with a process for each agent"):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="elenco-demo-"))
-            model = real or await stack.enter_async_context(simulated_model(Profile(latency=LATENCY)))
+            model = real or await stack.enter_async_context(simulated_model(Profile(latency=LATENCY_SECONDS)))
             runtime = Runtime(help_desk(model), store=f"sqlite:///{folder}/demo.db", address="local")
             await stack.enter_async_context(runtime)
         began = time.perf_counter()

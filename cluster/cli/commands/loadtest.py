@@ -124,7 +124,7 @@ def loadtest(
     Models and tools are simulated unless you ask. Function steps, hooks and routers run for real.
     With --url, nothing is simulated.
     """
-    from elenco.cluster.cli.loadtesting import carry_out  # slow to import, so not for every command
+    from elenco.cluster.cli.loadtesting import run_loadtest  # slow to import, so not for every command
 
     given = ctx.params | {"input": input or None, "inputs": inputs, "json": json, "html": html}
-    carry_out(given, DEFAULTS | {"duration": STEP_DURATION if ramp else DURATION})
+    run_loadtest(given, DEFAULTS | {"duration": STEP_DURATION if ramp else DURATION})

@@ -10,7 +10,7 @@ from elenco.cluster.cli.sources.source import App
 from elenco.cluster.cli.terminal.events import EventView
 from elenco.cluster.cli.terminal.outcome import report
 from elenco.cluster.cli.terminal.streams import reserved_stdout
-from elenco.cluster.cli.turns import follow, local_app, see_through
+from elenco.cluster.cli.turns import follow, follow_until_signal, local_app
 from elenco.cluster.runtime.runtime import Runtime
 
 
@@ -42,6 +42,6 @@ async def _ask(
     with EventView(stdout) as view:
         async with runtime:
             started = await source.start(question, session, user)
-            outcome = await see_through(source, started, follow(source, started, view), runtime.drain)
+            outcome = await follow_until_signal(source, started, follow(source, started, view), runtime.drain)
             view.close()
             return report(outcome, source.options, stdout, as_json)

@@ -19,8 +19,8 @@ from elenco.cluster.serving.schemas import EventView, ListedRun, RunView
 
 KEY = "ELENCO_API_KEY"
 #: A gateway tries its store for 30 s, and a quiet stream gets a heartbeat every 15 s.
-_PROMPTLY = httpx2.Timeout(60, connect=10)
-_PATIENTLY = httpx2.Timeout(None, connect=10)
+_REQUEST_TIMEOUT = httpx2.Timeout(60, connect=10)
+_NO_READ_TIMEOUT = httpx2.Timeout(None, connect=10)
 _ERRORS = {404: NotFound, 409: RequestError}
 
 T = TypeVar("T")
@@ -73,7 +73,7 @@ class GatewaySource:
     async def events(self, run: str, after: int) -> AsyncIterator[EventView]:
         headers = {"Last-Event-ID": str(after)}
         async with self._request(
-            "GET", f"{_path(run)}/events", headers=headers, timeout=_PROMPTLY
+            "GET", f"{_path(run)}/events", headers=headers, timeout=_REQUEST_TIMEOUT
         ) as response:
             if response.status_code == 204:
                 return
@@ -113,7 +113,7 @@ class GatewaySource:
             params={name: value for name, value in query.items() if value is not None},
             content=None if body is None else json.dumps(body),
             headers={"Content-Type": "application/json"},
-            timeout=_PATIENTLY if query.get("wait") else _PROMPTLY,
+            timeout=_NO_READ_TIMEOUT if query.get("wait") else _REQUEST_TIMEOUT,
         ) as response:
             return self._read(shape, await response.aread())
 

@@ -11,7 +11,7 @@ from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.serving.schemas import EventView, ListedRun, RunView, event_view, listed_run, run_view
 
 #: An open runtime looks for runs to take at every tick. This leaves a busy one some slack.
-PATIENCE = 10
+MAX_IDLE_TICKS = 10
 
 
 class StoreSource:
@@ -51,7 +51,7 @@ class StoreSource:
     async def unattended(self, run: str) -> bool:
         """An idle runtime leaves no sign in the store, but one that takes a run adds to its journal."""
         found = await self._catalog.attach(run)
-        for _ in range(PATIENCE):
+        for _ in range(MAX_IDLE_TICKS):
             result = await found.peek()
             last = next(
                 record for record in reversed(result._records) if not isinstance(record, PauseAnswered)

@@ -10,8 +10,8 @@ from elenco.cluster.cli.terminal.text import one_line
 from elenco.cluster.serving.gateway.topology import ActorView
 
 _NUMBERS = "WAITING", "WORKING", "MESSAGES", "ERRORS", "MEAN TIME", "MEAN WAIT"
-_PLACES = 3  # more are only counted
-_NODE = 8  # characters of a node's id
+_MAX_PLACES_LISTED = 3  # more are only counted
+_NODE_ID_CHARACTERS = 8
 
 
 def show_actors(actors: Sequence[ActorView]) -> None:
@@ -27,7 +27,7 @@ def show_actors(actors: Sequence[ActorView]) -> None:
 def _row(actor: ActorView, slowest: bool) -> list[str | Text]:
     row: list[str | Text] = [
         one_line(actor["path"]),
-        _few(place["node_id"][:_NODE] for place in actor["places"]),
+        _few(place["node_id"][:_NODE_ID_CHARACTERS] for place in actor["places"]),
         _few(str(place["pid"]) for place in actor["places"]),
     ]
     if actor["kind"] == "state":  # it has no mailbox
@@ -51,5 +51,5 @@ def _mean_time(actor: ActorView) -> float:
 
 def _few(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    more = [f"+{len(distinct) - _PLACES}"] if len(distinct) > _PLACES else []
-    return ",".join(distinct[:_PLACES] + more) or "-"
+    more = [f"+{len(distinct) - _MAX_PLACES_LISTED}"] if len(distinct) > _MAX_PLACES_LISTED else []
+    return ",".join(distinct[:_MAX_PLACES_LISTED] + more) or "-"

@@ -25,7 +25,7 @@ from elenco.cluster.serving.batch.unfinished import UnfinishedRuns
 from elenco.cluster.serving.schemas import RunView, run_view
 
 #: How many failures, pauses, waits and warnings of each kind get a line. The output has every run.
-_SHOWN = 20
+_MAX_LINES_PER_KIND = 20
 _BAD_ROWS_IN_JSON = 1_000
 _PLAIN_LINES = 10
 _STATUSES = ("completed", "failed", "limit_reached", "cancelled", "paused", "waiting", "bad")
@@ -43,22 +43,22 @@ class BatchView:
         self._bugs: set[tuple[str, ...]] = set()  # each gets one line, however many rows meet it
         self._failed = self._continued = self._with_failed_calls = 0
         self._stopped = False
-        self._total = job.sheet.rows()
+        self._total = job.index.rows()
         self._done = self._total - job.pending
         columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
         self._bar = Progress(TextColumn("Rows"), *columns, console=self._console, transient=True)
         self._task = self._bar.add_task("", total=self._total, completed=self._done)
 
     def introduce(self) -> None:
-        for row in self._job.sheet.bad_rows():
+        for row in self._job.index.bad_rows():
             self._say("bad row", row.line, row.problem)
-        for line, session, other in self._job.sheet.lookalikes():
+        for line, session, other in self._job.index.similar_sessions():
             fact = f"{session!a} and {other!a} are two sessions. If they should be one, spell them alike."
             self._say_some("warning", line, fact)
-        if files.is_table(Path(self._inputs)) and (found := self._job.sheet.wordy_label()):
+        if files.is_table(Path(self._inputs)) and (found := self._job.index.label_with_space()):
             fact = f"{found[1]!r} is read as a session or a user. If it belongs to the input, quote that."
             self._say("warning", found[0], fact)
-        for line, session in self._job.sheet.overtaken():
+        for line, session in self._job.index.rows_out_of_order():
             self._say_some("warning", line, f"this row runs after later rows of session {session!r}.")
         if self._job.app_changed:
             self._print("warning", "the app has changed since this job began. Its old answers are kept.")
@@ -84,10 +84,10 @@ class BatchView:
 
     def settled(self, row: Row, result: Result) -> None:
         if result.errors or result.status != "completed":
-            self._say_troubles(row, run_view(result, located=True))
+            self._say_problems(row, run_view(result, located=True))
         self._advance(1)
 
-    def _say_troubles(self, row: Row, run: RunView) -> None:
+    def _say_problems(self, row: Row, run: RunView) -> None:
         if error := run["error"]:
             self._failed += 1
             fact = one_line(error_text(error), 500) + where_raised(error)
@@ -95,7 +95,7 @@ class BatchView:
         bugs = by_bug(survived(run))
         self._with_failed_calls += bool(bugs) and run["status"] == "completed"
         for bug, failures in bugs.items():
-            if bug not in self._bugs and len(self._bugs) <= _SHOWN:
+            if bug not in self._bugs and len(self._bugs) <= _MAX_LINES_PER_KIND:
                 self._bugs.add(bug)
                 self._say_some("failed call", row.line, failure_text(failures[0], len(failures)))
         for pause in run["pauses"]:
@@ -129,8 +129,8 @@ class BatchView:
 
     def summarise(self, counts: Counter[str], stdout: TextIO, *, as_json: bool) -> None:
         job, seconds = self._job, time.monotonic() - self._began
-        ran, reused = job.sheet.ran(), job.sheet.reused()
-        usage, reused_usage = _usage(job.spending.usage), _usage(job.sheet.reused_usage())
+        ran, reused = job.index.ran(), job.index.reused()
+        usage, reused_usage = _usage(job.spending.usage), _usage(job.index.reused_usage())
         other_app = reused.total() - reused[job.app] - reused[None]
         if as_json:
             summary = {
@@ -138,7 +138,7 @@ class BatchView:
                 "app": job.app,
                 "rows": counts.total(),
                 **{status: counts[status] for status in _STATUSES},
-                "bad_rows": [vars(row) for row in islice(job.sheet.bad_rows(), _BAD_ROWS_IN_JSON)],
+                "bad_rows": [vars(row) for row in islice(job.index.bad_rows(), _BAD_ROWS_IN_JSON)],
                 "added": job.added,
                 "ran": ran,
                 "with_failed_calls": self._with_failed_calls,
@@ -185,9 +185,9 @@ class BatchView:
 
     def _say_some(self, label: str, line: int, fact: str) -> None:
         self._said[label] += 1
-        if self._said[label] <= _SHOWN:
+        if self._said[label] <= _MAX_LINES_PER_KIND:
             self._say(label, line, fact)
-        elif self._said[label] == _SHOWN + 1:
+        elif self._said[label] == _MAX_LINES_PER_KIND + 1:
             self._print(label, "there are more, which are not listed.")
 
     def _say(self, label: str, line: int, fact: str) -> None:

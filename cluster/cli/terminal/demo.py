@@ -15,7 +15,7 @@ from elenco.cluster.devtools.demo.crowd import Visit
 from elenco.cluster.runtime.engines.engine import ActorInfo
 from elenco.cluster.serving.schemas import run_view
 
-_INDENT = 13
+_LABEL_COLUMNS = 13
 
 
 class DemoView:
@@ -75,6 +75,8 @@ class DemoView:
 
     def _rows(self, rows: dict[str, str]) -> None:
         for name, value in rows.items():
-            for number, line in enumerate(textwrap.wrap(value, max(20, self._console.width - _INDENT))):
+            for number, line in enumerate(
+                textwrap.wrap(value, max(20, self._console.width - _LABEL_COLUMNS))
+            ):
                 label = "" if number else f"  {name}"
-                self._console.print(Text.assemble((label.ljust(_INDENT), "dim"), line))
+                self._console.print(Text.assemble((label.ljust(_LABEL_COLUMNS), "dim"), line))

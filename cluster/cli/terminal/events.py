@@ -12,7 +12,7 @@ from elenco.cluster.cli.terminal.text import console, one_line, printable
 from elenco.cluster.cli.terminal.tree import call_text
 from elenco.cluster.serving import schemas
 
-_DETAIL = 200  # characters of a task or of a tool's arguments
+_MAX_DETAIL_CHARACTERS = 200  # characters of a task or of a tool's arguments
 _DELEGATION = "delegate_task_to_member"  # such a call is shown as the members that it asks
 
 
@@ -73,15 +73,17 @@ class EventView:
         path, name, data = event["path"], event["name"], event["data"]
         match event["type"]:
             case "actor_started" if parent := event["parent"]:
-                return self._paths[parent], f"asks {path.rpartition('/')[2]}: {one_line(data, _DETAIL)}"
+                return self._paths[
+                    parent
+                ], f"asks {path.rpartition('/')[2]}: {one_line(data, _MAX_DETAIL_CHARACTERS)}"
             case "run_queued":
                 return "queued", "behind an earlier run of this session, which is unfinished or paused"
             case "tool_started" if not name.startswith(_DELEGATION):
-                return path, f"calls {call_text(name, data, _DETAIL)}"
+                return path, f"calls {call_text(name, data, _MAX_DETAIL_CHARACTERS)}"
             case "tool_finished" if event["error"]:  # the outcome gives the error, with its file and line
                 return path, f"got an error from {name}"
             case "tool_refused":
-                return path, f"made a bad call: {one_line(data['reason'], _DETAIL)}"
+                return path, f"made a bad call: {one_line(data['reason'], _MAX_DETAIL_CHARACTERS)}"
         return None
 
     def __rich_console__(self, screen: Console, options: ConsoleOptions) -> RenderResult:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from elenco.cluster.cli.terminal.text import complain, one_line, remark, where_raised
 from elenco.cluster.serving.schemas import FailureView, RunView
 
-_MOST_LINES = 10
-_MESSAGE = 500  # characters
+_MAX_LINES = 10
+_MAX_MESSAGE_CHARACTERS = 500
 
 
 def causes(run: RunView) -> list[FailureView]:
@@ -41,12 +41,12 @@ def failure_text(failure: FailureView, times: int = 1) -> str:
     path, error = failure["path"], failure["error"]
     what = path if failure["kind"] == "actor" else f"{failure['kind']} {failure['name']} of {path}"
     often = f" {times:,} times, first with" if times > 1 else ":"
-    return f"{what} failed{often} {one_line(error['message'], _MESSAGE)}{where_raised(error)}"
+    return f"{what} failed{often} {one_line(error['message'], _MAX_MESSAGE_CHARACTERS)}{where_raised(error)}"
 
 
 def show_survived(run: RunView) -> None:
     bugs = list(by_bug(survived(run)).values())
-    for failures in bugs[:_MOST_LINES]:
+    for failures in bugs[:_MAX_LINES]:
         complain(failure_text(failures[0], len(failures)), label="warning")
-    if len(bugs) > _MOST_LINES:
+    if len(bugs) > _MAX_LINES:
         remark(f"More calls failed. `elenco show` lists them all, for run {run['id']}.")

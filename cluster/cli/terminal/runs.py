@@ -14,7 +14,7 @@ from elenco.cluster.cli.terminal.text import console, error_text, one_line, prin
 from elenco.cluster.cli.terminal.tree import status_text, tree_lines
 from elenco.cluster.serving.schemas import ListedRun, RunView, UsageView
 
-_VALUE = 500  # characters of an input or an output
+_MAX_VALUE_CHARACTERS = 500  # characters of an input or an output
 
 
 def show_runs(runs: Sequence[ListedRun]) -> None:
@@ -48,8 +48,10 @@ def show_run(run: RunView, options: str) -> None:
             "Status": Text.assemble(status_text(run["status"]), f" after {took}" if took else "", troubles),
             "Started": moment(run["created"]),
             "Usage": _usage(run["usage"]),
-            "Input": one_line(tree["input"], _VALUE) if tree else None,
-            "Output": one_line(run["output"], _VALUE) if run["status"] == "completed" else None,
+            "Input": one_line(tree["input"], _MAX_VALUE_CHARACTERS) if tree else None,
+            "Output": one_line(run["output"], _MAX_VALUE_CHARACTERS)
+            if run["status"] == "completed"
+            else None,
             "Error": one_line(error_text(run["error"])) if run["error"] else None,
         }
     )

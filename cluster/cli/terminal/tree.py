@@ -11,7 +11,7 @@ from elenco.cluster.cli.terminal.text import one_line, printable, where_raised
 from elenco.cluster.runtime.engines.engine import ActorInfo
 from elenco.cluster.serving.schemas import ErrorView, NodeView
 
-_ARGUMENTS, _ERROR = 60, 200  # characters
+_MAX_ARGUMENT_CHARACTERS, _MAX_ERROR_CHARACTERS = 60, 200
 _ASCII = str.maketrans("├└│─", "|`|-")
 
 
@@ -69,7 +69,9 @@ def _label(node: NodeView, pids: Mapping[str, Sequence[int]]) -> Text:
     if node["status"] != "completed":
         parts.append(status_text(node["status"]))
     if error := _own_error(node):
-        parts[-1].append(f": {one_line(error['message'], _ERROR)}{printable(where_raised(error))}")
+        parts[-1].append(
+            f": {one_line(error['message'], _MAX_ERROR_CHARACTERS)}{printable(where_raised(error))}"
+        )
     return Text("  ").join(parts)
 
 
@@ -80,7 +82,7 @@ def _name(node: NodeView) -> Text:
         case "model":
             return Text(f"model {_decision(node['output'])}".rstrip(), "dim")
         case "tool":
-            return Text(call_text(node["name"], node["input"], _ARGUMENTS), "green")
+            return Text(call_text(node["name"], node["input"], _MAX_ARGUMENT_CHARACTERS), "green")
         case "pause":
             return Text(f"pause for {one_line(node['name'])}{_verdict(node['output'])}", "yellow")
         case kind:

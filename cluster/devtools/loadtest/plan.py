@@ -10,7 +10,7 @@ from elenco.cluster.runtime.engines.engine import Placement
 
 MIN_RATE, MAX_RATE = 0.001, 1_000_000
 MAX_IN_FLIGHT = 100_000
-MAX_DURATION = 7 * MAX_SECONDS
+MAX_DURATION_SECONDS = 7 * MAX_SECONDS
 
 Arrivals = Literal["poisson", "even"]
 
@@ -35,10 +35,10 @@ class Load(Struct, frozen=True, kw_only=True):
         require_between("--rate", self.rate, MIN_RATE, MAX_RATE)
         require_between("--concurrency", self.concurrency, 1, MAX_IN_FLIGHT)
         require_between("--max-rate", self.max_rate, self.rate or MIN_RATE, MAX_RATE)
-        require_between("--duration", self.duration, 0.1, MAX_DURATION)
+        require_between("--duration", self.duration, 0.1, MAX_DURATION_SECONDS)
         require_between("--warmup", self.warmup or None, 0.1, MAX_SECONDS)
         require_between("--timeout", self.timeout, 0.001, MAX_SECONDS)
-        require_between("--kill-every", self.kill_every, 0.5, MAX_DURATION)
+        require_between("--kill-every", self.kill_every, 0.5, MAX_DURATION_SECONDS)
         if self.max_rate is not None and not self.ramp:
             raise DefinitionError("it is where a ramp stops. Add --ramp, or drop it.", place="--max-rate")
         if self.kill_every and self.kill_every >= self.duration:

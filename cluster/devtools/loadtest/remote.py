@@ -9,17 +9,17 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from elenco.actors.errors import DefinitionError, RequestError
-from elenco.cluster.devtools.loadtest.load.calls import (
-    FAULTS,
+from elenco.cluster.devtools.loadtest.load.gateway_client import (
     KEY_VARIABLE,
+    REQUEST_ERRORS,
     Caller,
     Endpoint,
     Rejected,
     calling,
 )
+from elenco.cluster.devtools.loadtest.load.gateway_target import GatewayTarget
 from elenco.cluster.devtools.loadtest.load.inputs import Inputs
-from elenco.cluster.devtools.loadtest.load.over_http import GatewayTarget
-from elenco.cluster.devtools.loadtest.measure.scraping import SECONDS, RemoteCounters, Scraper
+from elenco.cluster.devtools.loadtest.measure.scraping import READ_TIMEOUT_SECONDS, RemoteCounters, Scraper
 from elenco.cluster.devtools.loadtest.plan import Served
 from elenco.cluster.devtools.loadtest.setup import is_this_machine
 from elenco.cluster.runtime.metrics.readings import Reading
@@ -43,7 +43,7 @@ class RemoteSetup:
 
     async def readings(self) -> list[Reading]:
         if not self.setup.unread:
-            with suppress(*FAULTS):  # a busy gateway can miss one
+            with suppress(*REQUEST_ERRORS):  # a busy gateway can miss one
                 return await self.scraper.readings()
         return []
 
@@ -55,7 +55,7 @@ class RemoteSetup:
 
 
 @asynccontextmanager
-async def reached(endpoint: Endpoint) -> AsyncIterator[RemoteSetup]:
+async def open_remote(endpoint: Endpoint) -> AsyncIterator[RemoteSetup]:
     allow_many_connections()
     async with calling(endpoint) as caller:
         name, paths, unread = await _name_served(caller, endpoint), [], ""
@@ -63,7 +63,7 @@ async def reached(endpoint: Endpoint) -> AsyncIterator[RemoteSetup]:
             paths = await _paths(caller)
             if not await Scraper(caller).readings():
                 raise ValueError
-        except FAULTS as error:
+        except REQUEST_ERRORS as error:
             paths, unread = [], _why_unread(error)
         local = is_this_machine(urlsplit(endpoint.url).hostname or "")
         yield RemoteSetup(caller, Served(name=name, local=local, unread=unread), paths, Scraper(caller))
@@ -71,12 +71,12 @@ async def reached(endpoint: Endpoint) -> AsyncIterator[RemoteSetup]:
 
 async def _name_served(caller: Caller, endpoint: Endpoint) -> str:
     try:
-        async with asyncio.timeout(SECONDS):
+        async with asyncio.timeout(READ_TIMEOUT_SECONDS):
             [model] = (await caller.json("GET", "/v1/models"))["data"]
         if model["owned_by"] != "elenco":
             raise ValueError
         return str(model["id"])
-    except FAULTS as error:
+    except REQUEST_ERRORS as error:
         if isinstance(error, Rejected) and error.status == 401:
             fact = "the gateway does not know this key" if endpoint.key else "the gateway needs a key"
             raise DefinitionError(f"{fact}. Set it to one of its keys.", place=KEY_VARIABLE) from None
@@ -87,7 +87,7 @@ async def _name_served(caller: Caller, endpoint: Endpoint) -> str:
 
 
 async def _paths(caller: Caller) -> list[str]:
-    async with asyncio.timeout(SECONDS):
+    async with asyncio.timeout(READ_TIMEOUT_SECONDS):
         actors = (await caller.json("GET", "/v1/actors"))["actors"]
     return [each["path"] for each in actors if each["kind"] not in ("state", "spawned")]
 
@@ -100,7 +100,7 @@ def _why_unread(error: Exception) -> str:
 
 def _why(error: Exception) -> str:
     if isinstance(error, TimeoutError):
-        return f"no answer in {SECONDS} s"
+        return f"no answer in {READ_TIMEOUT_SECONDS} s"
     return (
         str(error).rstrip(".")
         if isinstance(error, Rejected | aiohttp.ClientError)

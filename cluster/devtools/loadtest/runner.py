@@ -37,16 +37,16 @@ class View(Protocol):
 
 
 class LoadTestRunner:
-    def __init__(self, plan: Plan, rig: LocalSetup | RemoteSetup, inputs: Inputs, view: View) -> None:
-        self._plan, self._load = replace(plan, setup=rig.setup), plan.load
-        self._rig = rig
+    def __init__(self, plan: Plan, environment: LocalSetup | RemoteSetup, inputs: Inputs, view: View) -> None:
+        self._plan, self._load = replace(plan, setup=environment.setup), plan.load
+        self._environment = environment
         self._view = view
-        self._counters = rig.counters()
-        self._monitor = Monitor(self._counters, rig.readings, rig.model)
-        self._target = rig.target(inputs, stream=plan.load.stream)
+        self._counters = environment.counters()
+        self._monitor = Monitor(self._counters, environment.readings, environment.model)
+        self._target = environment.target(inputs, stream=plan.load.stream)
         self._generator = Generator(self._target, self._monitor, plan.load.timeout)
         self._circumstances = bottleneck.Circumstances(
-            rig.setup, len(probes.cores()), rig.has_limited_models()
+            environment.setup, len(probes.cores()), environment.has_limited_models()
         )
         self._victims = Random(f"kills {plan.load.seed}")
         self._started = datetime.now(UTC)
@@ -55,7 +55,7 @@ class LoadTestRunner:
         self._recording: Recording | None = None
         self._finished = False
 
-    async def conduct(self) -> None:
+    async def run(self) -> None:
         """If this is cancelled, the stage under way is closed first, and `report` tells of it."""
         load = self._load
         async with self._monitor.watching(self._view.moment):
@@ -70,7 +70,9 @@ class LoadTestRunner:
                 if self._recording:
                     await self._close(self._recording)
                 # Runs left in a store that is kept would go on in the next test.
-                await self._target.settle(_CANCEL_SECONDS if self._rig.keeps_store else 0)
+                await self._target.wait_for_cancellations(
+                    _CANCEL_SECONDS if self._environment.keeps_store else 0
+                )
 
     def report(self, ready_seconds: float) -> Report | None:
         if not (stages := self._stages):
@@ -145,4 +147,4 @@ class LoadTestRunner:
             self._view.killed(kill := Kill(time.monotonic() - self._monitor.began, host))
             if len(self._kills) < MAX_KILLS_LISTED:
                 self._kills.append(kill)
-            await self._rig.crash(host)
+            await self._environment.crash(host)

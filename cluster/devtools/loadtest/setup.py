@@ -63,7 +63,7 @@ class LocalSetup:
 
 
 @asynccontextmanager
-async def rigged(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterator[LocalSetup]:
+async def open_local(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterator[LocalSetup]:
     allow_many_connections()  # an embedded Ray's hosts inherit this
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="elenco-loadtest-"))

@@ -10,7 +10,7 @@ from typing import Any
 from elenco.cluster.devtools.mock_model.choices import choose
 
 MAX_DEPTH = 8  # a schema can refer to itself
-_FAR = 10**400  # past any float, in place of a bound
+_UNBOUNDED = 10**400  # past any float, in place of a bound
 
 Schema = Mapping[str, Any]
 
@@ -98,8 +98,8 @@ def _items(schema: Schema, depth: int) -> list[Schema]:
 
 def _number(schema: Schema, variant: int) -> float:
     """The multiple of a step that is nearest to 1 within the bounds."""
-    low = schema.get("minimum", schema.get("exclusiveMinimum", -_FAR))
-    high = schema.get("maximum", schema.get("exclusiveMaximum", _FAR))
+    low = schema.get("minimum", schema.get("exclusiveMinimum", -_UNBOUNDED))
+    high = schema.get("maximum", schema.get("exclusiveMaximum", _UNBOUNDED))
     low, high, whole = Fraction(str(low)), Fraction(str(high)), schema["type"] == "integer"
     step = Fraction(str(schema.get("multipleOf", 1 if whole else min(1, (high - low) / 100))))
     if not step:

@@ -10,8 +10,8 @@ from msgspec import Struct
 from elenco.cluster.devtools.mock_model.profile import Profile
 
 #: How much of a minute's quota may be spent at once, in seconds of it.
-BURST = 1.0
-MAX_REMEMBERED = 50_000
+BURST_SECONDS = 1.0
+MAX_REMEMBERED_REQUESTS = 50_000
 FAILURE = "a simulated failure"
 
 
@@ -30,13 +30,13 @@ class Stats(Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Fate:
+class Admission:
     retry_after: float = 0  # above 0 if the quota refuses it
     fails: bool = False
     first_token: float = 0
 
 
-class _Allowance:
+class _TokenBucket:
     """Refills evenly. The request that empties it may overdraw, so that no size is refused for ever."""
 
     def __init__(self, per_minute: float | None) -> None:
@@ -44,7 +44,7 @@ class _Allowance:
         self._full_at = 0.0
 
     def wait(self, now: float) -> float:
-        return max(0, self._full_at - now - BURST)
+        return max(0, self._full_at - now - BURST_SECONDS)
 
     def spend(self, now: float, amount: int) -> None:
         self._full_at = max(self._full_at, now) + amount * self._seconds_each
@@ -53,23 +53,23 @@ class _Allowance:
 class Provider:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
-        self._requests, self._tokens = _Allowance(profile.quota_rpm), _Allowance(profile.quota_tpm)
+        self._requests, self._tokens = _TokenBucket(profile.quota_rpm), _TokenBucket(profile.quota_tpm)
         self._seen: OrderedDict[bytes, int] = OrderedDict()
 
-    def admit(self, body: bytes, tokens: int, now: float) -> Fate:
+    def admit(self, body: bytes, tokens: int, now: float) -> Admission:
         if wait := max(self._requests.wait(now), self._tokens.wait(now)):
-            return Fate(retry_after=wait)
+            return Admission(retry_after=wait)
         self._requests.spend(now, 1)
         random = self._random_for(body)
         if random.random() < self._profile.error_rate:
-            return Fate(fails=True)
+            return Admission(fails=True)
         self._tokens.spend(now, tokens)
-        return Fate(first_token=self._profile.first_token(random))
+        return Admission(first_token=self._profile.first_token(random))
 
     def _random_for(self, body: bytes) -> Random:
         """The order of arrival changes no request's luck, and a retry draws anew."""
         key = hashlib.sha256(body).digest()[:12]
         self._seen[key] = times = self._seen.pop(key, 0) + 1
-        if len(self._seen) > MAX_REMEMBERED:
+        if len(self._seen) > MAX_REMEMBERED_REQUESTS:
             self._seen.popitem(last=False)
         return Random(b"%d %d %s" % (self._profile.seed, times, key))

@@ -27,7 +27,7 @@ from elenco.cluster.runtime.tuning import allow_many_connections
 
 MAX_REQUEST_BYTES = 64 * 2**20
 #: Tokens that fall due closer together than this are sent in one write.
-_TICK = 0.02
+_WRITE_INTERVAL_SECONDS = 0.02
 
 _decode = msgspec.json.Decoder(completions.Request).decode
 _encode = msgspec.json.Encoder().encode
@@ -53,18 +53,18 @@ class _Handlers:
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:  # odd schemas
             return _error(400, f"the simulated model takes a Chat Completions request: {error}.")
         usage = completions.usage(prompt, reply)
-        fate = self._provider.admit(body, usage["total_tokens"], began)
+        admission = self._provider.admit(body, usage["total_tokens"], began)
         stats.requests += 1
-        if fate.retry_after:
+        if admission.retry_after:
             stats.rate_limited += 1
             refusal = _error(429, "the simulated quota is used up.", "rate_limit_exceeded")
-            refusal.headers["Retry-After"] = str(math.ceil(fate.retry_after))
+            refusal.headers["Retry-After"] = str(math.ceil(admission.retry_after))
             return refusal
-        if fate.fails:
+        if admission.fails:
             stats.failed += 1
             return _error(500, f"{FAILURE}.", "server_error")
 
-        first = began + fate.first_token
+        first = began + admission.first_token
         last = first + self._profile.writing(usage["completion_tokens"])
         if request.stream:
             response = await _stream(http, list(completions.chunks(reply, reason, usage)), first, last)
@@ -82,7 +82,7 @@ async def _stream(
 ) -> web.StreamResponse:
     payloads = [*(_encode(chunk).decode() for chunk in chunks), "[DONE]"]
     events = [format_sse_event(data_str=payload) for payload in payloads]
-    writes = min(len(events), 1 + math.ceil((last - first) / _TICK))
+    writes = min(len(events), 1 + math.ceil((last - first) / _WRITE_INTERVAL_SECONDS))
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     with suppress(ConnectionError):  # a cancelled run hangs up
         for number in range(writes):

@@ -24,7 +24,7 @@ _SCHEMA = """
     CREATE INDEX turns ON todo (session, line) WHERE session IS NOT NULL;
 """
 _TASKS = "SELECT body, digest, copy, attempt FROM todo JOIN rows USING (line)"
-_STRAYS = "FROM results LEFT JOIN rows USING (digest, copy) WHERE rows.line IS NULL"
+_UNMATCHED = "FROM results LEFT JOIN rows USING (digest, copy) WHERE rows.line IS NULL"
 _REUSED = "FROM results JOIN rows USING (digest, copy) WHERE NOT ran"
 
 
@@ -115,7 +115,7 @@ class RowIndex:
         found = self._execute("SELECT line, problem FROM bad ORDER BY line")
         return (BadRow(line, json.loads(problem)) for line, problem in found)
 
-    def lookalikes(self) -> Iterator[tuple[int, str, str]]:
+    def similar_sessions(self) -> Iterator[tuple[int, str, str]]:
         """A session that may be a misspelling of an earlier one: its first line, its id, and the other's."""
         return self._execute(
             "SELECT * FROM (SELECT line, session, "
@@ -124,7 +124,7 @@ class RowIndex:
             "WHERE session != other ORDER BY line"
         )
 
-    def overtaken(self) -> Iterator[tuple[int, str]]:
+    def rows_out_of_order(self) -> Iterator[tuple[int, str]]:
         """The line and session of each row that is yet to run, though a later one of its session has."""
         return self._execute(
             "SELECT line, session FROM todo JOIN (SELECT session, max(rows.line) AS last FROM rows "
@@ -132,7 +132,7 @@ class RowIndex:
             "WHERE line < last ORDER BY line"
         )
 
-    def wordy_label(self) -> tuple[int, str] | None:
+    def label_with_space(self) -> tuple[int, str] | None:
         """The line and text of the first session or user that has a space in it."""
         found: tuple[int, str] | None = self._execute(
             "SELECT line, session FROM rows WHERE session LIKE '% %' "
@@ -170,10 +170,10 @@ class RowIndex:
         planned = "status != 'paused' AND rows.line IN (SELECT line FROM todo)"
         return bool(self._one(f"SELECT EXISTS (SELECT 1 {_REUSED} AND {planned})"))
 
-    def strays(self) -> Iterator[int]:
+    def unmatched_lines(self) -> Iterator[int]:
         """The output's lines that no row accounts for. Failures may go, if any other line has a row."""
         related = self._one("SELECT EXISTS (SELECT 1 FROM results JOIN rows USING (digest, copy))")
-        query = f"SELECT number {_STRAYS} AND (status IN ('completed', 'paused') OR NOT ?) ORDER BY number"
+        query = f"SELECT number {_UNMATCHED} AND (status IN ('completed', 'paused') OR NOT ?) ORDER BY number"
         return (number for (number,) in self._execute(query, (related,)))
 
     def layout(self) -> Iterator[tuple[int, int | None]]:
@@ -183,7 +183,7 @@ class RowIndex:
             "FROM rows JOIN results USING (digest, copy) ORDER BY rows.line"
         )
 
-    def is_tidy(self) -> bool:
+    def is_in_order(self) -> bool:
         """Whether the output is already what `layout` describes."""
         count, previous = 0, -1
         for offset, moved_to in self.layout():
@@ -207,7 +207,7 @@ def _folded(session: str) -> str:
 
 
 @contextmanager
-def worksheet() -> Iterator[RowIndex]:
+def temporary_index() -> Iterator[RowIndex]:
     try:
         # SQLite unlinks a nameless database as it opens it, so even a kill leaves nothing.
         with closing(sqlite3.connect("", isolation_level=None)) as database:

@@ -11,13 +11,13 @@ from elenco.actors.client.result import Result
 from elenco.actors.errors import DefinitionError
 from elenco.cluster.serving.batch import lines
 from elenco.cluster.serving.batch.fingerprint import fingerprint
-from elenco.cluster.serving.batch.index import Entry, RowIndex, Task, worksheet
+from elenco.cluster.serving.batch.index import Entry, RowIndex, Task, temporary_index
 from elenco.cluster.serving.batch.lines import RunId
 from elenco.cluster.serving.batch.output import Output, check_name
 from elenco.cluster.serving.batch.reading import files
 from elenco.cluster.serving.batch.spending import Spending
 
-_LISTED = 10
+_MAX_LINES_LISTED = 10
 
 
 @dataclass
@@ -27,12 +27,12 @@ class Job:
     app: str
     #: Those of the apps that earlier tries ran. None stands for a line that does not say.
     earlier_apps: set[str | None]
-    sheet: RowIndex
+    index: RowIndex
     output: Output
     #: How many rows this try has to run.
     pending: int
     #: A run that an earlier try recorded, and so one that the job's store should have.
-    witness: RunId | None
+    earlier_run: RunId | None
     spending: Spending = field(default_factory=Spending)
     #: How many rows this try has given a result that the output lacked.
     added: int = 0
@@ -47,20 +47,20 @@ class Job:
     def record(self, task: Task, result: Result) -> None:
         run, before = self.run_id(task), self.spending.count(result)
         ran = before is None or before.updated != result.updated
-        if not ran and self.sheet.has_line(run, result.status):
+        if not ran and self.index.has_line(run, result.status):
             return  # it is still at the pause that its line shows
         app = self._app_of_an_earlier_run() if before else self.app
         offset = self.output.append(lines.encode(task.row, result, self.actor, app))
         reused = vars(before.usage) if before else {}
-        self.sheet.record(run, Entry(result.status, task.row.line, offset, app, reused, ran))
+        self.index.record(run, Entry(result.status, task.row.line, offset, app, reused, ran))
         self.added += 1
 
-    def tidy(self) -> None:
+    def sort_output(self) -> None:
         """Leave one line for each row, in the input's order."""
         self.output.sync()
-        if not self.sheet.is_tidy():
-            self.output.rewrite(self.sheet.layout())
-        self.output.unsign()
+        if not self.index.is_in_order():
+            self.output.rewrite(self.index.layout())
+        self.output.clear_marker()
 
     def _app_of_an_earlier_run(self) -> str | None:
         """The store does not say which version began a run, so it is ours only if no other has run."""
@@ -81,23 +81,29 @@ def open_job(
 ) -> Iterator[Job]:
     """`field` names each row's input, and None stands for the whole row."""
     check_name(output, inputs)
-    with worksheet() as sheet:
+    with temporary_index() as index:
         for row in files.read(inputs, field):
-            sheet.add(row)
-        _require_rows(sheet, inputs)
+            index.add(row)
+        _require_rows(index, inputs)
         with Output(output, root.name, app := fingerprint(root)) as opened:
-            witness = None
-            for number, offset, witness, line in opened.scan():
+            earlier_run = None
+            for number, offset, earlier_run, line in opened.scan():
                 entry = Entry(line.status, line.line, offset, line.app, line.usage, number=number)
-                sheet.record(witness, entry)
-            _refuse_strays(sheet, inputs, output)
+                index.record(earlier_run, entry)
+            _refuse_unmatched_lines(index, inputs, output)
             opened.read_marker()
-            earlier_apps = {*sheet.reused(), *opened.unrecorded_apps}
+            earlier_apps = {*index.reused(), *opened.unrecorded_apps}
             job = Job(
-                root.name, app, earlier_apps, sheet, opened, sheet.plan(retry_failed=retry_failed), witness
+                root.name,
+                app,
+                earlier_apps,
+                index,
+                opened,
+                index.plan(retry_failed=retry_failed),
+                earlier_run,
             )
             # Whoever retries the failed rows after a repair has chosen to keep the other answers.
-            if job.app_changed and not (keep_old_answers or sheet.retries()):
+            if job.app_changed and not (keep_old_answers or index.retries()):
                 raise _changed_app(job)
             opened.begin()
             yield job
@@ -112,19 +118,19 @@ def _changed_app(job: Job) -> DefinitionError:
     )
 
 
-def _require_rows(sheet: RowIndex, inputs: Path) -> None:
-    if sheet.rows():
+def _require_rows(index: RowIndex, inputs: Path) -> None:
+    if index.rows():
         return
-    if bad := next(sheet.bad_rows(), None):
+    if bad := next(index.bad_rows(), None):
         raise DefinitionError(f"{bad.problem} No row can be run.", place=f"{inputs}, line {bad.line}")
     raise DefinitionError("it has no rows. Add one for each run.", place=str(inputs))
 
 
-def _refuse_strays(sheet: RowIndex, inputs: Path, output: Path) -> None:
-    strays = sheet.strays()
-    if listed := ", ".join(map(str, islice(strays, _LISTED))):
-        more = f" and {count:,} more" if (count := sum(1 for _ in strays)) else ""
-        bad = next(sheet.bad_rows(), None)
+def _refuse_unmatched_lines(index: RowIndex, inputs: Path, output: Path) -> None:
+    unmatched_lines = index.unmatched_lines()
+    if listed := ", ".join(map(str, islice(unmatched_lines, _MAX_LINES_LISTED))):
+        more = f" and {count:,} more" if (count := sum(1 for _ in unmatched_lines)) else ""
+        bad = next(index.bad_rows(), None)
         cause = f" Line {bad.line} of the input may be the cause: {bad.problem}" if bad else ""
         raise DefinitionError(
             f"what stands here answers no row of {inputs}, so the file is left as it is. If it belongs to "

@@ -13,7 +13,7 @@ from elenco.actors.errors import DefinitionError, ElencoError
 from elenco.cluster.serving.batch import lines
 from elenco.cluster.serving.batch.lines import Line, RunId
 
-_LONGEST_LINE = 2**27  # an answer of 16 MiB, all escaped, beside its input
+_MAX_LINE_BYTES = 2**27  # an answer of 16 MiB, all escaped, beside its input
 
 
 def check_name(output: Path, inputs: Path) -> None:
@@ -45,7 +45,7 @@ class Output:
         self._marker = self._path.with_name(f".{self._path.name}.elenco-job")
         self._draft = self._path.with_name(f".{self._path.name}.elenco-new")
         self._end = 0
-        self._next_line_unsigns = False
+        self._next_line_clears_marker = False
 
     def __enter__(self) -> Self:
         try:
@@ -70,7 +70,7 @@ class Output:
     def scan(self) -> Iterator[tuple[int, int, RunId, Line]]:
         """What earlier tries wrote: each line's number, offset, run and content."""
         with self._path.open("rb") as file:
-            for number, data in enumerate(iter(lambda: file.readline(_LONGEST_LINE), b""), 1):
+            for number, data in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
                 if found := lines.decode(data):
                     self._admit(number, *found)
                     yield number, self._end, *found
@@ -98,13 +98,13 @@ class Output:
                 self.job, self.is_new = secrets.token_hex(6), True
                 self._mark(set())
 
-    def sign(self) -> None:
+    def write_marker(self) -> None:
         """Call this before the app runs a row, so that a command after a kill knows who began the run."""
         with self._writing():
             self._mark(self.unrecorded_apps | {self._app})
-        self._next_line_unsigns = self.unrecorded_apps <= {self._app}
+        self._next_line_clears_marker = self.unrecorded_apps <= {self._app}
 
-    def unsign(self) -> None:
+    def clear_marker(self) -> None:
         """Call this once every run that was begun has a line."""
         if self._end:
             with self._writing():
@@ -121,10 +121,10 @@ class Output:
                 self._file.truncate(offset)  # a shorter line may yet fit, and must not follow half of this
                 raise
             self._end += len(data)
-            if self._next_line_unsigns:
+            if self._next_line_clears_marker:
                 os.fsync(self._file)
-                self.unsign()
-                self._next_line_unsigns = False
+                self.clear_marker()
+                self._next_line_clears_marker = False
         return offset
 
     def rewrite(self, kept: Iterable[tuple[int, int | None]]) -> None:

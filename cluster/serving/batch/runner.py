@@ -13,7 +13,7 @@ from elenco.cluster.serving.batch.job import Job
 from elenco.cluster.serving.batch.lines import RunId
 from elenco.cluster.serving.batch.reading.rows import BadRow, Row
 
-_FIRST_WAIT, _LONGEST_WAIT = 0.05, 2.0
+_FIRST_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS = 0.05, 2.0
 
 
 class Watcher(Protocol):
@@ -39,13 +39,13 @@ class Runner:
         self._stopping = False
 
     async def run(self, concurrency: int) -> None:
-        if self._job.witness:
+        if self._job.earlier_run:
             try:
-                await self._runtime.attach(str(self._job.witness))
+                await self._runtime.attach(str(self._job.earlier_run))
             except NotFound:
                 self._watcher.store_is_new()
-        self._job.output.sign()
-        lanes = self._job.sheet.lanes()
+        self._job.output.write_marker()
+        lanes = self._job.index.lanes()
         try:
             async with asyncio.TaskGroup() as workers:
                 for _ in range(min(concurrency, self._job.pending)):
@@ -64,12 +64,12 @@ class Runner:
                     return
                 if number == 0 and await self._has_foreign_turns(task.row.session_id):
                     self._watcher.continues(task.row)
-                if paused_run := await self._settle(task):
+                if paused_run := await self._run_row(task):
                     self._watcher.held(task.row, paused_run, 1 + sum(1 for _ in lane))
 
-    async def _settle(self, task: Task) -> str | None:
+    async def _run_row(self, task: Task) -> str | None:
         """Run a row and record it, or else name the paused run that keeps it from starting."""
-        row, run_id, wait = task.row, str(self._job.run_id(task)), _FIRST_WAIT
+        row, run_id, wait = task.row, str(self._job.run_id(task)), _FIRST_BACKOFF_SECONDS
         await self._job.spending.watch(run_id, None if self._job.output.is_new else self._runtime)
         while not self._stopping:
             try:
@@ -85,9 +85,9 @@ class Runner:
                 if row.session_id and (paused_run := await self._paused_run(row.session_id)):
                     return paused_run
                 await asyncio.sleep(wait)
-                wait = min(2 * wait, _LONGEST_WAIT)
+                wait = min(2 * wait, _MAX_BACKOFF_SECONDS)
             except RequestError as error:  # such as a session that is another user's
-                self._job.sheet.add(bad := BadRow(row.line, error.message))
+                self._job.index.add(bad := BadRow(row.line, error.message))
                 self._watcher.refused(bad)
                 break
             else:

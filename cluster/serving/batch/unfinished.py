@@ -21,7 +21,7 @@ async def clear_unfinished(job: Job, store: RunLookup) -> UnfinishedRuns:
         async for run in _batch_runs(store, job.actor, status):
             if run.job != job.output.job:
                 foreign += status == "running"
-            elif not job.sheet.has_row(run):
+            elif not job.index.has_row(run):
                 await (await store.attach(str(run))).cancel()
                 cancelled += 1
             elif status == "running":  # it goes on as soon as the runtime opens, before its row's turn

@@ -17,7 +17,7 @@ from elenco.cluster.serving.gateway.routes import cluster, completions, console,
 from elenco.cluster.serving.gateway.topology import Topology
 
 #: The status that nginx logs for a caller that left before its answer.
-LEFT = 499
+CLIENT_CLOSED_STATUS = 499
 
 
 def application(gateway: Gateway) -> FastAPI:
@@ -43,7 +43,11 @@ def application(gateway: Gateway) -> FastAPI:
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
-    return Response(status_code=LEFT) if isinstance(error, ClientDisconnect) else refusal_of(error).response()
+    return (
+        Response(status_code=CLIENT_CLOSED_STATUS)
+        if isinstance(error, ClientDisconnect)
+        else refusal_of(error).response()
+    )
 
 
 def _document_keys(spec: dict[str, Any]) -> None:

@@ -83,7 +83,7 @@ def _value(part: Part) -> str | Media:
         raise BadValue(f"a message's data URL is not base64: {error}.") from None
 
 
-class Dictation:
+class AppendOnlyText:
     """A chat client cannot take text back. So what is said again is sent once, and the rest after a break."""
 
     def __init__(self, voices: Collection[str]) -> None:
@@ -92,7 +92,7 @@ class Dictation:
         self._said = ""  # by the current attempt at that step
         self._sent = ""  # since the last break
 
-    def hear(self, event: Event) -> str:
+    def add(self, event: Event) -> str:
         """What to send on."""
         if event.path not in self._voices or event.type not in ("text_delta", "text_reset", "model_started"):
             return ""
@@ -101,7 +101,7 @@ class Dictation:
         self._said += event.text
         return "" if self._sent.startswith(self._said) else self._catch_up(self._said)
 
-    def conclude(self, answer: str) -> str:
+    def finish(self, answer: str) -> str:
         return "" if self._sent.strip() == answer.strip() else self._catch_up(answer)
 
     def _catch_up(self, text: str) -> str:

@@ -76,8 +76,10 @@ def refusal_of(error: Exception) -> Refusal:
         case Refusal():
             return error
         case RequestValidationError():
-            faults = (f"{'.'.join(map(str, each['loc'])):.80}: {each['msg']}." for each in error.errors()[:5])
-            return Refusal(422, "BadValue", " ".join(faults) + " See /docs for the request's shape.")
+            problems = (
+                f"{'.'.join(map(str, each['loc'])):.80}: {each['msg']}." for each in error.errors()[:5]
+            )
+            return Refusal(422, "BadValue", " ".join(problems) + " See /docs for the request's shape.")
         case HTTPException():
             kind = "NotFound" if error.status_code == 404 else "RequestError"
             return Refusal(

@@ -15,10 +15,10 @@ from elenco.cluster.runtime.runtime import InspectableRuntime
 from elenco.cluster.serving.gateway.auth import Authenticator
 from elenco.cluster.serving.gateway.errors import Refusal, Unavailable
 
-MAX_BODY = 4 * 2**20
+MAX_BODY_BYTES = 4 * 2**20
 MAX_LISTENERS = 10_000
 #: How long one reading of the whole cluster serves everyone who asks.
-FRESH_SECONDS = 1.0
+CACHE_SECONDS = 1.0
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class Gateway:
         runtime: InspectableRuntime,
         access: Authenticator,
         *,
-        max_body: int = MAX_BODY,
+        max_body: int = MAX_BODY_BYTES,
         max_listeners: int = MAX_LISTENERS,
     ) -> None:
         self.runtime = runtime
@@ -43,8 +43,8 @@ class Gateway:
         self._max_listeners = max_listeners
         self._listeners = 0
         self._waits: set[asyncio.Future[Any]] = set()
-        self._dismissed = False
-        self._recent: dict[object, tuple[float, asyncio.Future[Any]]] = {}
+        self._interrupted = False
+        self._cache: dict[object, tuple[float, asyncio.Future[Any]]] = {}
 
     def require_open(self) -> None:
         if self.draining:
@@ -64,12 +64,12 @@ class Gateway:
         finally:
             self._count(-1)
 
-    async def attend(self, receive: Receive, work: Awaitable[T]) -> T:
+    async def while_connected(self, receive: Receive, work: Awaitable[T]) -> T:
         """Wait for as long as the caller is there and the gateway stays. Either way the run goes on."""
-        task, gone = asyncio.ensure_future(work), asyncio.ensure_future(_departure(receive))
+        task, gone = asyncio.ensure_future(work), asyncio.ensure_future(_wait_for_disconnect(receive))
         self._waits.add(task)
         try:
-            if not self._dismissed:
+            if not self._interrupted:
                 await asyncio.wait([task, gone], return_when=asyncio.FIRST_COMPLETED)
             if task.done() and not task.cancelled():
                 return task.result()
@@ -79,16 +79,16 @@ class Gateway:
             task.cancel()
             gone.cancel()
 
-    def dismiss(self) -> None:
+    def interrupt_waits(self) -> None:
         """Tell all who wait to ask another gateway."""
-        self._dismissed = True
+        self._interrupted = True
         for task in self._waits:
             task.cancel()
 
-    async def recent(self, read: Callable[[], Awaitable[T]]) -> T:
-        began, reading = self._recent.get(read, (0.0, None))
-        if reading is None or (reading.done() and time.monotonic() - began > FRESH_SECONDS):
-            self._recent[read] = time.monotonic(), (reading := asyncio.ensure_future(read()))
+    async def cached(self, read: Callable[[], Awaitable[T]]) -> T:
+        began, reading = self._cache.get(read, (0.0, None))
+        if reading is None or (reading.done() and time.monotonic() - began > CACHE_SECONDS):
+            self._cache[read] = time.monotonic(), (reading := asyncio.ensure_future(read()))
         result: T = await asyncio.shield(reading)
         return result
 
@@ -108,6 +108,6 @@ def runtime_of(request: Request) -> InspectableRuntime:
     return runtime.tenant(tenant) if tenant else runtime
 
 
-async def _departure(receive: Receive) -> None:
+async def _wait_for_disconnect(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass

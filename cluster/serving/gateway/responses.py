@@ -69,7 +69,7 @@ class EventStream(Response):
         last = b""
         with self._listener:
             try:
-                await self._gateway.attend(receive, self._send_frames(send))
+                await self._gateway.while_connected(receive, self._send_frames(send))
             except ClientDisconnect:
                 return None
             except Exception as error:  # of any kind, since clients repeat a request that is cut off

@@ -13,9 +13,9 @@ from elenco.cluster.serving.gateway.gateway import Gateway
 
 BACKLOG = 4096
 #: Longer than a load balancer's usual minute, or it would send a request as we close its connection.
-KEEP_ALIVE = 75
+KEEP_ALIVE_SECONDS = 75
 #: How long dismissed callers have to read their answer.
-LAST_SECONDS = 2
+FINAL_READ_SECONDS = 2
 
 
 class _Server(uvicorn.Server):
@@ -51,7 +51,7 @@ class Serving:
         config = uvicorn.Config(
             application(gateway),
             backlog=BACKLOG,
-            timeout_keep_alive=KEEP_ALIVE,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             lifespan="off",
             ws="none",
             log_config=None,
@@ -69,8 +69,8 @@ class Serving:
         await asyncio.wait([self.task], timeout=seconds)
 
     async def stop(self) -> None:
-        self._gateway.dismiss()
-        await self.drain(LAST_SECONDS)
+        self._gateway.interrupt_waits()
+        await self.drain(FINAL_READ_SECONDS)
         for connection in list(self.server.server_state.connections):  # of readers that have stalled
             connection.transport.abort()
         await self.task

@@ -14,7 +14,7 @@ from elenco.cluster.serving.gateway.gateway import gateway_of, runtime_of
 
 #: The Vercel AI SDK repeats a 408, 409, 429 or 5xx, and LangChain for JavaScript repeats nearly every
 #: status above 407. Neither reads `x-should-retry`, and neither repeats this status.
-NOT_REPEATED = 400
+NO_RETRY_STATUS = 400
 
 T = TypeVar("T")
 
@@ -70,7 +70,7 @@ class RunStart:
                 f"{fact} Run {self.run_id!r} may have started, and then it goes on. "
                 f"Look for it at {headers['location']} before you ask again."
             )
-        return Refusal(NOT_REPEATED, kind, message, headers)
+        return Refusal(NO_RETRY_STATUS, kind, message, headers)
 
     def _options(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"run_id": self.run_id, "traceparent": self._request.headers.get("traceparent")}
@@ -79,7 +79,7 @@ class RunStart:
         """A gateway that stops must answer this wait too, since clients repeat a request that is cut off."""
         self._may_exist = True
         try:
-            return await gateway_of(self._request).attend(self._request.receive, work)
+            return await gateway_of(self._request).while_connected(self._request.receive, work)
         except ElencoError as error:
             # Any other error is the runtime's refusal to take the run.
             self._may_exist = isinstance(error, StoreError | ClusterError)

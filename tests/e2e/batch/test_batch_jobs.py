@@ -46,8 +46,8 @@ class Desk:
         with self.open(retry_failed=retry_failed) as job:
             async with self.inline(self.actor, **options) as rt:
                 await Runner(job, rt, self.watcher).run(concurrency)
-            job.tidy()
-            return +job.sheet.statuses()
+            job.sort_output()
+            return +job.index.statuses()
 
     def column(self, name):
         return [json.loads(line)[name] for line in self.output.read_text().splitlines()]
@@ -93,7 +93,7 @@ async def test_a_job_that_ended_before_its_first_whole_line_repeats_nothing(desk
     desk.write("a")
     with desk.open() as job:
         async with desk.inline(desk.actor) as rt:
-            await rt.run("a", run_id=str(job.run_id(next(next(job.sheet.lanes())))))
+            await rt.run("a", run_id=str(job.run_id(next(next(job.index.lanes())))))
     desk.output.write_text('{"li')
     assert (await desk.run(), desk.done) == ({"completed": 1}, ["a"])
 
@@ -179,7 +179,7 @@ def test_an_output_that_goes_missing_is_not_reported_as_written(desk):
     desk.write("a")
     with desk.open() as job, pytest.raises(e.ElencoError, match="moved, deleted or replaced"):
         desk.output.unlink()
-        job.tidy()
+        job.sort_output()
 
 
 async def test_failed_rows_run_again_only_when_asked(desk):
@@ -202,7 +202,11 @@ async def test_a_session_runs_in_order_beside_others(desk):
 def test_sessions_that_look_alike_are_found(desk):
     desk.write(*(turn("a", each) for each in ("zoé", "bo", "Zoé", "zoé", "Zoé", "zoe\u0301", "bo.")), "b")
     with desk.open() as job:
-        assert list(job.sheet.lookalikes()) == [(3, "Zoé", "zoé"), (6, "zoe\u0301", "zoé"), (7, "bo.", "bo")]
+        assert list(job.index.similar_sessions()) == [
+            (3, "Zoé", "zoé"),
+            (6, "zoe\u0301", "zoé"),
+            (7, "bo.", "bo"),
+        ]
 
 
 async def test_another_users_session_is_a_bad_row(desk):

@@ -10,7 +10,7 @@ import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 from support import gateways
 
-PATIENCE = 6_000  # milliseconds
+TIMEOUT_MILLISECONDS = 6_000
 
 # The console's waits between polls are cut to a tenth. Its long timeouts stay as they are.
 PREAMBLE = """
@@ -25,7 +25,7 @@ async def chromium():
     if (program := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         stop("Chromium is not on PATH. Install chromium.")
-    expect.set_options(timeout=PATIENCE)
+    expect.set_options(timeout=TIMEOUT_MILLISECONDS)
     async with (
         async_playwright() as playwright,
         await playwright.chromium.launch(executable_path=program) as browser,
@@ -36,15 +36,15 @@ async def chromium():
 @pytest_asyncio.fixture(loop_scope="session")
 async def page(chromium):
     """Its test fails on an uncaught error, a breach of the page's policy, or a request to another host."""
-    faults, hosts = [], set()
+    errors, hosts = [], set()
     async with await chromium.new_context(viewport={"width": 1280, "height": 800}) as context:
-        context.set_default_timeout(PATIENCE)
+        context.set_default_timeout(TIMEOUT_MILLISECONDS)
         await context.add_init_script(PREAMBLE)
         page = await context.new_page()
-        page.on("pageerror", faults.append)
+        page.on("pageerror", errors.append)
         page.on("request", lambda request: hosts.add(urlsplit(request.url).netloc))
         yield page
-    assert faults == []
+    assert errors == []
     assert len(hosts) == 1
 
 

@@ -13,7 +13,7 @@ from support.server import completion
 
 import elenco as e
 from elenco.actors.client.events import Event
-from elenco.cluster.serving.gateway.chat import Dictation
+from elenco.cluster.serving.gateway.chat import AppendOnlyText
 
 HELLO = [{"role": "user", "content": "hello"}]
 
@@ -51,7 +51,7 @@ async def test_a_stopping_gateway_names_the_run_and_the_sdk_starts_no_second(ser
         await tally.reaches(1)
         plain = asyncio.create_task(http.post("/v1/runs", json={"input": "go", "wait": True}))
         await tally.reaches(2)
-        http.gateway.dismiss()
+        http.gateway.interrupt_waits()
         with pytest.raises(openai.BadRequestError) as caught:
             await chat
         for response, run_id in zip([caught.value.response, await plain], tally.entries, strict=True):
@@ -174,16 +174,14 @@ async def test_headers_continue_a_session_and_name_a_run(served):
     st.text("ab", min_size=1),
 )
 def test_however_text_is_withdrawn_the_last_paragraph_is_the_answer(heard, answer):
-    dictation = Dictation({"root"})
+    reply = AppendOnlyText({"root"})
     events = [Event(0, type, "root", "0", None, step, "", 0, text, None) for type, step, text in heard]
-    sent = "".join(map(dictation.hear, events)) + dictation.conclude(answer)
+    sent = "".join(map(reply.add, events)) + reply.finish(answer)
     assert sent.split("\n\n")[-1] == answer
 
 
 def test_text_that_a_retry_repeats_is_sent_once():
-    dictation = Dictation({"root"})
+    reply = AppendOnlyText({"root"})
     heard = [("text_delta", "One tw"), ("text_reset", ""), ("text_delta", "One"), ("text_delta", " two")]
-    sent = [
-        dictation.hear(Event(0, type, "root", "0", None, "0.1", "", 0, text, None)) for type, text in heard
-    ]
-    assert [*sent, dictation.conclude("One two")] == ["One tw", "", "", "o", ""]
+    sent = [reply.add(Event(0, type, "root", "0", None, "0.1", "", 0, text, None)) for type, text in heard]
+    assert [*sent, reply.finish("One two")] == ["One tw", "", "", "o", ""]

@@ -172,7 +172,7 @@ async def test_a_gateway_that_stops(served, call_with_every_client, tally, gate)
     async with served(waiting_actor(tally, gate)) as http:
         calls = asyncio.create_task(call_with_every_client(http))
         await tally.reaches(len(CALLS))
-        http.gateway.dismiss()
+        http.gateway.interrupt_waits()
         await assert_one_run_each_named_in_an_error(http, await calls, "this gateway is stopping")
 
 

@@ -14,10 +14,10 @@ from support.gates import until
 from support.scripts import broken, calling, desk, saying
 
 import elenco as e
-from elenco.cluster.devtools.loadtest.load.calls import Endpoint
+from elenco.cluster.devtools.loadtest.load.gateway_client import Endpoint
 from elenco.cluster.devtools.loadtest.load.inputs import Inputs
 from elenco.cluster.devtools.loadtest.measure.scraping import RemoteCounters, Scraper, parsed
-from elenco.cluster.devtools.loadtest.remote import reached
+from elenco.cluster.devtools.loadtest.remote import open_remote
 from elenco.cluster.runtime.metrics.endpoint import render
 from elenco.cluster.runtime.metrics.meter import Meter
 from elenco.cluster.serving.gateway.server import bound, url_of
@@ -46,8 +46,11 @@ async def loadtest(folder, url, key, *options):
 def aimed(store):
     @asynccontextmanager
     async def aimed(root, *, stream=False, **options):
-        async with gateways.in_process(root, store, **options) as http, reached(Endpoint(http.url)) as rig:
-            yield http, rig.target(Inputs(), stream=stream)
+        async with (
+            gateways.in_process(root, store, **options) as http,
+            open_remote(Endpoint(http.url)) as environment,
+        ):
+            yield http, environment.target(Inputs(), stream=stream)
 
     return aimed
 
@@ -111,7 +114,7 @@ async def test_a_429_is_a_refusal_and_a_run_that_is_given_up_is_cancelled(aimed,
         assert (await target.run(2)).status == "refused"
         first.cancel()
         await until(first.done)
-        await target.settle(60)
+        await target.wait_for_cancellations(60)
         assert [run["status"] for run in (await http.read("/v1/runs"))["items"]] == ["cancelled"]
 
 
@@ -131,7 +134,7 @@ async def test_a_stream_that_is_cut_is_no_success(aimed, gate):
         while 'mailbox_wait_seconds_count{actor="desk/orders"' not in await http.runtime.metrics():
             await asyncio.sleep(0.01)
         await http.runtime.ping()
-        http.gateway.dismiss()
+        http.gateway.interrupt_waits()
         with pytest.raises(ConnectionError, match="this gateway is stopping"):
             await running
 
@@ -151,7 +154,7 @@ async def test_a_wrong_key_or_address_stops_the_test_before_any_load(store):
                 (Endpoint(url_of(deaf)), "--url: no gateway answers there"),
             ]:
                 with pytest.raises(e.DefinitionError, match=said):
-                    await reached(endpoint).__aenter__()
+                    await open_remote(endpoint).__aenter__()
 
 
 @pytest.mark.parametrize(
@@ -192,6 +195,6 @@ def test_a_restart_a_stale_reading_and_another_version_do_not_bend_the_totals():
         for _ in range(taken):
             meter.message_taken("a", 1)
         (reading := meter.read()).numbers["cpu_seconds"][()] = cpu
-        counters.add(scraper.news(parsed(render([reading], {"version": version}))), now)
+        counters.add(scraper.changed(parsed(render([reading], {"version": version}))), now)
     [use] = counters.actor_uses(counters.actors())
     assert (use.taken, use.places, counters.processes()["host"]["cpu"]) == (36, 10, 3)

@@ -11,7 +11,7 @@ from elenco.cluster.devtools.loadtest.load.inputs import Inputs
 from elenco.cluster.devtools.loadtest.load.substitutes import substitutes
 from elenco.cluster.devtools.loadtest.load.target import RuntimeTarget
 from elenco.cluster.devtools.loadtest.plan import Setup
-from elenco.cluster.devtools.loadtest.setup import Addresses, require_reachable, rigged
+from elenco.cluster.devtools.loadtest.setup import Addresses, open_local, require_reachable
 from elenco.cluster.devtools.mock_model.profile import Profile
 from elenco.cluster.devtools.mock_model.server import serving
 
@@ -136,7 +136,7 @@ async def test_a_refusal_is_no_failure_and_a_run_given_up_is_cancelled(inline):
         assert (await target.run(2)).status == "refused"
         first.cancel()
         await asyncio.wait([first])
-        await target.settle(30)
+        await target.wait_for_cancellations(30)
         assert [run.status for run in (await rt.runs()).items] == ["cancelled"]
 
 
@@ -145,21 +145,24 @@ async def test_a_store_with_real_runs_is_refused(inline, store):
     root = e.Agent("root", model=e.ScriptedModel("hi"))
     setup = Setup(engine="inline", model=None, tool_latency=0)
     for _ in range(2):
-        async with rigged(root, setup, Addresses(store)) as rig:
-            outcome = await RuntimeTarget(rig.runtime, Inputs(), stream=False, approve=True).run(1)
+        async with open_local(root, setup, Addresses(store)) as environment:
+            outcome = await RuntimeTarget(environment.runtime, Inputs(), stream=False, approve=True).run(1)
             assert outcome.status == "completed"
     async with inline(root) as rt:
         await rt.run("a real one")
     with pytest.raises(e.DefinitionError, match="not a load test's"):
-        await rigged(root, setup, Addresses(store)).__aenter__()
+        await open_local(root, setup, Addresses(store)).__aenter__()
 
 
 async def test_a_model_url_gives_its_profile_and_must_be_a_simulated_models(server):
     root, setup = e.Agent("root", model=MODEL), Setup(engine="inline", model=Profile(), tool_latency=0)
-    async with serving(Profile(latency=7)) as url, rigged(root, setup, Addresses(model=url)) as rig:
-        assert rig.setup.model.latency == 7
+    async with (
+        serving(Profile(latency=7)) as url,
+        open_local(root, setup, Addresses(model=url)) as environment,
+    ):
+        assert environment.setup.model.latency == 7
     with pytest.raises(e.DefinitionError, match="no simulated model answers"):
-        await rigged(root, setup, Addresses(model=server.url)).__aenter__()
+        await open_local(root, setup, Addresses(model=server.url)).__aenter__()
 
 
 def test_other_nodes_cannot_reach_loopback():

@@ -11,10 +11,10 @@ from elenco.cluster.devtools.loadtest.load.target import Outcome, Target
 from elenco.cluster.devtools.loadtest.plan import MAX_IN_FLIGHT, Arrivals, Load
 
 #: How long past its end a schedule is still worked off. What is left then counts as missed.
-GRACE = 1.0
+GRACE_SECONDS = 1.0
 #: So many overdue runs start before the event loop gets a turn.
-_BATCH = 200
-_REST_AFTER_FAILURE = 0.01
+_RUNS_PER_YIELD = 200
+_FAILURE_BACKOFF_SECONDS = 0.01
 
 
 class Listener(Protocol):
@@ -62,10 +62,10 @@ class Generator:
         began = time.monotonic()
         for number, offset in enumerate(schedule(rate, seconds, arrivals, random), 1):
             now = time.monotonic() - began
-            if now > seconds + GRACE:
+            if now > seconds + GRACE_SECONDS:
                 self._listener.missed(_count(rate, seconds) - number + 1)
                 return
-            if offset > now or not number % _BATCH:
+            if offset > now or not number % _RUNS_PER_YIELD:
                 await asyncio.sleep(offset - now)
             if len(self._tasks) < MAX_IN_FLIGHT:
                 self._launch(self._one(began + offset))
@@ -79,7 +79,7 @@ class Generator:
         async def user() -> None:
             while (now := time.monotonic()) < ends:
                 if (await self._one(now)).status != "completed":
-                    await asyncio.sleep(_REST_AFTER_FAILURE)
+                    await asyncio.sleep(_FAILURE_BACKOFF_SECONDS)
 
         for _ in range(concurrency):
             self._launch(user())

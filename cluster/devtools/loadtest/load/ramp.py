@@ -7,7 +7,7 @@ from elenco.cluster.devtools.loadtest.plan import MAX_RATE, MIN_RATE
 
 MAX_STEPS = 24
 #: The search ends when the lowest rate that failed is within this factor of the highest that held.
-PRECISION = 1.1
+PRECISION_FACTOR = 1.1
 MAX_HALVINGS = 3
 
 
@@ -20,5 +20,5 @@ def next_rate(held: Mapping[float, bool], most: float | None) -> float | None:
     elif bad == math.inf:
         rate = min(2 * good, most or MAX_RATE)
     else:
-        rate = float(f"{math.sqrt(good * bad):.3g}") if bad > PRECISION * good else None
+        rate = float(f"{math.sqrt(good * bad):.3g}") if bad > PRECISION_FACTOR * good else None
     return None if rate in held or len(held) >= MAX_STEPS else rate

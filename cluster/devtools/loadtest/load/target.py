@@ -46,20 +46,20 @@ class Runs(ABC):
     async def run(self, number: int) -> Outcome:
         id = f"{self._prefix}-{number:010}"
         try:
-            return await self._see_through(id, self._inputs[number])
+            return await self._run_to_end(id, self._inputs[number])
         except asyncio.CancelledError:
             self._cancelling.add(task := asyncio.create_task(self._cancel(id)))
             task.add_done_callback(self._cancelling.discard)
             raise
 
-    async def settle(self, seconds: float) -> None:
+    async def wait_for_cancellations(self, seconds: float) -> None:
         """Wait this long at most for the runs that are being cancelled."""
         if self._cancelling:
             for task in (await asyncio.wait(self._cancelling, timeout=seconds))[1]:
                 task.cancel()
 
     @abstractmethod
-    async def _see_through(self, id: str, message: Any) -> Outcome: ...
+    async def _run_to_end(self, id: str, message: Any) -> Outcome: ...
 
     @abstractmethod
     async def _cancel(self, id: str) -> None: ...
@@ -74,7 +74,7 @@ class RuntimeTarget(Runs):
         self._stream = stream
         self._approve = approve
 
-    async def _see_through(self, id: str, message: Any) -> Outcome:
+    async def _run_to_end(self, id: str, message: Any) -> Outcome:
         async def tree() -> Node | None:
             return result.tree
 

@@ -122,7 +122,7 @@ class Counters:
             yield from ((path, "answered", count), (path, "message_seconds", seconds))
         for kind in ("model", "tool"):
             for (path, *tool, status), count, seconds in _observed(reading, f"{kind}_seconds"):
-                if not (tool and self._is_a_patterns(path, tool[0])):
+                if not (tool and self._is_pattern_tool(path, tool[0])):
                     yield from ((path, f"{kind}_calls", count), (path, f"{kind}_seconds", seconds))
                     yield path, f"{kind}_errors", count * (status == "failed")
         for (path,), seconds in reading.numbers.get("runtime_seconds", {}).items():
@@ -130,7 +130,7 @@ class Counters:
         for (path, direction), tokens in reading.numbers.get("tokens", {}).items():
             yield path, f"{direction}_tokens", tokens
 
-    def _is_a_patterns(self, path: str, name: str) -> bool:
+    def _is_pattern_tool(self, path: str, name: str) -> bool:
         """A delegation's time is its member's, and is counted there."""
         if not isinstance(agent := self._actors.get(path), Agent):
             return False

@@ -9,7 +9,7 @@ from elenco.cluster.devtools.loadtest.report.figures import CriticalPath
 
 _PARTS = {"model": "model", "tool": "tools", "actor": "runtime", "pause": "runtime"}
 #: The clocks of nodes differ, so parts in sequence can seem to overlap by this share.
-_OVERLAP = 0.1
+_OVERLAP_SHARE = 0.1
 
 
 def critical_path(runs: Sequence[tuple[Node, float]]) -> CriticalPath:
@@ -25,7 +25,7 @@ def waits(node: Node) -> Iterator[tuple[str, float]]:
     """Back from its end: the child that ended last, then the last to end before that began, and so on."""
     own, moment = node.seconds or 0, math.inf
     for child in sorted(node.children, key=_end, reverse=True):
-        if child.seconds and _end(child) <= moment + _OVERLAP * child.seconds:
+        if child.seconds and _end(child) <= moment + _OVERLAP_SHARE * child.seconds:
             yield from waits(child)
             own, moment = own - child.seconds, child.started
     yield _PARTS.get(node.kind, "steps"), max(0, own)

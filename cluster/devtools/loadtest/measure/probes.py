@@ -12,7 +12,7 @@ import psutil
 from elenco.cluster.devtools.mock_model.provider import Stats
 from elenco.cluster.runtime.metrics.readings import Reading
 
-_SECONDS = 3
+_TIMEOUT_SECONDS = 3
 
 
 def cores() -> list[int]:
@@ -52,5 +52,5 @@ class ModelProbe:
 
 @asynccontextmanager
 async def model_probe(url: str) -> AsyncIterator[ModelProbe]:
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_SECONDS)) as http:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=_TIMEOUT_SECONDS)) as http:
         yield ModelProbe(http, url)

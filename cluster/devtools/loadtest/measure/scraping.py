@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 
-from elenco.cluster.devtools.loadtest.load.calls import Caller
+from elenco.cluster.devtools.loadtest.load.gateway_client import Caller
 from elenco.cluster.devtools.loadtest.measure.counters import GATEWAY, Counters
 from elenco.cluster.runtime.metrics.readings import FAMILIES, Reading
 
-SECONDS = 10
+READ_TIMEOUT_SECONDS = 10
 INLINE = f"{GATEWAY} inline"
 
 
@@ -47,11 +47,11 @@ class Scraper:
         self._latest: dict[str, Reading] = {}
 
     async def readings(self) -> list[Reading]:
-        async with asyncio.timeout(SECONDS):
+        async with asyncio.timeout(READ_TIMEOUT_SECONDS):
             page = await self._caller.read("GET", "/metrics")
-        return self.news(await asyncio.to_thread(parsed, page.decode()))
+        return self.changed(await asyncio.to_thread(parsed, page.decode()))
 
-    def news(self, versions: dict[str, list[Reading]]) -> list[Reading]:
+    def changed(self, versions: dict[str, list[Reading]]) -> list[Reading]:
         """The page has no pids. So a process whose counts fell is a new one, and is given another."""
         if self._version is None:
             self._version = next(iter(versions), None)
@@ -92,6 +92,6 @@ class RemoteCounters(Counters):
         """The most that were seen at work while others waited."""
         return self._most_at_work[path].total() or None
 
-    def _is_a_patterns(self, path: str, name: str) -> bool:
+    def _is_pattern_tool(self, path: str, name: str) -> bool:
         """Metrics do not tell a leader's own tools from its delegations."""
         return path in self._leaders

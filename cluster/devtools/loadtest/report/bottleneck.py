@@ -9,17 +9,42 @@ from typing import get_args
 
 from elenco.cluster.devtools.loadtest.plan import Served, Setup
 from elenco.cluster.devtools.loadtest.report.figures import ActorUse, Finding, ProcessUse, Role, Stage
-from elenco.cluster.devtools.loadtest.report.shares import OFTEN, largest_share
 from elenco.cluster.devtools.loadtest.report.units import counted, number, percent, seconds
 from elenco.cluster.devtools.mock_model.provider import FAILURE
 
 #: Of one core for a process, whose Python runs on one at a time. Of all cores for the machine.
-SATURATED = 0.85
+SATURATED_CPU_SHARE = 0.85
 #: A wait matters from this share of the time that it is part of, and from this many seconds.
-LARGE, NOTICEABLE = 0.25, 0.01
-BLOCKED = 0.05
+LARGE_SHARE, NOTICEABLE_SECONDS = 0.25, 0.01
+BLOCKED_LAG_SECONDS = 0.05
 #: The processes in which actors can run. A gateway has them all with the inline engine.
 _WORKERS = ("host", "inline", "gateway")
+#: The share of runs or of calls from which refusals, misses and retries matter.
+SIGNIFICANT_SHARE = 0.02
+
+_SHARES = {
+    "model_latency": ("the {}model's latency", "--ramp finds the highest rate."),
+    "model_limits": (
+        "the wait for your models' own limits",
+        "Raise max_concurrency=, requests_per_minute= or tokens_per_minute=, if the provider allows.",
+    ),
+    "model_retries": ("retries after the {}model's errors", "Lower --error-rate to see what comes next."),
+    "tools": ("the {}tools' time", "The table of actors shows whose they are."),
+    "runtime": (
+        "the runtime's own work: messages, commits and HTTP",
+        "It grows with the calls in a run. More cores shorten a wide fan-out.",
+    ),
+    "steps": (
+        "function steps, hooks and routers",
+        "A run's result.tree gives the time of each step.",
+    ),
+    "kills": ("the restarts of killed hosts", "Test without --kill-every to see what comes next."),
+}
+#: What a gateway's call trees cannot tell apart.
+_THROUGH_A_GATEWAY = {
+    "model_latency": "model calls, with their retries and their waits for limits",
+    "runtime": "the network, the gateway, mailboxes and the runtime's own work",
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +66,7 @@ def findings(stage: Stage, circumstances: Circumstances) -> list[Finding]:
     # Other programs may fill the machine. That matters first only if the runs' time is spent on the CPU.
     if found or queues:
         return found + queues + backlog + machine
-    share = largest_share(stage, circumstances.setup, limited_models=circumstances.limited_models)
+    share = _largest_share(stage, circumstances.setup, limited_models=circumstances.limited_models)
     # A simulated part serves any number at once, so it does not explain a backlog.
     rest = [*backlog, share] if share.of_the_test or share.kind == "unknown" else [share, *backlog]
     return machine + rest if case.full and share.kind in ("runtime", "steps") else rest + machine
@@ -55,30 +80,32 @@ class _Case:
         self.served = isinstance(self.setup, Served)
         #: What is tested runs on other machines, whose CPU is not measured.
         self.elsewhere = isinstance(self.setup, Served) and not self.setup.local
-        self.busy_here = stage.machine_cpu >= SATURATED * self.cores
+        self.busy_here = stage.machine_cpu >= SATURATED_CPU_SHARE * self.cores
         self.full = self.busy_here and not self.elsewhere
-        #: The test's processes compete for cores, so each is late through no fault of its own.
+        #: The test's processes compete for cores, so a late one is not itself the cause.
         self.crowded = self.full and sum(each.cpu for each in stage.processes) >= self.cores / 2
 
     def generator(self) -> Iterator[Finding]:
         if not (own := self._busiest("generator") or self._busiest("inline")):
             return
         late = self.stage.lateness.mean if self.stage.lateness else 0
-        behind = self.runs.missed > OFTEN * self.runs.due or _matters(late, self.latency)
+        behind = self.runs.missed > SIGNIFICANT_SHARE * self.runs.due or _matters(late, self.latency)
         evidence = f"It used {percent(own.cpu)} of a core"
         if behind:
             evidence += f", started runs {seconds(late)} late on average, and missed {self.runs.missed:,}"
         if own.role == "inline" and self._saturated(own):
             title = "the one process of the inline engine, which is also the load generator"
             yield Finding("generator", title, f"{evidence}.", "Use Ray to measure capacity.", True)
-        elif own.role == "generator" and (own.cpu >= SATURATED or (behind and self._at_fault(own))):
+        elif own.role == "generator" and (
+            own.cpu >= SATURATED_CPU_SHARE or (behind and self._is_the_cause(own))
+        ):
             remedy = "The topology may take more. Lower the load, or test from a faster machine."
             yield Finding("generator", "the load generator", f"{evidence}.", remedy, True)
 
     def simulated_model(self) -> Iterator[Finding]:
         if not (model := self.stage.model):
             return
-        if model.rate_limited > OFTEN * model.requests:
+        if model.rate_limited > SIGNIFICANT_SHARE * model.requests:
             share = percent(model.rate_limited / model.requests)
             yield Finding(
                 "model_quota",
@@ -91,7 +118,9 @@ class _Case:
             each / max(1, model.answered) for each in (model.late_seconds, model.planned_seconds)
         )
         process = self._busiest("model")
-        if process and (process.cpu >= SATURATED or (_matters(late, planned) and self._at_fault(process))):
+        if process and (
+            process.cpu >= SATURATED_CPU_SHARE or (_matters(late, planned) and self._is_the_cause(process))
+        ):
             yield Finding(
                 "simulated_model",
                 "the simulated model's process",
@@ -137,15 +166,16 @@ class _Case:
         parts["Ray and other programs"] = max(0, used - sum(parts.values()))
         ranked = sorted((name for name in parts if parts[name] >= 0.005), key=lambda name: -parts[name])
         shares = ", ".join(f"{name} {parts[name]:.2f}" for name in ranked)
-        rig = parts["the generator"] + parts["the simulated model"] > used / 2
+        of_the_test = parts["the generator"] + parts["the simulated model"] > used / 2
         yield Finding(
             "machine_cpu",
-            "this machine's CPU" + (", most of it taken by the generator and the simulated model" * rig),
+            "this machine's CPU"
+            + (", most of it taken by the generator and the simulated model" * of_the_test),
             f"{in_use}: {shares}.",
             "Stop other programs, and test again."
             if ranked[0] == "Ray and other programs"
             else "Add cores or nodes. With many actors, --placement packed costs less.",
-            rig,
+            of_the_test,
         )
 
     def stalls(self) -> Iterator[Finding]:
@@ -162,7 +192,9 @@ class _Case:
             )
         # On a full machine, a host that wants the CPU is late for that reason.
         hosts = (p for p in idle if p.role in _WORKERS and not (self.full and p.cpu > 0.1))
-        if (host := max(hosts, key=lambda each: each.loop_lag, default=None)) and host.loop_lag > BLOCKED:
+        if (
+            host := max(hosts, key=lambda each: each.loop_lag, default=None)
+        ) and host.loop_lag > BLOCKED_LAG_SECONDS:
             yield Finding(
                 "blocked_loop",
                 f"the blocked event loop of host {host.name}",
@@ -196,7 +228,7 @@ class _Case:
             )
 
     def admission(self) -> Iterator[Finding]:
-        if self.runs.refusal_rate <= OFTEN:
+        if self.runs.refusal_rate <= SIGNIFICANT_SHARE:
             return
         if isinstance(self.setup, Served):
             title, options = "a limit at the gateway, or in front of it", "its --max-runs or --max-listeners"
@@ -206,7 +238,7 @@ class _Case:
         yield Finding("max_runs", title, evidence, f"Raise {options}, if nothing else is saturated.")
 
     def failures(self) -> Iterator[Finding]:
-        if self.runs.failed > LARGE * self.runs.started:
+        if self.runs.failed > LARGE_SHARE * self.runs.started:
             commonest = next(iter(self.stage.errors), "")
             evidence = f"{self.runs.failed:,} of {self.runs.started:,} did: {commonest}"
             simulated = FAILURE in commonest
@@ -230,12 +262,14 @@ class _Case:
         """Such a host starts only so many messages at a time, and the rest wait in its mailboxes."""
         roles = ("host",) if self._busiest("host") else _WORKERS
         hosts = (each for each in self.stage.processes if each.role in roles)
-        return self.crowded or any(self._saturated(p) or (self.full and p.loop_lag > BLOCKED) for p in hosts)
+        return self.crowded or any(
+            self._saturated(p) or (self.full and p.loop_lag > BLOCKED_LAG_SECONDS) for p in hosts
+        )
 
     def _saturated(self, process: ProcessUse) -> bool:
         """One that works in bursts falls behind before its mean gets there."""
-        in_bursts = process.cpu >= 0.5 and process.loop_lag > BLOCKED and not self.crowded
-        return process.cpu >= SATURATED or in_bursts
+        in_bursts = process.cpu >= 0.5 and process.loop_lag > BLOCKED_LAG_SECONDS and not self.crowded
+        return process.cpu >= SATURATED_CPU_SHARE or in_bursts
 
     def _is_full(self, actor: ActorUse) -> bool:
         """A long wait in a mailbox that has free places has another cause."""
@@ -243,7 +277,7 @@ class _Case:
             return False
         return actor.queued >= actor.places or actor.message_seconds >= actor.places * self.stage.seconds / 2
 
-    def _at_fault(self, late: ProcessUse) -> bool:
+    def _is_the_cause(self, late: ProcessUse) -> bool:
         return not self.crowded or late.cpu >= max(map(self._cpu, get_args(Role)))
 
     def _busiest(self, role: Role) -> ProcessUse | None:
@@ -254,4 +288,51 @@ class _Case:
 
 
 def _matters(wait: float, whole: float) -> bool:
-    return wait > max(NOTICEABLE, LARGE * whole)
+    return wait > max(NOTICEABLE_SECONDS, LARGE_SHARE * whole)
+
+
+def _largest_share(stage: Stage, setup: Setup | Served, *, limited_models: bool) -> Finding:
+    """Where most of a run's time went, for a stage in which nothing was saturated."""
+    shares = _shares(stage, limited_models)
+    kind = max(shares, key=shares.__getitem__)
+    title, remedy = _SHARES[kind]
+    share = percent(shares[kind] / (sum(shares.values()) or 1))
+    if isinstance(setup, Served):
+        title = _THROUGH_A_GATEWAY.get(kind, title.format(""))
+        if not shares[kind]:
+            return Finding("unknown", "unknown", "No run's call tree could be read.", "Test again.")
+        if not stage.observed:
+            evidence = f"{share} of the runs' time went to {title}, but a saturated process would not show."
+            return Finding("unknown", "unknown", evidence, "Test again with the gateway's metrics.")
+    if kind in ("model_latency", "tools") and _keeps_up(stage):
+        remedy = f"There is room for more load. {remedy}"
+    simulation = setup.tool_latency if kind == "tools" else setup.model
+    simulated = kind in ("model_latency", "model_retries", "tools") and simulation is not None
+    return Finding(
+        kind,
+        title.format("simulated " * simulated),
+        f"No process was saturated, and {share} of the runs' time went there.",
+        remedy,
+        simulated,
+    )
+
+
+def _keeps_up(stage: Stage) -> bool:
+    """Timeouts level off the latency of a long queue, and a stage of a few latencies is still filling."""
+    long_enough = stage.latency is not None and stage.seconds > 4 * stage.latency.p50
+    return long_enough and stage.backlog is not None and not (stage.falls_behind or stage.runs.timed_out)
+
+
+def _shares(stage: Stage, limited_models: bool) -> dict[str, float]:
+    path, total, model = stage.critical_path, stage.total, stage.model
+    replying = path.model
+    if model and model.answered and total.model_seconds:
+        served = (model.planned_seconds + model.late_seconds) / model.answered * total.model_calls
+        replying *= min(1, served / total.model_seconds)
+    retried = model and model.failed + model.rate_limited > SIGNIFICANT_SHARE * model.requests
+    rest = "kills" if stage.kills else "runtime"
+    shares = dict.fromkeys(_SHARES, 0.0)
+    shares |= {"model_latency": replying, "tools": path.tools, "steps": path.steps, rest: path.runtime}
+    beyond = "model_limits" if limited_models else "model_retries" if retried else rest
+    shares[beyond] += path.model - replying
+    return shares

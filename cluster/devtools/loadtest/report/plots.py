@@ -8,7 +8,7 @@ from dataclasses import dataclass
 WIDTH, HEIGHT = 520, 220
 LEFT, RIGHT, TOP, BOTTOM = 62, WIDTH - 14, 10, HEIGHT - 26
 #: A value may rise this far above the top tick, rather than add another.
-_ROOM = 1.02
+_HEADROOM_FACTOR = 1.02
 
 Unit = Callable[[float], str]
 
@@ -60,7 +60,9 @@ def plot(
 ) -> Plot:
     """A value of None leaves a gap."""
     widest = max(xs, default=0) or 1
-    y_ticks = ticks(max((value or 0 for each in series for value in each.values), default=0) / _ROOM, 4)
+    y_ticks = ticks(
+        max((value or 0 for each in series for value in each.values), default=0) / _HEADROOM_FACTOR, 4
+    )
 
     def across(x: float) -> float:
         return round(LEFT + (RIGHT - LEFT) * min(1, x / widest), 1)

@@ -6,7 +6,7 @@ from elenco.cluster.devtools.loadtest.plan import Thresholds
 from elenco.cluster.devtools.loadtest.report.figures import Check, Stage
 
 #: The share of runs that may fail, and the share that may be refused, unless the user says.
-TOLERANCE = 0.01
+TOLERATED_SHARE = 0.01
 
 
 def checks(stage: Stage, thresholds: Thresholds) -> list[Check]:
@@ -30,7 +30,7 @@ def with_defaults(thresholds: Thresholds) -> Thresholds:
     if thresholds == Thresholds():
         return thresholds
     unset = [name for name in ("max_error_rate", "max_refusal_rate") if getattr(thresholds, name) is None]
-    return replace(thresholds, **dict.fromkeys(unset, TOLERANCE))
+    return replace(thresholds, **dict.fromkeys(unset, TOLERATED_SHARE))
 
 
 def holds(stage: Stage, thresholds: Thresholds) -> bool:

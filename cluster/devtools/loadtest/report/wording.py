@@ -6,7 +6,7 @@ from elenco.cluster.devtools.loadtest.report.units import counted, number, perce
 
 OF_THE_TEST = "This limit comes from the test, and not from the topology or from Elenco."
 NOT_READ = "not read"
-_NAMED = 3
+_MAX_PATHS_NAMED = 3
 
 
 def offered(rate: float | None, concurrency: int | None) -> str:
@@ -91,9 +91,10 @@ def unreached(report: Report) -> str:
     paths = report.unreached
     served = isinstance(report.plan.setup, Served)
     why = "What needs an approval is declined" if served else "A simulated tool or step asks nobody"
-    more = f" and {len(paths) - _NAMED:,} more" * (len(paths) > _NAMED)
+    named = ", ".join(paths[:_MAX_PATHS_NAMED])
+    more = f" and {len(paths) - _MAX_PATHS_NAMED:,} more" * (len(paths) > _MAX_PATHS_NAMED)
     return (
-        f"{len(paths):,} of {counted(report.actors, 'actor')} got no message: {', '.join(paths[:_NAMED])}"
+        f"{len(paths):,} of {counted(report.actors, 'actor')} got no message: {named}"
         f"{more}. {why}, and the inputs decide which members are picked."
     )
 

@@ -23,13 +23,15 @@ _SEPARATORS = ",;\t|"
 #: A file of one column has no separator, and so its commas are text.
 _NO_SEPARATOR = "\x1f"
 #: In how many lines the header is looked for.
-_TOP = 20
+_HEADER_SEARCH_LINES = 20
 _QUOTES = 'a quote is not closed where its cell ends. Close it, and write each quote inside a cell as "".'
 
 
 def read(lines: Iterator[tuple[int, str]], field: str | None) -> Iterator[Row | BadRow]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
-    top = list(islice(dropwhile(lambda each: not each[1].strip(f'{_SEPARATORS}" \n'), lines), _TOP))
+    top = list(
+        islice(dropwhile(lambda each: not each[1].strip(f'{_SEPARATORS}" \n'), lines), _HEADER_SEARCH_LINES)
+    )
     declared = re.fullmatch(rf'(?i)"?sep=([{_SEPARATORS}])"?[\s,;]*', top[0][1]) if top else None
     if not (top := top[bool(declared) :]):
         return

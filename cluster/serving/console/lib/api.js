@@ -4,7 +4,7 @@ import { key, keyAccepted, keyDropped, keyRefused } from "./key.js";
 import { query } from "./route.js";
 
 /** Longer than two of a stream's heartbeats. */
-const PATIENCE = 40_000;
+const TIMEOUT_MILLISECONDS = 40_000;
 
 /** `status` is 0 when there was no answer. */
 export class ApiError extends Error {
@@ -43,7 +43,7 @@ function runPath(id) {
 }
 
 async function json(path, body) {
-  const response = await request(path, { body }, AbortSignal.timeout(PATIENCE));
+  const response = await request(path, { body }, AbortSignal.timeout(TIMEOUT_MILLISECONDS));
   return parse(await response.text().catch(unreachable));
 }
 
@@ -53,7 +53,7 @@ async function* events(path, options, signal) {
   let timer;
   const expect = () => {
     clearTimeout(timer);
-    timer = setTimeout(() => stalled.abort(), PATIENCE);
+    timer = setTimeout(() => stalled.abort(), TIMEOUT_MILLISECONDS);
   };
   try {
     expect();

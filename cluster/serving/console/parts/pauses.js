@@ -138,7 +138,7 @@ class Card {
     }, label);
     return h("form.pause", {
       key: pause.id,
-      class: readonly && "settled",
+      class: readonly && "readonly",
       "aria-label": `${kind.title}: ${pause.name}`,
       onsubmit: (event) => event.preventDefault(),
     },

@@ -12,7 +12,7 @@ from elenco.cluster.serving.gateway.responses import json
 from elenco.cluster.serving.gateway.topology import TopologyView
 
 #: How long the state actors have to answer a probe.
-READY_SECONDS = 4.0
+READY_TIMEOUT_SECONDS = 4.0
 
 probes = APIRouter(tags=["cluster"])
 router = APIRouter(tags=["cluster"])
@@ -30,7 +30,7 @@ async def ready(request: Request) -> Response:
     gateway = gateway_of(request)
     gateway.require_open()
     try:
-        await asyncio.wait_for(gateway.recent(gateway.runtime.ping), READY_SECONDS)
+        await asyncio.wait_for(gateway.cached(gateway.runtime.ping), READY_TIMEOUT_SECONDS)
     except TimeoutError:
         raise Unavailable("the state actor or its store does not answer") from None
     return json({"status": "ok"})
@@ -45,7 +45,7 @@ async def metrics(request: Request) -> Response:
 @router.get("/v1/actors", response_model=TopologyView)
 async def list_actors(request: Request) -> Response:
     """Every actor, parents first, with where it runs and what it has done."""
-    return json(await _for_operators(request).recent(request.app.state.topology.view))
+    return json(await _for_operators(request).cached(request.app.state.topology.view))
 
 
 def _for_operators(request: Request) -> Gateway:

@@ -14,13 +14,13 @@ from elenco.actors.client.result import Result
 from elenco.actors.client.run import Run
 from elenco.actors.errors import NotFound
 from elenco.actors.models.chat import as_text
-from elenco.cluster.serving.gateway.chat import ChatMessage, Dictation, conversation
+from elenco.cluster.serving.gateway.chat import AppendOnlyText, ChatMessage, conversation
 from elenco.cluster.serving.gateway.errors import Refusal, documented, naming
 from elenco.cluster.serving.gateway.gateway import gateway_of
 from elenco.cluster.serving.gateway.open_webui import refuse_background_task
 from elenco.cluster.serving.gateway.responses import EVENT_STREAM, EventStream, frame, json
 from elenco.cluster.serving.gateway.routes.common import Id, PathId
-from elenco.cluster.serving.gateway.starts import NOT_REPEATED, RunStart
+from elenco.cluster.serving.gateway.starts import NO_RETRY_STATUS, RunStart
 from elenco.cluster.serving.schemas import plain
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
@@ -72,8 +72,8 @@ async def complete_chat(
     _model(request, body.model)
     refuse_background_task(x_openwebui_task, body.messages[-1], streamed=bool(body.stream))
     message, history = conversation(body.messages)
-    with RunStart(request, idempotency_key) as start, ExitStack() as place:
-        place.enter_context(gateway.listener())
+    with RunStart(request, idempotency_key) as start, ExitStack() as listener:
+        listener.enter_context(gateway.listener())
         run = await start.start(
             message,
             session_id=x_session_id and unquote(x_session_id),
@@ -83,11 +83,18 @@ async def complete_chat(
             stream=bool(body.stream),
         )
         if body.stream:
-            chunks = _chunks(run, body, Dictation(set(gateway.runtime.directory.root.voices(body.model))))
-            return EventStream(
-                gateway, place.pop_all(), chunks, start.refusal, lambda end: frame(end.body), naming(run.id)
+            chunks = _chunks(
+                run, body, AppendOnlyText(set(gateway.runtime.directory.root.voices(body.model)))
             )
-        result = await gateway.attend(request.receive, run.result())
+            return EventStream(
+                gateway,
+                listener.pop_all(),
+                chunks,
+                start.refusal,
+                lambda end: frame(end.body),
+                naming(run.id),
+            )
+        result = await gateway.while_connected(request.receive, run.result())
         return json(_completion(result, body.model), 200, naming(run.id))
 
 
@@ -98,7 +105,7 @@ def _completion(result: Result, model: str) -> dict[str, object]:
     return head | {"choices": [choice], "usage": _usage(result)}
 
 
-async def _chunks(run: Run, body: ChatRequest, dictation: Dictation) -> AsyncGenerator[bytes, None]:
+async def _chunks(run: Run, body: ChatRequest, reply: AppendOnlyText) -> AsyncGenerator[bytes, None]:
     head = {"id": run.id, "object": "chat.completion.chunk", "created": int(time.time()), "model": body.model}
 
     def chunk(delta: dict[str, str], finish_reason: str | None = None) -> bytes:
@@ -107,8 +114,8 @@ async def _chunks(run: Run, body: ChatRequest, dictation: Dictation) -> AsyncGen
     yield chunk({"role": "assistant", "content": ""})
     async with aclosing(run._progress(-1)) as progress:
         async for events, result in progress:
-            text = plain("".join(map(dictation.hear, events)))
-            if text := text + (dictation.conclude(_answer(result)) if result else ""):
+            text = plain("".join(map(reply.add, events)))
+            if text := text + (reply.finish(_answer(result)) if result else ""):
                 yield chunk({"content": text})
     assert result
     counted = body.stream_options and body.stream_options.include_usage
@@ -129,11 +136,11 @@ def _answer(result: Result) -> str:
         return str(plain(as_text(result.output)))
     if result.error:
         fact = f"run {result.run_id!r} ended as {result.status}: {result.error}"
-        raise Refusal(NOT_REPEATED, type(result.error).__name__, fact)
+        raise Refusal(NO_RETRY_STATUS, type(result.error).__name__, fact)
     waits = ", ".join(f"{pause.name!r} ({pause.kind}, pause_id {pause.id})" for pause in result.pauses)
     route = f"{naming(result.run_id)['location']}/answers"
     fact = f"run {result.run_id!r} waits for a person: {waits}. Answer at {route}."
-    raise Refusal(NOT_REPEATED, "Paused", fact)
+    raise Refusal(NO_RETRY_STATUS, "Paused", fact)
 
 
 def _usage(result: Result) -> dict[str, object]:

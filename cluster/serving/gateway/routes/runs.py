@@ -71,7 +71,7 @@ async def start_run(request: Request, body: NewRun) -> Response:
     """Start a run. A `traceparent` header joins its trace to the caller's."""
     gateway = gateway_of(request)
     gateway.require_open()
-    with RunStart(request, body.run_id, repeatable=body.run_id is not None) as start, ExitStack() as place:
+    with RunStart(request, body.run_id, repeatable=body.run_id is not None) as start, ExitStack() as listener:
         options: dict[str, Any] = {
             "session_id": body.session_id,
             "user_id": body.user_id,
@@ -79,14 +79,14 @@ async def start_run(request: Request, body: NewRun) -> Response:
             "on_busy": body.on_busy,
         }
         if body.stream if body.wait is None else body.wait:
-            place.enter_context(gateway.listener())
+            listener.enter_context(gateway.listener())
             if body.stream:
                 run = await start.start(body.input, stream=True, **options)
-                return _events(gateway, place, run, -1, start.refusal)
+                return _events(gateway, listener, run, -1, start.refusal)
             result = await start.run(body.input, **options)
         else:
             run = await start.start(body.input, stream=body.stream, **options)
-            result = await gateway.attend(request.receive, run.peek())
+            result = await gateway.while_connected(request.receive, run.peek())
         return json(run_view(result), 202 if result.status in UNSETTLED else 200, naming(start.run_id))
 
 
@@ -118,7 +118,7 @@ async def show_run(
     if not wait:
         return json(run_view(await run.peek(), tree=tree))
     with gateway.listener():
-        return json(run_view(await gateway.attend(request.receive, run.result()), tree=tree))
+        return json(run_view(await gateway.while_connected(request.receive, run.result()), tree=tree))
 
 
 @router.get(
@@ -133,10 +133,10 @@ async def follow_run(
     last_event_id: Annotated[int, Header(ge=-1, description="Resume after this event.")] = -1,
 ) -> Response:
     """A run's events until it ends or pauses. The last has the run, as `run`."""
-    with ExitStack() as place:
-        place.enter_context(gateway_of(request).listener())
+    with ExitStack() as listener:
+        listener.enter_context(gateway_of(request).listener())
         run = await runtime_of(request).attach(run_id)
-        return _events(gateway_of(request), place, run, last_event_id, refusal_of)
+        return _events(gateway_of(request), listener, run, last_event_id, refusal_of)
 
 
 @router.post("/{run_id}/answers", response_model=RunView, responses=documented(404, 409, 413, 415))
@@ -158,7 +158,7 @@ async def cancel_run(request: Request, run_id: PathId) -> Response:
 
 
 def _events(
-    gateway: Gateway, place: ExitStack, run: Run, after: int, refuse: Callable[[Exception], Refusal]
+    gateway: Gateway, listener: ExitStack, run: Run, after: int, refuse: Callable[[Exception], Refusal]
 ) -> Response:
     async def frames() -> AsyncGenerator[bytes, None]:
         async with aclosing(run._progress(after)) as progress:
@@ -172,4 +172,4 @@ def _events(
     def interrupted(refusal: Refusal) -> bytes:
         return frame(refusal.body, "stream.interrupted")  # no event of a run has a dot in its type
 
-    return EventStream(gateway, place.pop_all(), frames(), refuse, interrupted, naming(run.id))
+    return EventStream(gateway, listener.pop_all(), frames(), refuse, interrupted, naming(run.id))

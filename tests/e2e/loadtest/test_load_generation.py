@@ -61,7 +61,7 @@ async def test_a_stall_counts_against_every_run_that_it_held_back():
 
 
 async def test_a_rate_past_the_generator_stops_by_itself_and_counts_as_errors(monkeypatch):
-    monkeypatch.setattr(arrivals, "GRACE", 0)
+    monkeypatch.setattr(arrivals, "GRACE_SECONDS", 0)
 
     async def work(number):
         time.sleep(0.001)

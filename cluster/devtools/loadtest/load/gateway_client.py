@@ -51,7 +51,15 @@ class Rejected(Exception):
 
 
 #: What a request can raise. The last four come from an answer that is not a gateway's.
-FAULTS = (Rejected, aiohttp.ClientError, TimeoutError, httpx2.SSEError, ValueError, LookupError, TypeError)
+REQUEST_ERRORS = (
+    Rejected,
+    aiohttp.ClientError,
+    TimeoutError,
+    httpx2.SSEError,
+    ValueError,
+    LookupError,
+    TypeError,
+)
 
 
 class Caller:

@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 
 from elenco.actors.client.result import Node
-from elenco.cluster.devtools.loadtest.load.calls import FAULTS, Caller, Rejected
+from elenco.cluster.devtools.loadtest.load.gateway_client import REQUEST_ERRORS, Caller, Rejected
 from elenco.cluster.devtools.loadtest.load.inputs import Inputs
 from elenco.cluster.devtools.loadtest.load.target import Outcome, Runs
 from elenco.cluster.serving.schemas import NodeView, RunView
@@ -37,11 +37,11 @@ class GatewayTarget(Runs):
         self._caller = caller
         self._stream = stream
 
-    async def _see_through(self, id: str, message: Any) -> Outcome:
+    async def _run_to_end(self, id: str, message: Any) -> Outcome:
         path, stream = f"/v1/runs/{id}", _Stream()
-        order = {"input": message, "run_id": id, "session_id": id, "wait": True, "stream": self._stream}
+        body = {"input": message, "run_id": id, "session_id": id, "wait": True, "stream": self._stream}
         try:
-            run = await self._settled(stream, "POST", "/v1/runs", json=order)
+            run = await self._settled(stream, "POST", "/v1/runs", json=body)
             while run["status"] == "paused":
                 for pause in run["pauses"]:
                     declined = {"pause_id": pause["id"], "approve": False}
@@ -53,9 +53,9 @@ class GatewayTarget(Runs):
             return Outcome("refused") if error.status == 429 else Outcome("failed", str(error))
         if run["status"] == "completed":
             return Outcome("completed", first_text=stream.first_text, tree=partial(self._tree, path))
-        fault = run["error"]
-        told = ": ".join(filter(None, (fault["place"], fault["message"]))) if fault else run["status"]
-        return Outcome("failed", told)
+        failure = run["error"]
+        reason = ": ".join(filter(None, (failure["place"], failure["message"]))) if failure else run["status"]
+        return Outcome("failed", reason)
 
     async def _settled(self, stream: _Stream, method: str, path: str, **options: Any) -> RunView:
         """The run, once it has ended or paused."""
@@ -72,12 +72,12 @@ class GatewayTarget(Runs):
         return cast(RunView, event.run)
 
     async def _tree(self, path: str) -> Node | None:
-        with suppress(*FAULTS):  # the run may have been pruned
+        with suppress(*REQUEST_ERRORS):  # the run may have been pruned
             return _node((await self._caller.json("GET", path))["tree"])
         return None
 
     async def _cancel(self, id: str) -> None:
-        with suppress(*FAULTS):  # it may have been refused
+        with suppress(*REQUEST_ERRORS):  # it may have been refused
             await self._caller.read("POST", f"/v1/runs/{id}/cancel")
 
 
