@@ -47,7 +47,10 @@ model = e.OpenAIModel("small", base_url="http://127.0.0.1:1/v1", api_key="key-1"
 clerk = e.Agent("clerk", model=model, instructions="Be brief.", tools=[price, Shop().stock], replicas=1)
 judge = e.Agent("judge", model=model, instructions=greeting("Hello"), output_schema=Answer,
                 hooks=e.Hooks(before_run=lambda ctx, message: message.lower()))
-team = e.Team("team", model=model, members=[clerk, judge], mode="route")
+servers = [e.MCPTools("http://127.0.0.1:9/mcp", headers={"X-Key": "secret-1"}),
+           e.MCPTools(["files"], env={"KEY": "secret-3"})]
+scout = e.Agent("scout", model=model, tools=[e.tool(timeout=5)(price), *servers])
+team = e.Team("team", model=model, members=[clerk, judge, scout], mode="route")
 root = e.Workflow("root", steps=[e.Router(lambda step: "team", [team])])
 '''
 CHANGES = {
@@ -73,6 +76,13 @@ INCIDENTAL = {
     "address": (":1/", ":2/"),
     "rate limit": ("max_concurrency=4", "max_concurrency=2"),
     "hosting": ("replicas=1", "replicas=3"),
+    "actor timeout": ("replicas=1", "replicas=1, timeout=9"),
+    "tool timeout": ("timeout=5", "timeout=6"),
+    "model timeouts and retries": ("max_concurrency=4", "timeout=9, deadline=99, max_retries=1"),
+    "model quotas": ("max_concurrency=4", "requests_per_minute=9, tokens_per_minute=900"),
+    "model headers": ("max_concurrency=4", 'headers={"X-Team": "a"}'),
+    "MCP headers": ("secret-1", "secret-2"),
+    "MCP environment": ("secret-3", "secret-4"),
 }
 _numbers = itertools.count()
 
