@@ -16,6 +16,7 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def load(target: str) -> Actor:
+    """Import the target and return its actor. Raises `DefinitionError`, with a remedy, if that fails."""
     source, _, name = target.rpartition(":") if ":" in target else (target, "", "")
     is_file = source.endswith(".py") or os.sep in source
     module = _import(source, *(_locate_file(source) if is_file else _locate_module(source)))

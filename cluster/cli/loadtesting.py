@@ -46,7 +46,7 @@ _CONFLICTS = (
 
 
 def run_loadtest(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> NoReturn:
-    """In `given`, None stands for an option that was left out."""
+    """Run the load test and exit. In `given`, None stands for an option that was left out."""
     _require_consistent(given)
     chosen = {**given, **{name: value for name, value in defaults.items() if given[name] is None}}
     plan, files = _plan(chosen), Files(chosen["json"].absolute(), chosen["html"].absolute())

@@ -55,6 +55,7 @@ def _elenco(
 
 
 def main() -> None:
+    """Run the `elenco` command, and exit with its code."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every locale has every character
     try:

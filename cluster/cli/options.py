@@ -20,6 +20,7 @@ def option(panel: str, help: str, metavar: str | None = None, default: object = 
 
 
 def flag(panel: str, name: str, help: str) -> Any:
+    """An option that takes no value."""
     return option(panel, help, None, False, name)
 
 
@@ -41,7 +42,7 @@ PROFILE = tuple(name for name in Profile.__struct_fields__ if name != "seed")
 
 
 def profile(given: Mapping[str, Any]) -> Profile:
-    """From a command's parameters, in which None stands for an option that was left out."""
+    """The mock model's profile from a command's parameters, where None means that one was left out."""
     chosen = {name: given[name] for name in (*PROFILE, "seed") if given[name] is not None}
     latency = chosen.get("latency", LATENCY)
     usual = {"latency": latency, "latency_p99": TAIL * latency}
@@ -61,7 +62,7 @@ def store_file(url: str | None) -> Path | None:
 
 
 def refuse_beside(given: Mapping[str, Any], name: str, others: tuple[str, ...], reason: str) -> None:
-    """An option that would be ignored is refused."""
+    """Raise `DefinitionError` if the option `name` is given with one of `others`, which it would override."""
 
     def used(name: str) -> bool:
         return given[name] is not None and given[name] is not False
@@ -72,4 +73,5 @@ def refuse_beside(given: Mapping[str, Any], name: str, others: tuple[str, ...], 
 
 
 def spelled(name: str) -> str:
+    """A parameter's name as the user types it, such as `--max-rate` for `max_rate`."""
     return {"app": "the app", "inline": "--engine inline"}.get(name, f"--{name.replace('_', '-')}")

@@ -26,7 +26,7 @@ _CANCEL_SECONDS = 5
 def local_app(
     app: str, store: str | None, engine: Literal["ray", "inline"] | None, address: str | None
 ) -> tuple[Runtime, LocalApp]:
-    """The source works once the runtime is open."""
+    """Load the app, and return a runtime for it with a source that works once that runtime is open."""
     store, root = named_store(store), load(app)
     omit_tracebacks()
     store = store or default_store.url_for(root)

@@ -24,6 +24,8 @@ MAX_DEPTH = 100
 
 
 class ErrorView(TypedDict):
+    """An error, and the place in the topology where it arose."""
+
     type: str
     message: str
     place: str
@@ -32,6 +34,8 @@ class ErrorView(TypedDict):
 
 
 class FailureView(TypedDict):
+    """A call that failed. Its run may still have completed."""
+
     position: str
     kind: str
     name: str
@@ -40,6 +44,8 @@ class FailureView(TypedDict):
 
 
 class UsageView(TypedDict):
+    """What a run has used, over all its model calls."""
+
     model_calls: int
     input_tokens: int
     output_tokens: int
@@ -49,6 +55,8 @@ class UsageView(TypedDict):
 
 
 class PauseView(TypedDict):
+    """Something that a run waits for a person to answer."""
+
     id: str
     kind: str
     path: str
@@ -60,6 +68,8 @@ class PauseView(TypedDict):
 
 
 class NodeView(TypedDict):
+    """One node of a run's call tree. Its tokens include those of its children."""
+
     position: str
     kind: str
     name: str
@@ -78,6 +88,8 @@ class NodeView(TypedDict):
 
 
 class RunView(TypedDict):
+    """A run as it stands. `input` and `tree` are there only if the tree was asked for."""
+
     id: str
     session_id: str
     status: Status
@@ -93,6 +105,8 @@ class RunView(TypedDict):
 
 
 class ListedRun(TypedDict):
+    """A run in a list."""
+
     id: str
     session_id: str
     root: str
@@ -102,6 +116,8 @@ class ListedRun(TypedDict):
 
 
 class ListedSession(TypedDict):
+    """A session in a list."""
+
     id: str
     user_id: str | None
     runs: int
@@ -109,6 +125,8 @@ class ListedSession(TypedDict):
 
 
 class EventView(TypedDict):
+    """One event of a run. The last of a stream has the run, as `run`."""
+
     id: int
     run_id: str
     type: str
@@ -124,6 +142,7 @@ class EventView(TypedDict):
 
 
 def run_view(result: Result, *, tree: bool = False, located: bool = False) -> RunView:
+    """A result as JSON data. With `located`, errors have the file and line that raised them."""
     view: RunView = {
         "id": result.run_id,
         "session_id": result.session_id,
@@ -190,7 +209,7 @@ def event_view(event: Event, run_id: str) -> EventView:
 
 
 def error_view(error: ElencoError | None, located: bool = False) -> ErrorView | None:
-    """Without its traceback, which is for the app's developer and not for its callers."""
+    """An error as JSON data. Its traceback is left out, since that is not for the app's callers."""
     if error is None:
         return None
     view = ErrorView(type=type(error).__name__, message=error.message, place=error.place)

@@ -24,6 +24,7 @@ STORE, URL = "ELENCO_STORE", "ELENCO_URL"
 async def opened(
     store: str | None, url: str | None, tenant: str | None, *, read_only: bool = False
 ) -> AsyncIterator[Source]:
+    """Open the store or the gateway that the options or the environment name."""
     refuse_beside({"url": url, "store": store}, "url", ("store",), "whose gateway has its own")
     if url is not None or (store is None and os.environ.get(URL)):
         if tenant is not None:
@@ -44,6 +45,7 @@ async def opened(
 
 
 def gateway(url: str | None) -> AbstractAsyncContextManager["GatewaySource"]:
+    """Open the gateway at `url`, or else the one in ELENCO_URL."""
     from elenco.cluster.cli.sources.gateway import calling  # its HTTP client is slow to import
 
     if url is None and not (url := os.environ.get(URL)):
@@ -52,6 +54,7 @@ def gateway(url: str | None) -> AbstractAsyncContextManager["GatewaySource"]:
 
 
 def named_store(store: str | None) -> str | None:
+    """The store's URL from the option or from ELENCO_STORE, checked. None if neither gives one."""
     store = (os.environ.get(STORE) or None) if store is None else store
     store_file(store)
     return store
@@ -66,6 +69,7 @@ def existing_store(store: str | None) -> str:
 
 
 def store_option(store: str) -> str:
+    """The `--store` option to print in a suggested command. It never holds a password."""
     if not urls.is_server(store):
         return shlex.join(["--store", store])
     # A server's URL can hold a password.

@@ -41,6 +41,7 @@ class _Refusal(TypedDict):
 
 @asynccontextmanager
 async def calling(url: str) -> AsyncIterator["GatewaySource"]:
+    """Open a client of the gateway at `url`, with the key in ELENCO_API_KEY."""
     key = os.environ.get(KEY, "").strip()
     if not re.fullmatch(r"[!-~]*", key):  # the HTTP client's own complaint would quote it
         raise DefinitionError("it holds a character that no key has. Set it to one key.", place=KEY)
@@ -50,6 +51,8 @@ async def calling(url: str) -> AsyncIterator["GatewaySource"]:
 
 
 class GatewaySource:
+    """An `App` over HTTP. A gateway that does not answer raises `ClusterError`."""
+
     def __init__(self, client: httpx2.AsyncClient, url: str) -> None:
         self._client = client
         self._url = url
@@ -104,6 +107,7 @@ class GatewaySource:
         return (await self._call(RunView, "/v1/runs", body))["id"]
 
     async def actors(self) -> TopologyView:
+        """The served topology, with each actor's processes and counts."""
         return await self._call(TopologyView, "/v1/actors")
 
     async def _call(self, shape: type[T], path: str, body: object = None, **query: Any) -> T:

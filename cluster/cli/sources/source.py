@@ -8,6 +8,8 @@ from elenco.cluster.serving.schemas import EventView, ListedRun, RunView
 
 
 class Source(Protocol):
+    """A place where runs can be read, answered and cancelled."""
+
     #: The options that lead another command here, as they are typed in a shell. They hold no secret.
     options: str
 
@@ -22,11 +24,14 @@ class Source(Protocol):
     async def result(self, run: str) -> RunView:
         """The run, once it has ended or paused."""
 
-    def events(self, run: str, after: int) -> AsyncIterator[EventView]: ...
+    def events(self, run: str, after: int) -> AsyncIterator[EventView]:
+        """The run's events with ids above `after`, until it ends or pauses."""
 
-    async def answer(self, run: str, pause: str, decision: Decision) -> None: ...
+    async def answer(self, run: str, pause: str, decision: Decision) -> None:
+        """Answer one of the run's pauses."""
 
-    async def cancel(self, run: str) -> None: ...
+    async def cancel(self, run: str) -> None:
+        """Cancel the run. One that has ended stays as it is."""
 
     async def unattended(self, run: str) -> bool:
         """Whether a run that was just answered waits for a runtime to take it."""

@@ -1,4 +1,4 @@
-"""Runs in a store: one that is only visited, or that of a runtime in this process."""
+"""Runs in a store: either with no runtime, or through a runtime in this process."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -10,7 +10,7 @@ from elenco.actors.state.service import TICK
 from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.serving.schemas import EventView, ListedRun, RunView, event_view, listed_run, run_view
 
-#: An open runtime looks for runs to take at every tick. This leaves a busy one some slack.
+#: An open runtime looks for runs to take at every tick. After this many, we assume that there is none.
 MAX_IDLE_TICKS = 10
 
 
@@ -63,6 +63,8 @@ class StoreSource:
 
 
 class LocalApp(StoreSource):
+    """An `App` whose runtime is in this process."""
+
     def __init__(self, runtime: Runtime, options: str) -> None:
         super().__init__(runtime, options)
         self._runtime = runtime

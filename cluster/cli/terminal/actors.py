@@ -15,6 +15,7 @@ _NODE_ID_CHARACTERS = 8
 
 
 def show_actors(actors: Sequence[ActorView]) -> None:
+    """Print the table on stdout."""
     # A parent's time includes its members', so the root would always be the slowest.
     parents = {actor["path"].rpartition("/")[0] for actor in actors}
     leaves = [actor for actor in actors if actor["messages"] and actor["path"] not in parents]

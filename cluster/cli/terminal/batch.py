@@ -32,6 +32,8 @@ _STATUSES = ("completed", "failed", "limit_reached", "cancelled", "paused", "wai
 
 
 class BatchView:
+    """The `Watcher` that `elenco batch` gives its runner."""
+
     def __init__(self, job: Job, inputs: str, options: str) -> None:
         """`options` lead `elenco answer` to the store."""
         self._job = job
@@ -50,6 +52,7 @@ class BatchView:
         self._task = self._bar.add_task("", total=self._total, completed=self._done)
 
     def introduce(self) -> None:
+        """Print what is wrong or doubtful in the input, before any row runs."""
         for row in self._job.index.bad_rows():
             self._say("bad row", row.line, row.problem)
         for line, session, other in self._job.index.similar_sessions():
@@ -66,6 +69,7 @@ class BatchView:
             self._console.print(f"{self._done:,} of {self._total:,} rows are in the output already.")
 
     def found(self, left: UnfinishedRuns) -> None:
+        """Report the unfinished runs that earlier commands left in the store."""
         if left.cancelled:
             self._print(
                 "cancelled", f"{counted(left.cancelled, 'unfinished run')} of edited or removed rows."
@@ -79,6 +83,7 @@ class BatchView:
 
     @contextmanager
     def progress(self) -> Iterator[None]:
+        """Show a progress bar meanwhile, if stderr is a terminal."""
         with self._bar if self._console.is_interactive else nullcontext():
             yield
 
@@ -124,10 +129,12 @@ class BatchView:
         )
 
     def stopped(self) -> None:
+        """Say that a signal stopped the job."""
         self._stopped = True
         self._print("stopped", "repeat the command to finish the job.")
 
     def summarise(self, counts: Counter[str], stdout: TextIO, *, as_json: bool) -> None:
+        """Print the job's totals. `counts` holds the number of rows at each status."""
         job, seconds = self._job, time.monotonic() - self._began
         ran, reused = job.index.ran(), job.index.reused()
         usage, reused_usage = _usage(job.spending.usage), _usage(job.index.reused_usage())

@@ -19,10 +19,13 @@ _LABEL_COLUMNS = 13
 
 
 class DemoView:
+    """Prints each part of `elenco demo` on stdout."""
+
     def __init__(self) -> None:
         self._console = console(sys.stdout)
 
     def introduce(self, sessions: int, real_model: str | None, latency: float) -> None:
+        """Say what is about to run, and whether the model is real."""
         crowd = f"{sessions:,} sessions at once" if sessions > 1 else "1 session"
         self._console.print(f"Elenco demo: a nested help-desk team serves {crowd}.", style="bold")
         if real_model:
@@ -35,6 +38,7 @@ class DemoView:
             self._console.print("Ray, the agents and the store are real. For a real model, pass --model.")
 
     def show_run(self, result: Result, actors: Sequence[ActorInfo]) -> None:
+        """Print one run's question, call tree and answer."""
         if (tree := run_view(result, tree=True)["tree"]) is None:
             return
         self._heading(f"One run, of session {result.session_id}")
@@ -49,6 +53,7 @@ class DemoView:
     def show_totals(
         self, visits: Sequence[Visit], seconds: float, actors: Sequence[ActorInfo], *, simulated: bool
     ) -> None:
+        """Print the times, calls and tokens of all sessions."""
         failed = sum(visit.error is not None for visit in visits)
         times = [visit.seconds for visit in visits]
         usages = [visit.result.usage for visit in visits]

@@ -51,10 +51,12 @@ class EventView:
         self.close()
 
     def close(self) -> None:
+        """Erase the drafts, and stop drawing."""
         if self._live:
             self._live.stop()
 
     def show(self, event: schemas.EventView) -> None:
+        """Add an event's text to its draft, or print a line for it if it deserves one."""
         self.seen, position = event["id"], event["position"]
         if event["type"] == "text_delta":
             _, earlier = self._drafts.get(position, ("", ""))

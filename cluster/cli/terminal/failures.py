@@ -38,6 +38,7 @@ def by_bug(failures: Iterable[FailureView]) -> dict[tuple[str, ...], list[Failur
 
 
 def failure_text(failure: FailureView, times: int = 1) -> str:
+    """One line that says which call failed, how often, and where it raised."""
     path, error = failure["path"], failure["error"]
     what = path if failure["kind"] == "actor" else f"{failure['kind']} {failure['name']} of {path}"
     often = f" {times:,} times, first with" if times > 1 else ":"
@@ -45,6 +46,7 @@ def failure_text(failure: FailureView, times: int = 1) -> str:
 
 
 def show_survived(run: RunView) -> None:
+    """Warn on stderr of the failed calls that the run's own error does not mention."""
     bugs = list(by_bug(survived(run)).values())
     for failures in bugs[:_MAX_LINES]:
         complain(failure_text(failures[0], len(failures)), label="warning")

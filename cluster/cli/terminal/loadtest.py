@@ -20,6 +20,7 @@ _ERRORS_SHOWN = 3
 
 
 def introduce(plan: Plan) -> None:
+    """Say on stderr what is about to be tested, and which parts are real."""
     console(sys.stderr).print(
         f"Testing {plan.subject}: {wording.load(plan)}.\n{plan.reality()}", soft_wrap=True
     )
@@ -30,6 +31,8 @@ def warn(fact: str) -> None:
 
 
 class LiveView:
+    """The runner's `View`: a progress bar in a terminal, and an occasional line anywhere else."""
+
     def __init__(self) -> None:
         self._stderr = console(sys.stderr)
         columns = BarColumn(12), TextColumn("{task.description}", markup=False)
@@ -85,6 +88,7 @@ class LiveView:
 
 
 def summarise(report: Report, stdout: TextIO) -> None:
+    """Print the report's main figures, its bottleneck and its verdict."""
     result, found = report.result, report.bottleneck
     rows = [("Highest rate", wording.ramp(report))] if report.plan.load.ramp else []
     rows += [

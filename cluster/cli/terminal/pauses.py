@@ -31,6 +31,7 @@ def pause_text(pause: PauseView, limit: int | None = None) -> str:
 
 
 def show_pauses(run: str, pauses: Iterable[PauseView], options: str, file: TextIO) -> None:
+    """Print each pause, with the command that approves it."""
     screen = console(file)
     for pause in pauses:
         ids = shlex.join([run, pause["id"]])

@@ -14,6 +14,7 @@ _PLAIN_LINES = 4
 
 @contextmanager
 def waiting(label: str) -> Iterator[None]:
+    """Show a spinner meanwhile, or print the label once if stderr is not a terminal."""
     stderr = console(sys.stderr)
     if not stderr.is_interactive:
         stderr.print(f"{label}...")

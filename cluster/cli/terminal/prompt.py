@@ -15,6 +15,8 @@ from elenco.cluster.serving.schemas import PauseView
 
 
 class Prompt:
+    """Reads messages and decisions from stdin. It prints a prompt only if that is a terminal."""
+
     def __init__(self) -> None:
         self._stdin = open(0, encoding="utf-8-sig", closefd=False)  # noqa: SIM115 (it owns no descriptor)
         self._stderr = console(sys.stderr)

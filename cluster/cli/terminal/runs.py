@@ -18,6 +18,7 @@ _MAX_VALUE_CHARACTERS = 500  # characters of an input or an output
 
 
 def show_runs(runs: Sequence[ListedRun]) -> None:
+    """Print a table with a row for each run."""
     rows: list[list[str | Text]] = [
         [
             run["id"],
@@ -33,6 +34,7 @@ def show_runs(runs: Sequence[ListedRun]) -> None:
 
 
 def show_run(run: RunView, options: str) -> None:
+    """Print a run with its tree and its pauses. `options` lead `elenco answer` to it."""
     stdout, tree, took = console(sys.stdout), run.get("tree"), _took(run)
     troubles = f", with {counted(len(failed), 'failed call')}" if (failed := survived(run)) else ""
 

@@ -21,10 +21,12 @@ _UNPRINTABLE = {
 
 
 def printable(text: str) -> str:
+    """The text with its control characters escaped, apart from newlines and tabs."""
     return text.replace("\r\n", "\n").translate(_UNPRINTABLE)
 
 
 def one_line(value: Any, limit: int | None = None) -> str:
+    """A value as one printable line of at most `limit` characters."""
     line = printable(" ".join(as_text(value).split()))
     return line if limit is None or len(line) <= limit else f"{line[: limit - 1]}…"
 
@@ -34,6 +36,7 @@ def error_text(error: ErrorView) -> str:
 
 
 def where_raised(error: ErrorView) -> str:
+    """The file and line that raised, in brackets. It is empty if they are not known."""
     location = error.get("location", "").removeprefix(f"{Path.cwd()}/")
     return f" ({location})" if location else ""
 
@@ -51,6 +54,7 @@ class _Console(Console):
 
 
 def console(file: TextIO) -> Console:
+    """A console that reads no markup or emoji codes in what it prints."""
     return _Console(file=file, markup=False, emoji=False, highlight=False)
 
 

@@ -13,6 +13,7 @@ _LEADER = "Always delegate, and put the order's id in the task. Answer briefly."
 
 
 def help_desk(model: Model) -> Team:
+    """The demo's team, with every agent on `model`."""
     shipping = Agent(
         "shipping", model=model, description="Where an order is", instructions=_SPECIALIST, tools=[track]
     )
@@ -34,6 +35,7 @@ def help_desk(model: Model) -> Team:
 
 
 def question(customer: int) -> str:
+    """What the customer with this number asks."""
     return _QUESTIONS[customer % len(_QUESTIONS)].format(order=f"ord-{1001 + customer}")
 
 

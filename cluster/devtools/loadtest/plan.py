@@ -48,10 +48,13 @@ class Load(Struct, frozen=True, kw_only=True):
             )
 
     def offers_a_run(self, rate: float) -> bool:
+        """Whether at least one run is due within the duration at this rate."""
         return round(rate * self.duration, 9) >= 1
 
 
 class Thresholds(Struct, frozen=True, kw_only=True):
+    """The bounds that a test must meet to pass. Latencies are in seconds."""
+
     max_p50: float | None = None
     max_p95: float | None = None
     max_p99: float | None = None
@@ -67,11 +70,15 @@ class Thresholds(Struct, frozen=True, kw_only=True):
         require_between("--min-throughput", self.min_throughput, 0, MAX_RATE)
 
     def latencies(self) -> list[float]:
+        """The latency bounds that were given."""
         return [each for each in (self.max_p50, self.max_p95, self.max_p99) if each is not None]
 
 
 class Setup(Struct, frozen=True, kw_only=True):
-    """What the runs meet. Without a `model` or a `tool_latency`, those are real."""
+    """The settings of a runtime that the test starts.
+
+    Without a `model` or a `tool_latency`, those are real.
+    """
 
     engine: Literal["ray", "inline"] = "ray"
     placement: Placement = "auto"
@@ -86,7 +93,7 @@ class Setup(Struct, frozen=True, kw_only=True):
 
 
 class Served(Struct, frozen=True, kw_only=True):
-    """What the runs meet with `--url`: a gateway, of which the test simulates nothing."""
+    """The gateway that `--url` names. The test simulates nothing of it."""
 
     engine: Literal["gateway"] = "gateway"
     name: str = ""  # of its root
@@ -98,7 +105,7 @@ class Served(Struct, frozen=True, kw_only=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    """All of it goes in the report, so it holds no URL and no input."""
+    """All the settings of a test. They go in the report, so they hold no URL and no input."""
 
     subject: str
     generated: bool = False

@@ -28,6 +28,8 @@ from elenco.cluster.runtime.tuning import allow_many_connections
 
 @dataclass(frozen=True)
 class RemoteSetup:
+    """A running gateway, behind the same methods as `LocalSetup`."""
+
     caller: Caller
     setup: Served
     paths: list[str]
@@ -56,6 +58,7 @@ class RemoteSetup:
 
 @asynccontextmanager
 async def open_remote(endpoint: Endpoint) -> AsyncIterator[RemoteSetup]:
+    """Connect to a gateway, and find out what it serves and whether its metrics may be read."""
     allow_many_connections()
     async with calling(endpoint) as caller:
         name, paths, unread = await _name_served(caller, endpoint), [], ""

@@ -27,16 +27,24 @@ _CANCEL_SECONDS = 5
 
 
 class View(Protocol):
-    def stage_began(self, load: Load, *, warmup: bool) -> None: ...
+    """Is told of a test's progress."""
 
-    def stage_ended(self, stage: Stage) -> None: ...
+    def stage_began(self, load: Load, *, warmup: bool) -> None:
+        """A stage is about to offer this load."""
 
-    def moment(self, point: Point) -> None: ...
+    def stage_ended(self, stage: Stage) -> None:
+        """The last run of a stage has ended."""
 
-    def killed(self, kill: Kill) -> None: ...
+    def moment(self, point: Point) -> None:
+        """Another interval has been measured."""
+
+    def killed(self, kill: Kill) -> None:
+        """A host is about to be killed."""
 
 
 class LoadTestRunner:
+    """Runs one test: the warm-up, and then one stage or the steps of a ramp."""
+
     def __init__(self, plan: Plan, environment: LocalSetup | RemoteSetup, inputs: Inputs, view: View) -> None:
         self._plan, self._load = replace(plan, setup=environment.setup), plan.load
         self._environment = environment
@@ -56,7 +64,7 @@ class LoadTestRunner:
         self._finished = False
 
     async def run(self) -> None:
-        """If this is cancelled, the stage under way is closed first, and `report` tells of it."""
+        """Run every stage. If this is cancelled, the current stage is closed first, so `report` has it."""
         load = self._load
         async with self._monitor.watching(self._view.moment):
             try:
@@ -75,6 +83,7 @@ class LoadTestRunner:
                 )
 
     def report(self, ready_seconds: float) -> Report | None:
+        """The report of the stages so far. None if there are none."""
         if not (stages := self._stages):
             return None
         result, limit = conclusion.decisive(stages)
@@ -141,7 +150,7 @@ class LoadTestRunner:
         ends = time.monotonic() + load.duration
         while load.kill_every and time.monotonic() + load.kill_every < ends:
             await asyncio.sleep(load.kill_every)
-            await self._monitor.snapshot()  # its counts die with it
+            await self._monitor.snapshot()  # read the host's counts now, since a kill loses them
             host = self._victims.choice(self._counters.hosts())
             recording.kills += 1
             self._view.killed(kill := Kill(time.monotonic() - self._monitor.began, host))

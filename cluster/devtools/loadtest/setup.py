@@ -30,7 +30,10 @@ from elenco.cluster.runtime.tuning import allow_many_connections
 
 @dataclass(frozen=True)
 class Addresses:
-    """Kept apart from the plan, because a store's URL can hold a password."""
+    """Where the store, the cluster and the mock model are.
+
+    A URL can hold a password, so no plan has these.
+    """
 
     store: str | None = field(default=None, repr=False)
     cluster: str | None = None
@@ -46,24 +49,30 @@ class LocalSetup:
     keeps_store: bool
 
     def counters(self) -> Counters:
+        """New counters for this topology."""
         return Counters(self.runtime.directory.actors, inline=self.setup.engine == "inline")
 
     def target(self, inputs: Inputs, *, stream: bool) -> RuntimeTarget:
+        """A target that starts runs here. It approves only if tools are simulated."""
         return RuntimeTarget(self.runtime, inputs, stream=stream, approve=self.setup.tool_latency is not None)
 
     async def readings(self) -> list[Reading]:
+        """The current metrics of every process."""
         return await self.runtime.engine.readings()
 
     async def crash(self, host: str) -> None:
+        """Kill a host's process."""
         await self.runtime.engine.crash(host)
 
     def has_limited_models(self) -> bool:
+        """Whether any agent's model has a rate or concurrency limit of its own."""
         agents = (each for each in self.runtime.directory.actors.values() if isinstance(each, Agent))
         return any(model.quota() for agent in agents for model in agent.model.with_fallbacks())
 
 
 @asynccontextmanager
 async def open_local(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIterator[LocalSetup]:
+    """Start the mock model and a runtime for `root`, and stop both afterwards."""
     allow_many_connections()  # an embedded Ray's hosts inherit this
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="elenco-loadtest-"))
@@ -105,6 +114,7 @@ def is_this_machine(host: str) -> bool:
 
 
 def require_reachable(url: str, nodes: int) -> None:
+    """Raise `DefinitionError` if `url` is on loopback and actors run on other nodes too."""
     if is_this_machine(host := urlsplit(url).hostname or "") and nodes > 1:
         raise DefinitionError(
             f"the actors are on {nodes} nodes, and only this one can reach {host}. Run `elenco mock-model "

@@ -35,6 +35,7 @@ def arguments_for(schema: Schema, message: str, seed: int = 0) -> dict[str, Any]
 
 
 def value_for(schema: Schema, message: str, seed: int = 0) -> Any:
+    """A value that fits the schema, made from the message."""
     return _Filler(message, schema.get("$defs", {}), seed).value("", schema, depth=0)
 
 

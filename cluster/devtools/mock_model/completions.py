@@ -57,6 +57,8 @@ class _Format(msgspec.Struct):
 
 
 class Request(msgspec.Struct):
+    """The fields of a Chat Completions request that the mock model reads."""
+
     messages: list[_Message]
     tools: list[_Tool] | None = None
     tool_choice: str | _Tool | None = None
@@ -66,6 +68,7 @@ class Request(msgspec.Struct):
     max_completion_tokens: _Limit | None = None
 
     def prompt(self) -> Prompt:
+        """The request in Elenco's own types."""
         functions = (tool.function for tool in self.tools or ())
         choice, held = self.tool_choice or "auto", self.response_format and self.response_format.json_schema
         return Prompt(
@@ -88,6 +91,7 @@ class Request(msgspec.Struct):
 
 
 def whole(reply: Message, reason: str, usage: dict[str, int]) -> dict[str, Any]:
+    """The body of a response that is not streamed."""
     message: dict[str, Any] = {"role": "assistant", "content": reply.content or None}
     if reply.tool_calls:
         message["tool_calls"] = _calls(reply)

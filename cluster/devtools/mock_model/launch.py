@@ -19,7 +19,7 @@ _INSTANT = Profile()
 
 @asynccontextmanager
 async def simulated_server(profile: Profile = _INSTANT) -> AsyncIterator[str]:
-    """The server's base URL."""
+    """Start the server, yield its base URL, and stop it afterwards."""
     process = await asyncio.create_subprocess_exec(
         *(
             sys.executable,
@@ -45,6 +45,7 @@ async def simulated_server(profile: Profile = _INSTANT) -> AsyncIterator[str]:
 
 @asynccontextmanager
 async def simulated_model(profile: Profile = _INSTANT) -> AsyncIterator[OpenAIModel]:
+    """Start the server, and yield a model that calls it."""
     async with simulated_server(profile) as url:
         yield OpenAIModel(MODEL, base_url=url, api_key="unused")  # or the user's real key would be sent
 

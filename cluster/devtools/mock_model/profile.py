@@ -14,7 +14,7 @@ _Z99 = NormalDist().inv_cdf(0.99)
 
 
 def require_between(option: str, value: float | None, low: float, high: float) -> None:
-    """NaN is between nothing. None is an option that was not given."""
+    """Raise `DefinitionError` for a value out of range, or NaN. None, an option left out, passes."""
     if value is not None and not low <= value <= high:
         raise DefinitionError(
             f"{value} is out of range. Give a number from {low:,} to {high:,}.", place=option
@@ -51,4 +51,5 @@ class Profile(Struct, frozen=True, kw_only=True):
         return self.latency * random.lognormvariate(0, math.log(self.latency_p99 / self.latency) / _Z99)
 
     def writing(self, tokens: float) -> float:
+        """The seconds that it takes to write this many tokens."""
         return tokens / self.tokens_per_second if self.tokens_per_second else 0

@@ -31,6 +31,8 @@ class Stats(Struct):
 
 @dataclass(frozen=True, slots=True)
 class Admission:
+    """Whether a request is rate limited, fails, or is answered after `first_token` seconds."""
+
     retry_after: float = 0  # above 0 if the quota refuses it
     fails: bool = False
     first_token: float = 0
@@ -51,12 +53,15 @@ class _TokenBucket:
 
 
 class Provider:
+    """Applies a profile's quota, error rate and latency."""
+
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._requests, self._tokens = _TokenBucket(profile.quota_rpm), _TokenBucket(profile.quota_tpm)
         self._seen: OrderedDict[bytes, int] = OrderedDict()
 
     def admit(self, body: bytes, tokens: int, now: float) -> Admission:
+        """Decide what becomes of a request, and charge it to the quota."""
         if wait := max(self._requests.wait(now), self._tokens.wait(now)):
             return Admission(retry_after=wait)
         self._requests.spend(now, 1)
@@ -67,7 +72,7 @@ class Provider:
         return Admission(first_token=self._profile.first_token(random))
 
     def _random_for(self, body: bytes) -> Random:
-        """The order of arrival changes no request's luck, and a retry draws anew."""
+        """Seeded by the body, so the order of arrival does not matter. Each retry gets another seed."""
         key = hashlib.sha256(body).digest()[:12]
         self._seen[key] = times = self._seen.pop(key, 0) + 1
         if len(self._seen) > MAX_REMEMBERED_REQUESTS:

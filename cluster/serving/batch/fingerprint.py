@@ -19,18 +19,8 @@ from elenco.actors.models.model import Model
 
 #: Attributes that say where and how fast the work is done, and with whose keys. None changes an answer.
 _INCIDENTAL = {
-    *(
-        "identity",
-        "defining_file",
-        "__module__",
-        "needs_whole_history",
-        "hosting",
-        "_api_key",
-        "_base_url",
-        "_headers",
-        "headers",
-        "env",
-    ),
+    *("identity", "defining_file", "__module__", "needs_whole_history", "hosting"),
+    *("_api_key", "_base_url", "_headers", "headers", "env"),
     *("timeout", "deadline", "max_retries", "prices"),
     *("max_concurrency", "requests_per_minute", "tokens_per_minute"),
 }
@@ -38,7 +28,7 @@ _SCALARS = str | bytes | int | float | None
 
 
 def fingerprint(root: Actor) -> str:
-    """Of the topology's settings, and of the code of its functions and of those that they call."""
+    """Hash the topology's settings, the code of its functions, and that of the functions that they call."""
     digest = hashlib.sha256()
     seen: dict[int, tuple[int, object]] = {}  # holds each value, so that its id is not used again
     pending: list[object] = [root]

@@ -44,6 +44,8 @@ class Entry(NamedTuple):
 
 
 class Task(NamedTuple):
+    """A row to run. `copy` tells identical rows apart, and `attempt` counts the row's runs from 1."""
+
     row: Row
     digest: str
     copy: int
@@ -51,6 +53,8 @@ class Task(NamedTuple):
 
 
 class RowIndex:
+    """Matches input rows with output lines by their content, and works out which rows are left to run."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         database.create_function("folded", 1, _folded)
         self._execute = database.execute
@@ -58,6 +62,7 @@ class RowIndex:
         self.lines = 0
 
     def add(self, row: Row | BadRow) -> None:
+        """Note a row of the input."""
         if isinstance(row, BadRow):
             self._execute("INSERT OR REPLACE INTO bad VALUES (?, ?)", (row.line, json.dumps(row.problem)))
             return
@@ -83,6 +88,7 @@ class RowIndex:
         )
 
     def has_line(self, run: RunId, status: str) -> bool:
+        """Whether the output's line for this run already shows this status."""
         query = "SELECT count(*) FROM results WHERE (digest, copy, attempt, status) = (?, ?, ?, ?)"
         return bool(self._one(query, run.digest, run.copy, run.attempt, status))
 
@@ -104,14 +110,17 @@ class RowIndex:
         return (self._lane(line, session) for line, session in firsts)
 
     def rows(self) -> int:
+        """How many usable rows the input has."""
         return int(self._one("SELECT count(*) FROM rows"))
 
     def has_row(self, run: RunId) -> bool:
+        """Whether the row of this run is still in the input."""
         return bool(
             self._one("SELECT count(*) FROM rows WHERE digest = ? AND copy = ?", run.digest, run.copy)
         )
 
     def bad_rows(self) -> Iterator[BadRow]:
+        """The rows that cannot be run, in the input's order."""
         found = self._execute("SELECT line, problem FROM bad ORDER BY line")
         return (BadRow(line, json.loads(problem)) for line, problem in found)
 
@@ -171,7 +180,10 @@ class RowIndex:
         return bool(self._one(f"SELECT EXISTS (SELECT 1 {_REUSED} AND {planned})"))
 
     def unmatched_lines(self) -> Iterator[int]:
-        """The output's lines that no row accounts for. Failures may go, if any other line has a row."""
+        """The numbers of the output's lines that match no row, and must not be discarded.
+
+        Lines of unsuccessful runs may be discarded, unless no line at all matches a row.
+        """
         related = self._one("SELECT EXISTS (SELECT 1 FROM results JOIN rows USING (digest, copy))")
         query = f"SELECT number {_UNMATCHED} AND (status IN ('completed', 'paused') OR NOT ?) ORDER BY number"
         return (number for (number,) in self._execute(query, (related,)))
@@ -208,6 +220,7 @@ def _folded(session: str) -> str:
 
 @contextmanager
 def temporary_index() -> Iterator[RowIndex]:
+    """An empty index, in a file that is gone afterwards."""
     try:
         # SQLite unlinks a nameless database as it opens it, so even a kill leaves nothing.
         with closing(sqlite3.connect("", isolation_level=None)) as database:

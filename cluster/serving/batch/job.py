@@ -22,29 +22,34 @@ _MAX_LINES_LISTED = 10
 
 @dataclass
 class Job:
+    """One command's work on a job: the rows, the locked output file, and what has been spent."""
+
     actor: str
     #: The fingerprint of the app as it is now.
     app: str
-    #: Those of the apps that earlier tries ran. None stands for a line that does not say.
+    #: The fingerprints of the apps that earlier commands ran. None is for a line that has none.
     earlier_apps: set[str | None]
     index: RowIndex
     output: Output
-    #: How many rows this try has to run.
+    #: How many rows this command has to run.
     pending: int
-    #: A run that an earlier try recorded, and so one that the job's store should have.
+    #: A run that an earlier command recorded, and so one that the job's store should have.
     earlier_run: RunId | None
     spending: Spending = field(default_factory=Spending)
-    #: How many rows this try has given a result that the output lacked.
+    #: How many rows this command has given a result that the output lacked.
     added: int = 0
 
     @property
     def app_changed(self) -> bool:
+        """Whether another version of the app is known to have worked on this job."""
         return bool(self.earlier_apps - {self.app, None})
 
     def run_id(self, task: Task) -> RunId:
+        """The id of a task's run. Every command gives the same, so a repeat finds the run."""
         return RunId(self.output.job, task.digest, task.copy, task.attempt)
 
     def record(self, task: Task, result: Result) -> None:
+        """Append the line of a run that has ended or paused, and count what it spent."""
         run, before = self.run_id(task), self.spending.count(result)
         ran = before is None or before.updated != result.updated
         if not ran and self.index.has_line(run, result.status):
@@ -79,7 +84,10 @@ def open_job(
     retry_failed: bool = False,
     keep_old_answers: bool = False,
 ) -> Iterator[Job]:
-    """`field` names each row's input, and None stands for the whole row."""
+    """Read the input, lock the output, and raise `DefinitionError` if they do not belong together.
+
+    `field` names each row's input, and None stands for the whole row.
+    """
     check_name(output, inputs)
     with temporary_index() as index:
         for row in files.read(inputs, field):

@@ -20,6 +20,8 @@ _ESCAPES = {code: f"\\u{code:04x}" for code in (*range(0x7F, 0xA0), 0x2028, 0x20
 
 
 class RunId(NamedTuple):
+    """The parts of a batch run's id. `digest` is the hash of its row."""
+
     job: str
     digest: str
     copy: int  # tells identical rows apart
@@ -30,6 +32,7 @@ class RunId(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
+        """None if the id is not that of a batch run."""
         parts = re.fullmatch(r"batch-(\w{12})-(\w{24})-(\d{1,12})-(\d{1,12})", text, re.ASCII)
         return cls(parts[1], parts[2], int(parts[3]), int(parts[4])) if parts else None
 
@@ -47,13 +50,14 @@ class Line(msgspec.Struct):
 
 
 def encode(row: Row, result: Result, actor: str, app: str | None) -> bytes:
+    """The output line for a row and its result."""
     view: dict[str, Any] = dict(run_view(result))
     given = {"line": row.line, "id": plain(row.id), "input": plain(row.input)}
     return _dump({**given, "actor": actor, "app": app, "run_id": view.pop("id"), **view})
 
 
 def decode(data: bytes) -> tuple[RunId, Line] | None:
-    """None for a line that no batch wrote."""
+    """The run and the content of an output line. None if no batch wrote it."""
     try:
         line = msgspec.json.decode(data, type=Line)
     except (ValueError, RecursionError):
@@ -62,6 +66,7 @@ def decode(data: bytes) -> tuple[RunId, Line] | None:
 
 
 def renumbered(data: bytes, line: int) -> bytes:
+    """An output line with the number of its input row changed."""
     return _dump({**json.loads(data), "line": line})
 
 

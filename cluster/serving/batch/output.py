@@ -17,6 +17,7 @@ _MAX_LINE_BYTES = 2**27  # an answer of 16 MiB, all escaped, beside its input
 
 
 def check_name(output: Path, inputs: Path) -> None:
+    """Raise `DefinitionError` if `output` is no fit place for a job's results."""
     if output.exists() and inputs.exists() and output.samefile(inputs):
         fact = "it is the input file too"
     elif output.suffix.lower() not in (".jsonl", ".ndjson", ""):
@@ -29,7 +30,10 @@ def check_name(output: Path, inputs: Path) -> None:
 
 
 class Output:
-    """Locked while it is open. Nothing in it changes before `begin`."""
+    """The output file, locked while it is open. Nothing in it changes before `begin`.
+
+    A hidden marker file beside it holds the job's id and the app's fingerprint until a line does.
+    """
 
     def __init__(self, path: Path, actor: str, app: str) -> None:
         self.name = str(path)
@@ -68,7 +72,7 @@ class Output:
         self._file.close()
 
     def scan(self) -> Iterator[tuple[int, int, RunId, Line]]:
-        """What earlier tries wrote: each line's number, offset, run and content."""
+        """What earlier commands wrote: each line's number, offset, run and content."""
         with self._path.open("rb") as file:
             for number, data in enumerate(iter(lambda: file.readline(_MAX_LINE_BYTES), b""), 1):
                 if found := lines.decode(data):
@@ -99,13 +103,13 @@ class Output:
                 self._mark(set())
 
     def write_marker(self) -> None:
-        """Call this before the app runs a row, so that a command after a kill knows who began the run."""
+        """Record the app's version before any row runs, so that a command after a kill knows it."""
         with self._writing():
             self._mark(self.unrecorded_apps | {self._app})
         self._next_line_clears_marker = self.unrecorded_apps <= {self._app}
 
     def clear_marker(self) -> None:
-        """Call this once every run that was begun has a line."""
+        """Remove the marker. Call this once every run that was begun has a line."""
         if self._end:
             with self._writing():
                 self._marker.unlink(missing_ok=True)
@@ -143,6 +147,7 @@ class Output:
                 self._draft.unlink(missing_ok=True)
 
     def sync(self) -> None:
+        """Flush the file to disk. Raises if it was moved, deleted or replaced meanwhile."""
         if not self._is_in_place():
             raise ElencoError(
                 "it was moved, deleted or replaced while the job ran. Put it back, and repeat the command.",

@@ -17,9 +17,13 @@ _FIRST_BACKOFF_SECONDS, _MAX_BACKOFF_SECONDS = 0.05, 2.0
 
 
 class Watcher(Protocol):
-    def settled(self, row: Row, result: Result) -> None: ...
+    """Is told what becomes of each row."""
 
-    def refused(self, row: BadRow) -> None: ...
+    def settled(self, row: Row, result: Result) -> None:
+        """The row's run has ended or paused, and the output has its line."""
+
+    def refused(self, row: BadRow) -> None:
+        """The runtime would not start this row."""
 
     def held(self, row: Row, paused_run: str, count: int) -> None:
         """This row and others of its session, `count` in all, wait behind a paused run."""
@@ -27,7 +31,8 @@ class Watcher(Protocol):
     def continues(self, row: Row) -> None:
         """This row's session has turns from outside the job, which the app will see."""
 
-    def store_is_new(self) -> None: ...
+    def store_is_new(self) -> None:
+        """The store lacks the runs that earlier commands recorded in the output."""
 
 
 class Runner:
@@ -39,6 +44,7 @@ class Runner:
         self._stopping = False
 
     async def run(self, concurrency: int) -> None:
+        """Run the pending rows, `concurrency` at a time. The rows of one session run in order."""
         if self._job.earlier_run:
             try:
                 await self._runtime.attach(str(self._job.earlier_run))

@@ -17,6 +17,8 @@ class Baseline(NamedTuple):
 
 
 class Spending:
+    """Sums usage over runs, less what each had used when this command first saw it."""
+
     def __init__(self) -> None:
         self.usage: Counter[str] = Counter()
         #: The runs whose spending is not counted yet. None stands for one that this command starts.

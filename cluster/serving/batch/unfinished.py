@@ -10,6 +10,8 @@ from elenco.cluster.serving.batch.lines import RunId
 
 
 class UnfinishedRuns(NamedTuple):
+    """How many unfinished runs were found in the store."""
+
     cancelled: int  # of this job, whose rows are gone
     foreign: int  # of other jobs, and at work
 

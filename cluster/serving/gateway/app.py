@@ -21,6 +21,7 @@ CLIENT_CLOSED_STATUS = 499
 
 
 def application(gateway: Gateway) -> FastAPI:
+    """The ASGI application of a gateway."""
     root = gateway.runtime.directory.root
     # Its docs page comes with its scripts, so no other site's code runs where a key is typed.
     app: FastAPI = FastAPIOffline(

@@ -17,6 +17,8 @@ VARIABLE = "ELENCO_API_KEYS"
 
 @dataclass(frozen=True)
 class Authenticator:
+    """Maps a request's key to a tenant. Without keys, it refuses requests that other sites send."""
+
     #: Each key's tenant, by the key's hash, so that the time of a lookup says nothing of the keys.
     tenants: Mapping[bytes, str] = field(default_factory=dict, repr=False)
     #: Only requests that name this machine are served.
@@ -24,6 +26,7 @@ class Authenticator:
 
     @classmethod
     def of(cls, keys: str, host: str, *, allow_anonymous: bool = False) -> Self:
+        """From the text of ELENCO_API_KEYS. Any `host` but loopback needs keys, or `allow_anonymous`."""
         tenants = _parsed(keys)
         if tenants and allow_anonymous:
             raise DefinitionError(
@@ -38,7 +41,7 @@ class Authenticator:
         return cls(tenants, local=not (tenants or allow_anonymous))
 
     def tenant(self, headers: Mapping[str, str]) -> str:
-        """The caller's tenant, which is empty for the unnamed one."""
+        """The caller's tenant, which is empty for the unnamed one. Raises `Refusal` for a stranger."""
         if not self.tenants:
             self._require_own_site(headers)
             return ""

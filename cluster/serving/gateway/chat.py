@@ -41,6 +41,8 @@ Part = Annotated[TextPart | ImagePart | FilePart, Field(discriminator="type")]
 
 
 class ChatMessage(BaseModel):
+    """One message of a Chat Completions request."""
+
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Part] | None = None
 
@@ -84,7 +86,11 @@ def _value(part: Part) -> str | Media:
 
 
 class AppendOnlyText:
-    """A chat client cannot take text back. So what is said again is sent once, and the rest after a break."""
+    """Turns a run's text events into deltas for a chat client, which cannot take text back.
+
+    When a retry repeats text that was sent, it is not sent again. Text that differs follows a blank line.
+    `voices` are the paths of the agents whose text is for the user.
+    """
 
     def __init__(self, voices: Collection[str]) -> None:
         self._voices = voices
@@ -93,7 +99,7 @@ class AppendOnlyText:
         self._sent = ""  # since the last break
 
     def add(self, event: Event) -> str:
-        """What to send on."""
+        """The text to send for this event, which may be empty."""
         if event.path not in self._voices or event.type not in ("text_delta", "text_reset", "model_started"):
             return ""
         if event.position != self._step or event.type != "text_delta":
@@ -102,6 +108,7 @@ class AppendOnlyText:
         return "" if self._sent.startswith(self._said) else self._catch_up(self._said)
 
     def finish(self, answer: str) -> str:
+        """The text that is still to be sent for the client to have the whole answer."""
         return "" if self._sent.strip() == answer.strip() else self._catch_up(answer)
 
     def _catch_up(self, text: str) -> str:

@@ -43,15 +43,21 @@ _MEANINGS = {
 
 
 class Problem(TypedDict):
+    """An error's type and message."""
+
     type: str
     message: str
 
 
 class ProblemBody(TypedDict):
+    """The body of every error response."""
+
     error: Problem
 
 
 class Refusal(Exception):
+    """An HTTP error. A route or the middleware raises it, and the caller gets its `response`."""
+
     def __init__(
         self, status: int, type: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
@@ -64,6 +70,8 @@ class Refusal(Exception):
 
 
 class Unavailable(Refusal):
+    """A 503: the gateway is stopping, or cannot reach its cluster or its store."""
+
     def __init__(self, fact: str) -> None:
         super().__init__(
             503, "Unavailable", f"{fact}. No accepted run is lost. Try again, with the same run_id."
@@ -72,6 +80,7 @@ class Unavailable(Refusal):
 
 
 def refusal_of(error: Exception) -> Refusal:
+    """The HTTP error for any exception. The cause of a server error is logged, and not sent."""
     match error:
         case Refusal():
             return error
@@ -96,8 +105,10 @@ def refusal_of(error: Exception) -> Refusal:
 
 
 def naming(run_id: str) -> dict[str, str]:
+    """The response headers that name a run and give its URL."""
     return {"x-run-id": (escaped := quote(run_id, safe="")), "location": f"/v1/runs/{escaped}"}
 
 
 def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """The OpenAPI entries for these error statuses."""
     return {status: {"model": ProblemBody, "description": _MEANINGS[status]} for status in statuses}

@@ -17,14 +17,14 @@ from elenco.cluster.serving.gateway.errors import Refusal, Unavailable
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_LISTENERS = 10_000
-#: How long one reading of the whole cluster serves everyone who asks.
+#: How long a reading of the whole cluster is reused.
 CACHE_SECONDS = 1.0
 
 T = TypeVar("T")
 
 
 class Gateway:
-    """Make it once the runtime is open."""
+    """The state that all requests share. Make it once the runtime is open."""
 
     def __init__(
         self,
@@ -47,12 +47,13 @@ class Gateway:
         self._cache: dict[object, tuple[float, asyncio.Future[Any]]] = {}
 
     def require_open(self) -> None:
+        """Raise `Unavailable` if the gateway is draining, and so takes no new runs."""
         if self.draining:
             raise Unavailable("this gateway is stopping")
 
     @contextmanager
     def listener(self) -> Iterator[None]:
-        """A place for a request that waits or streams. Take it before the run is started."""
+        """Hold one of the limited slots for requests that wait or stream. Take it before starting a run."""
         if self._listeners >= self._max_listeners:
             fact = (
                 f"{self._listeners:,} requests already wait here. Try again later, or raise --max-listeners."
@@ -65,7 +66,10 @@ class Gateway:
             self._count(-1)
 
     async def while_connected(self, receive: Receive, work: Awaitable[T]) -> T:
-        """Wait for as long as the caller is there and the gateway stays. Either way the run goes on."""
+        """Await `work`, and cancel it if the caller disconnects or the gateway stops.
+
+        That raises `ClientDisconnect` or `Unavailable`. It ends only the wait, and never a run.
+        """
         task, gone = asyncio.ensure_future(work), asyncio.ensure_future(_wait_for_disconnect(receive))
         self._waits.add(task)
         try:
@@ -80,12 +84,13 @@ class Gateway:
             gone.cancel()
 
     def interrupt_waits(self) -> None:
-        """Tell all who wait to ask another gateway."""
+        """Make every `while_connected`, now or later, raise `Unavailable`."""
         self._interrupted = True
         for task in self._waits:
             task.cancel()
 
     async def cached(self, read: Callable[[], Awaitable[T]]) -> T:
+        """The result of `read`. Concurrent callers share one call, and so do all within `CACHE_SECONDS`."""
         began, reading = self._cache.get(read, (0.0, None))
         if reading is None or (reading.done() and time.monotonic() - began > CACHE_SECONDS):
             self._cache[read] = time.monotonic(), (reading := asyncio.ensure_future(read()))
@@ -98,6 +103,7 @@ class Gateway:
 
 
 def gateway_of(request: Request) -> Gateway:
+    """The gateway that serves this request."""
     gateway: Gateway = request.app.state.gateway
     return gateway
 

@@ -11,37 +11,39 @@ from elenco.cluster.serving.gateway.errors import COUNTED_AS, Refusal
 from elenco.cluster.serving.gateway.gateway import Gateway
 
 MAX_DEPTH = 64
-_GUARDED = ("/v1/", "/metrics")
-_EVERY_ANSWER = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
+_AUTHENTICATED_PATHS = ("/v1/", "/metrics")
+_SECURITY_HEADERS = [(b"x-content-type-options", b"nosniff"), (b"x-frame-options", b"DENY")]
 
 
 class Middleware:
+    """Authenticates the caller, reads and checks the body, and counts the response in the metrics."""
+
     def __init__(self, app: ASGIApp, gateway: Gateway) -> None:
         self._app = app
         self._gateway = gateway
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def answer(message: Message) -> None:
+        async def send_counted(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_EVERY_ANSWER]
+                message["headers"] = [*message["headers"], *_SECURITY_HEADERS]
                 route = getattr(scope.get("route"), "path", "")
                 self._gateway.meter.request_served(route, scope.get(COUNTED_AS, message["status"]))
             await send(message)
 
-        async def again() -> Message:
+        async def receive_buffered() -> Message:
             return read.pop() if read else await receive()
 
         # Routes see the path still encoded, so that a slash in an id is not taken for one of theirs.
         scope["path"] = scope["raw_path"].decode("latin-1")
         try:
             headers = Headers(scope=scope)
-            if scope["path"].startswith(_GUARDED):
+            if scope["path"].startswith(_AUTHENTICATED_PATHS):
                 scope["elenco.tenant"] = self._gateway.access.tenant(headers)
             body = await self._body(Request(scope, receive), headers) if "elenco.tenant" in scope else b""
             read: list[Message] = [{"type": "http.request", "body": body}]
-            await self._app(scope, again, answer)
+            await self._app(scope, receive_buffered, send_counted)
         except Refusal as refusal:
-            await refusal.response()(scope, receive, answer)
+            await refusal.response()(scope, receive, send_counted)
         except ClientDisconnect:
             pass
 

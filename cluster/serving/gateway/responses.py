@@ -20,6 +20,7 @@ EVENT_STREAM: dict[str, Any] = {"content": {"text/event-stream": {}}}
 
 
 def json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """A JSON response that is not to be cached."""
     return Response(
         encode(value), status, {"cache-control": "no-store", **(headers or {})}, "application/json"
     )
@@ -72,7 +73,7 @@ class EventStream(Response):
                 await self._gateway.while_connected(receive, self._send_frames(send))
             except ClientDisconnect:
                 return None
-            except Exception as error:  # of any kind, since clients repeat a request that is cut off
+            except Exception as error:  # clients retry a cut-off request, so always send an error
                 if not self._begun:
                     return await self._refuse(error).response()(scope, receive, send)
                 last = self._error_frame(self._refuse(error))

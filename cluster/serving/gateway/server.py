@@ -14,7 +14,7 @@ from elenco.cluster.serving.gateway.gateway import Gateway
 BACKLOG = 4096
 #: Longer than a load balancer's usual minute, or it would send a request as we close its connection.
 KEEP_ALIVE_SECONDS = 75
-#: How long dismissed callers have to read their answer.
+#: How long callers whose wait was interrupted have to read that error.
 FINAL_READ_SECONDS = 2
 
 
@@ -25,7 +25,7 @@ class _Server(uvicorn.Server):
 
 
 def bound(host: str, port: int) -> socket.socket:
-    """Taken before the runtime starts, so that a wrong address fails at once. It does not listen yet."""
+    """Bind a socket without listening. Do so before the runtime starts, so a wrong address fails at once."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -46,6 +46,8 @@ def url_of(listener: socket.socket) -> str:
 
 
 class Serving:
+    """A running uvicorn server for a gateway."""
+
     def __init__(self, gateway: Gateway, listener: socket.socket) -> None:
         self._gateway = gateway
         config = uvicorn.Config(
@@ -69,15 +71,17 @@ class Serving:
         await asyncio.wait([self.task], timeout=seconds)
 
     async def stop(self) -> None:
+        """Answer all who still wait with an error, give them a moment to read it, and close."""
         self._gateway.interrupt_waits()
         await self.drain(FINAL_READ_SECONDS)
-        for connection in list(self.server.server_state.connections):  # of readers that have stalled
+        for connection in list(self.server.server_state.connections):  # only stalled readers remain
             connection.transport.abort()
         await self.task
 
 
 @asynccontextmanager
 async def serving(gateway: Gateway, listener: socket.socket) -> AsyncIterator[Serving]:
+    """Serve on a bound socket meanwhile. It yields once requests are accepted."""
     try:
         listener.listen(BACKLOG)  # until now, another program could bind the same port
     except OSError as error:

@@ -52,6 +52,7 @@ class RunStart:
         return await self._submit(runtime_of(self._request).run(message, **self._options(options)))
 
     def refusal(self, error: Exception) -> Refusal:
+        """The HTTP error for an exception. If the run may exist, it is one that clients do not retry."""
         refusal = refusal_of(error)
         if not self._may_exist:
             return refusal

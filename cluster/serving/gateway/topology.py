@@ -15,6 +15,8 @@ from elenco.cluster.runtime.runtime import InspectableRuntime
 
 
 class Place(TypedDict):
+    """A process in which an actor runs."""
+
     pid: int
     node_id: str
 
@@ -35,6 +37,8 @@ class ActorView(TypedDict):
 
 
 class TopologyView(TypedDict):
+    """Every actor of the served topology, at one moment."""
+
     name: str
     time: float
     actors: list[ActorView]
@@ -45,6 +49,7 @@ class Topology:
         self._runtime = runtime
 
     async def view(self) -> TopologyView:
+        """Read every process, and sum its counts by actor."""
         placed, readings = await asyncio.gather(self._runtime.actors(), self._runtime.engine.readings())
         now, actors = time.time(), await asyncio.to_thread(self._actors, placed, readings)
         return {"name": self._runtime.directory.root.name, "time": now, "actors": actors}

@@ -10,19 +10,24 @@ from typing import Any, Protocol
 from elenco.cluster.devtools.loadtest.load.target import Outcome, Target
 from elenco.cluster.devtools.loadtest.plan import MAX_IN_FLIGHT, Arrivals, Load
 
-#: How long past its end a schedule is still worked off. What is left then counts as missed.
+#: Overdue runs are still started this long after a stage should end. The rest count as missed.
 GRACE_SECONDS = 1.0
-#: So many overdue runs start before the event loop gets a turn.
+#: When runs are overdue, yield to the event loop after starting this many.
 _RUNS_PER_YIELD = 200
 _FAILURE_BACKOFF_SECONDS = 0.01
 
 
 class Listener(Protocol):
-    def started(self, lateness: float) -> None: ...
+    """Is told of each run that the generator starts or misses. Times are from `time.monotonic`."""
 
-    def ended(self, outcome: Outcome, scheduled: float, now: float) -> None: ...
+    def started(self, lateness: float) -> None:
+        """A run started, `lateness` seconds after it was due."""
 
-    def missed(self, runs: int) -> None: ...
+    def ended(self, outcome: Outcome, scheduled: float, now: float) -> None:
+        """A run that was due at `scheduled` has ended."""
+
+    def missed(self, runs: int) -> None:
+        """This many runs were due, but the generator could not start them."""
 
 
 def schedule(rate: float, seconds: float, arrivals: Arrivals, random: Random) -> Iterator[float]:
@@ -43,6 +48,8 @@ def _count(rate: float, seconds: float) -> int:
 
 
 class Generator:
+    """Starts runs on a target, in an open or a closed loop. Each has `timeout` seconds."""
+
     def __init__(self, target: Target, listener: Listener, timeout: float) -> None:
         self._target = target
         self._listener = listener
@@ -91,6 +98,7 @@ class Generator:
             await asyncio.wait(self._tasks)
 
     async def abandon(self) -> None:
+        """Cancel the runs in flight."""
         for task in self._tasks:
             task.cancel()
         await self.drain()

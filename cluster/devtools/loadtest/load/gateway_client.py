@@ -18,12 +18,14 @@ KEY_VARIABLE = "ELENCO_API_KEY"
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A gateway's base URL, and the key for it."""
+
     url: str
     key: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, url: str, key: str) -> Self:
-        """Errors repeat neither, since a key may have been put in the URL."""
+        """Check a URL and a key. Errors quote neither, since a key may have been put in the URL."""
         try:
             parts = urlsplit(url := url.strip())
             usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -63,22 +65,27 @@ REQUEST_ERRORS = (
 
 
 class Caller:
+    """An HTTP client for one gateway. Any status from 300 up raises `Rejected`."""
+
     def __init__(self, http: aiohttp.ClientSession, url: str) -> None:
         self._http = http
         self._url = url
 
     @asynccontextmanager
     async def request(self, method: str, path: str, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a request, and yield the response with its body unread."""
         async with self._http.request(method, self._url + path, allow_redirects=False, **options) as response:
             if response.status >= 300:
                 raise Rejected(response.status, await response.read())
             yield response
 
     async def read(self, method: str, path: str, **options: Any) -> bytes:
+        """The body of the response."""
         async with self.request(method, path, **options) as response:
             return await response.read()
 
     async def json(self, method: str, path: str, **options: Any) -> Any:
+        """The body of the response, decoded."""
         return msgspec.json.decode(await self.read(method, path, **options))
 
     async def events(self, method: str, path: str, **options: Any) -> AsyncIterator[str]:
@@ -99,7 +106,7 @@ class Caller:
 
 @asynccontextmanager
 async def calling(endpoint: Endpoint) -> AsyncIterator[Caller]:
-    """With no limit on connections, since a queue for them would be measured as the gateway's."""
+    """Open a client. It has no connection limit, since time in its queue would count as latency."""
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),  # or a load balancer could send every run to one gateway

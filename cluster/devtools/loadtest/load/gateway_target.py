@@ -30,7 +30,7 @@ class _Stream:
 
 
 class GatewayTarget(Runs):
-    """Every pause is declined, since whatever it guards is real."""
+    """Starts runs over HTTP. It declines every pause, since whatever a pause guards there is real."""
 
     def __init__(self, caller: Caller, inputs: Inputs, *, stream: bool) -> None:
         super().__init__(inputs)

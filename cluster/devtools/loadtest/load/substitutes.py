@@ -1,4 +1,4 @@
-"""What takes the place of the user's models and tools on every host."""
+"""Interceptors that replace the user's models and tools with simulated ones, on every host."""
 
 import asyncio
 from collections.abc import Mapping
@@ -16,6 +16,8 @@ _QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "requir
 
 
 class SimulatedModels(Interceptor):
+    """An interceptor that sends every model call to the mock model at `url`."""
+
     def __init__(self, url: str) -> None:
         self._url = url
         self._made: WeakKeyDictionary[Model, Model] = WeakKeyDictionary()
@@ -30,7 +32,10 @@ class SimulatedModels(Interceptor):
 
 
 class SimulatedTools(Interceptor):
-    """A load test grants approvals, so it must also run nothing of a step that needed one."""
+    """An interceptor that replaces each tool with a wait of `seconds`.
+
+    A load test grants approvals, so this also replaces the whole of any step that needed one.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
@@ -57,13 +62,13 @@ class SimulatedTools(Interceptor):
 
 
 def substitutes(model_url: str | None, tool_latency: float | None) -> list[Interceptor]:
-    """Without `model_url` the models stay real, and without `tool_latency` the tools do."""
+    """A load test's interceptors. Models stay real without `model_url`, and tools without `tool_latency`."""
     models: list[Interceptor] = [SimulatedModels(model_url)] if model_url else []
     return models if tool_latency is None else [*models, SimulatedTools(tool_latency)]
 
 
 class _SimulatedModel(OpenAIModel):
-    """It has the real model's limits, and none of its key, headers or settings."""
+    """A client of the mock model, with the real model's limits and none of its key, headers or settings."""
 
     def __init__(self, real: Model, url: str) -> None:
         super().__init__(

@@ -1,4 +1,4 @@
-"""What starts one run and sees it to its end. It knows nothing of when."""
+"""Targets, which start one run and wait for its end. `arrivals` decides when."""
 
 import asyncio
 import time
@@ -24,6 +24,8 @@ Tree = Callable[[], Awaitable[Node | None]]
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
+    """How one run of a load test ended."""
+
     status: Literal["completed", "failed", "timed_out", "refused"]
     error: str = ""
     first_text: float | None = None  # by `time.monotonic`
@@ -31,8 +33,10 @@ class Outcome:
 
 
 class Target(Protocol):
+    """What the generator puts under load."""
+
     async def run(self, number: int) -> Outcome:
-        """Cancelling this cancels the run."""
+        """Start the run with this number, and wait for its end. Cancelling this cancels the run."""
 
 
 class Runs(ABC):
@@ -66,7 +70,7 @@ class Runs(ABC):
 
 
 class RuntimeTarget(Runs):
-    """Only with `approve` are approvals granted."""
+    """Starts runs on a runtime in this process. It grants approvals only if `approve` is true."""
 
     def __init__(self, runtime: Runtime, inputs: Inputs, *, stream: bool, approve: bool) -> None:
         super().__init__(inputs)

@@ -23,7 +23,7 @@ LONG_RISE_SECONDS = 2
 
 
 def backlog(runs: Iterable[tuple[float, float]]) -> Backlog | None:
-    """From when each run was due, and its latency."""
+    """Compare early and late runs, each given as its due time and its latency. None if they are too few."""
     ordered = sorted(runs)
     if len(ordered := ordered[int(WARMUP_SHARE * len(ordered)) :]) < MIN_RUNS:
         return None

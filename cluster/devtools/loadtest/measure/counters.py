@@ -22,6 +22,7 @@ def sums() -> Sums:
 
 
 def since(now: Sums, before: Sums) -> Sums:
+    """How much each figure has grown from `before` to `now`."""
     grown = sums()
     for name, figures in now.items():
         earlier: Mapping[str, float] = before.get(name, {})
@@ -36,7 +37,10 @@ class _Seen:
 
 
 class Counters:
-    """A process's CPU counts from its first reading. What it did after its last is lost with it."""
+    """Totals by process and by actor.
+
+    A process's CPU counts from its first reading. What it did after its last reading is lost when it dies.
+    """
 
     def __init__(self, actors: Mapping[str, Actor], *, inline: bool) -> None:
         self._actors = actors
@@ -48,6 +52,7 @@ class Counters:
         self._process_offsets, self._actor_offsets = sums(), sums()
 
     def add(self, readings: Iterable[Reading], now: float) -> None:
+        """Take in new readings. When a process was replaced, the totals of the old one are kept."""
         for reading in readings:
             earlier = self._latest.get(reading.host)
             if earlier and earlier.reading.pid != reading.pid:
@@ -63,6 +68,7 @@ class Counters:
                     self.queues[path] = int(depth)
 
     def role(self, name: str) -> Role:
+        """What the process of this name does."""
         if name in (GENERATOR, MODEL):
             return "generator" if name == GENERATOR else "model"
         if name.startswith(GATEWAY):
@@ -70,25 +76,29 @@ class Counters:
         return "inline" if self.inline else "state" if name.startswith(STATE) else "host"
 
     def hosts(self) -> list[str]:
+        """The names of the hosts seen so far."""
         return sorted(name for name in self._latest if self.role(name) == "host")
 
     def memory(self) -> dict[str, float]:
+        """Each process's memory in bytes, at its last reading."""
         return {name: seen.reading.memory_bytes for name, seen in self._latest.items()}
 
     def processes(self) -> Sums:
-        """`clock` is when each last answered, since a busy one can miss a reading."""
+        """Each process's totals. `clock` is when it last answered, since a busy one can miss a reading."""
         total = since(self._process_offsets, sums())
         for name, seen in self._latest.items():
             _credit(total, [*_of_process(seen.reading), (name, "clock", seen.at)])
         return total
 
     def actors(self) -> Sums:
+        """Each actor's totals, over all its hosts."""
         total = since(self._actor_offsets, sums())
         for seen in self._latest.values():
             _credit(total, self._of_actors(seen.reading))
         return total
 
     def process_uses(self, grown: Sums) -> list[ProcessUse]:
+        """What each process used, from the growth of its totals over a stage."""
         memory = self.memory()
         return [
             ProcessUse(

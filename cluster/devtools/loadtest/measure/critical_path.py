@@ -13,7 +13,7 @@ _OVERLAP_SHARE = 0.1
 
 
 def critical_path(runs: Sequence[tuple[Node, float]]) -> CriticalPath:
-    """From each run's tree and its latency."""
+    """The mean time that runs waited for each kind of work, from each run's tree and its latency."""
     means: defaultdict[str, float] = defaultdict(float)
     for root, latency in runs:
         for part, seconds in [*waits(root), ("runtime", max(0, latency - (root.seconds or 0)))]:

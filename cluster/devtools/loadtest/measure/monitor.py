@@ -22,6 +22,8 @@ ACTORS_READ_A_SECOND = 1_000
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The totals of the machine, of each process and of the mock model at one moment."""
+
     at: float
     machine_cpu_seconds: float
     processes: Sums
@@ -29,6 +31,8 @@ class Snapshot:
 
 
 class Monitor:
+    """The generator's `Listener`. It also reads the processes at intervals, to build the timeline."""
+
     def __init__(
         self,
         counters: Counters,
@@ -61,18 +65,20 @@ class Monitor:
 
     @asynccontextmanager
     async def watching(self, show: Callable[[Point], None]) -> AsyncIterator[None]:
+        """Add a point to the timeline at each interval meanwhile, and pass it to `show`."""
         self._last = await self.snapshot()
         self.began = self._last.at
         task = asyncio.create_task(self._watch(show))
         try:
             yield
         finally:
-            async with self._lock:  # so not in the middle of a cut
+            async with self._lock:  # so that the task is not cancelled halfway through a slice
                 if not task.cancel():
                     task.result()
-                await self._cut(last=True)
+                await self._add_slice(last=True)
 
     async def snapshot(self) -> Snapshot:
+        """Read every process now."""
         async with self._lock:
             return await self._read()
 
@@ -80,7 +86,7 @@ class Monitor:
         while True:
             await asyncio.sleep(self._interval - (time.monotonic() - self.began) % self._interval)
             async with self._lock:
-                show(await self._cut())
+                show(await self._add_slice())
 
     async def _read(self) -> Snapshot:
         """It is dated by its start: most processes answer at once, and a dead one holds it up for seconds."""
@@ -93,8 +99,8 @@ class Monitor:
         self.counters.add([*readings, *own], now)
         return Snapshot(now, machine, self.counters.processes(), self._stats)
 
-    async def _cut(self, *, last: bool = False) -> Point:
-        """Add the time since the last cut to the timeline."""
+    async def _add_slice(self, *, last: bool = False) -> Point:
+        """Add the time since the last slice to the timeline."""
         before, recent, in_flight, self._recent = self._last, self._recent, self._in_flight, Tally()
         self._last = now = await self._read()
         cpu = defaultdict(float, machine=now.machine_cpu_seconds - before.machine_cpu_seconds)

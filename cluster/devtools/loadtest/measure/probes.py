@@ -22,6 +22,7 @@ def cores() -> list[int]:
 
 
 def machine_cpu_seconds() -> float:
+    """The busy time so far of the cores that this process may use, with that of other programs."""
     ours = set(cores())
     times = [each for number, each in enumerate(psutil.cpu_times(percpu=True)) if number in ours]
     kinds = "user", "nice", "system", "irq", "softirq", "steal"
@@ -29,6 +30,7 @@ def machine_cpu_seconds() -> float:
 
 
 def reading(name: str, pid: int, cpu_seconds: float, memory_bytes: float) -> Reading:
+    """A reading that has only CPU and memory."""
     return Reading(name, pid, {"cpu_seconds": {(): cpu_seconds}, "memory_bytes": {(): memory_bytes}}, {})
 
 
@@ -37,6 +39,8 @@ def own_reading(name: str) -> Reading:
 
 
 class ModelProbe:
+    """Reads the mock model's statistics over HTTP."""
+
     def __init__(self, http: aiohttp.ClientSession, url: str) -> None:
         self._http = http
         self.url = url

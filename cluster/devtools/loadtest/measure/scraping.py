@@ -1,4 +1,4 @@
-"""A gateway's /metrics as readings, and the ledger of actors that are known only from those."""
+"""A gateway's /metrics as readings, and counters for actors that are known only from those."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -39,7 +39,7 @@ def parsed(page: str) -> dict[str, list[Reading]]:
 
 
 class Scraper:
-    """It keeps to the first version that it sees, since another's processes have the same names."""
+    """Reads a gateway's /metrics. It keeps to the first app version seen, since versions share host names."""
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
@@ -47,12 +47,13 @@ class Scraper:
         self._latest: dict[str, Reading] = {}
 
     async def readings(self) -> list[Reading]:
+        """Fetch the page, and return the readings that changed since the last fetch."""
         async with asyncio.timeout(READ_TIMEOUT_SECONDS):
             page = await self._caller.read("GET", "/metrics")
         return self.changed(await asyncio.to_thread(parsed, page.decode()))
 
     def changed(self, versions: dict[str, list[Reading]]) -> list[Reading]:
-        """The page has no pids. So a process whose counts fell is a new one, and is given another."""
+        """The readings that are new. The page has no pids, so a process whose counts fell gets a new one."""
         if self._version is None:
             self._version = next(iter(versions), None)
         readings, fresh = versions.get(self._version or "", []), []
@@ -75,6 +76,8 @@ def _age(reading: Reading) -> float:
 
 
 class RemoteCounters(Counters):
+    """Counters for actors that are known only by their paths and their metrics."""
+
     def __init__(self, paths: Collection[str]) -> None:
         super().__init__({}, inline=False)
         self.paths = list(paths)

@@ -26,7 +26,7 @@ class Recording:
     def __init__(self, counters: Counters, first: Snapshot, load: Load, *, warmup: bool) -> None:
         results = max(1, min(MAX_RESULTS, MAX_ACTORS_IN_RESULTS // max(1, len(counters.paths))))
         self.tally = Tally(timings=MAX_TIMINGS, results=results)
-        #: From when arrivals stopped. The quiet after that would hide a busy process.
+        #: Taken when arrivals stopped. Counting the idle time after that would hide a busy process.
         self.loaded: Snapshot | None = None
         self.kills = 0
         self._counters = counters
@@ -38,6 +38,7 @@ class Recording:
         self._began = time.monotonic()
 
     async def close(self, last: Snapshot, test_began: float) -> Stage:
+        """The stage's figures, up to the snapshot `last`."""
         tally, counters, first, loaded = self.tally, self._counters, self._first, self.loaded or last
         actors = since(counters.actors(), self._actors)
         total: defaultdict[str, float] = defaultdict(float)

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Histogram:
-    """Percentiles are within 1% of the true ones."""
+    """A sketch of durations, whose percentiles are within 1% of the true ones."""
 
     def __init__(self) -> None:
         self._sketch = DDSketch(0.01)
@@ -32,6 +32,7 @@ class Histogram:
         self._max = max(self._max, other._max)
 
     def spread(self) -> Spread | None:
+        """The mean, the percentiles and the maximum. None if it is empty."""
         if not self._sketch.count:
             return None
         p50, p95, p99 = map(self._percentile, (50, 95, 99))
@@ -45,7 +46,7 @@ class Histogram:
 
 
 class Sample(Generic[T]):
-    """At most `size` of the items added, each as likely as any other."""
+    """A reservoir sample: at most `size` of the items added, each as likely as any other."""
 
     def __init__(self, size: int) -> None:
         self.items: list[T] = []
@@ -60,6 +61,8 @@ class Sample(Generic[T]):
 
 
 class Tally:
+    """A `Listener` that keeps counts, histograms, and samples of the given sizes."""
+
     def __init__(self, *, timings: int = 0, results: int = 0) -> None:
         #: When runs were due, and their trees, each with the run's latency.
         self.timings: Sample[tuple[float, float]] = Sample(timings)

@@ -13,6 +13,8 @@ MAX_POINTS = 600
 
 @dataclass
 class Slice:
+    """What was measured in the `seconds` up to `at`, in a form that can be merged."""
+
     at: float
     seconds: float
     runs: Counts
@@ -23,6 +25,7 @@ class Slice:
     memory_bytes: dict[str, float]
 
     def absorb(self, later: "Slice") -> None:
+        """Extend this slice with the one that follows it."""
         self.at, self.seconds = later.at, self.seconds + later.seconds
         self.runs = Counts(**{name: n + getattr(later.runs, name) for name, n in asdict(self.runs).items()})
         self.in_flight = max(self.in_flight, later.in_flight)
@@ -34,6 +37,7 @@ class Slice:
             self.memory_bytes[role] = max(self.memory_bytes.get(role, 0), size)
 
     def point(self) -> Point:
+        """The slice as the report holds it."""
         return Point(
             at=self.at,
             seconds=self.seconds,
@@ -55,6 +59,7 @@ class Timeline:
         self._slices: list[Slice] = []
 
     def add(self, piece: Slice, *, last: bool = False) -> None:
+        """Append a slice, or merge it into the one before if either is too short."""
         slices = self._slices
         # A rate over a moment would be mostly noise.
         sliver = last and piece.seconds < self._width / 2

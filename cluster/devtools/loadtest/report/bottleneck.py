@@ -49,6 +49,8 @@ _THROUGH_A_GATEWAY = {
 
 @dataclass(frozen=True)
 class Circumstances:
+    """What the diagnosis needs to know besides a stage's measurements."""
+
     setup: Setup | Served
     cores: int
     #: Some model has `max_concurrency` or a limit for a minute.
@@ -56,7 +58,7 @@ class Circumstances:
 
 
 def findings(stage: Stage, circumstances: Circumstances) -> list[Finding]:
-    """Never empty. The first is the bottleneck, and the others would be next."""
+    """What held the stage back, never empty. The first is the bottleneck, and the others would be next."""
     case = _Case(stage, circumstances)
     found = [*case.generator(), *case.simulated_model(), *case.processes()]
     queues = [*case.stalls(), *case.mailboxes(), *case.admission(), *case.failures()]
@@ -259,7 +261,7 @@ class _Case:
             )
 
     def _short_of_cpu(self) -> bool:
-        """Such a host starts only so many messages at a time, and the rest wait in its mailboxes."""
+        """A host short of CPU limits the messages that it starts, and the rest wait in its mailboxes."""
         roles = ("host",) if self._busiest("host") else _WORKERS
         hosts = (each for each in self.stage.processes if each.role in roles)
         return self.crowded or any(

@@ -13,6 +13,8 @@ Role = Literal["generator", "host", "state", "model", "inline", "gateway"]
 
 
 class Spread(Struct, frozen=True):
+    """The distribution of a duration."""
+
     mean: float
     p50: float
     p95: float
@@ -21,6 +23,8 @@ class Spread(Struct, frozen=True):
 
 
 class Counts(Struct, kw_only=True):
+    """How many runs had each outcome."""
+
     started: int = 0
     completed: int = 0
     failed: int = 0
@@ -47,6 +51,8 @@ class Counts(Struct, kw_only=True):
 
 
 class ProcessUse(Struct, frozen=True, kw_only=True):
+    """What one process used during a stage."""
+
     name: str
     role: Role
     cpu: float  # in cores
@@ -57,7 +63,7 @@ class ProcessUse(Struct, frozen=True, kw_only=True):
 
 
 class ActorUse(Struct, kw_only=True):
-    """Sums over all of its messages."""
+    """What one actor did during a stage, summed over all its messages."""
 
     path: str
     places: int | None = None  # its concurrency, times its replicas
@@ -78,6 +84,7 @@ class ActorUse(Struct, kw_only=True):
 
     @property
     def own_seconds(self) -> float:
+        """Its time, without what it spent waiting for other actors."""
         return self.mailbox_seconds + self.model_seconds + self.tool_seconds + self.runtime_seconds
 
 
@@ -110,6 +117,8 @@ class CriticalPath(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True):
+    """Something that held a stage back, with the evidence and what to do about it."""
+
     kind: str
     title: str
     evidence: str
@@ -119,6 +128,8 @@ class Finding(Struct, frozen=True):
 
 
 class Check(Struct, frozen=True):
+    """One threshold, and the value that was measured against it."""
+
     option: str
     limit: float
     value: float | None
@@ -177,11 +188,15 @@ class Point(Struct, frozen=True, kw_only=True):
 
 
 class Kill(Struct, frozen=True):
+    """A host that the test killed, `at` seconds after it began."""
+
     at: float
     host: str
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    """The whole result of a load test."""
+
     format: int = FORMAT
     version: str
     started: str
@@ -204,8 +219,10 @@ class Report(Struct, frozen=True, kw_only=True):
 
     @property
     def result(self) -> Stage:
+        """The stage whose figures are the test's result."""
         return self.stages[self.result_stage]
 
     @property
     def limit(self) -> Stage:
+        """The stage that shows the bottleneck."""
         return self.stages[self.bottleneck_stage]

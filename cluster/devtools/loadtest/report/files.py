@@ -12,11 +12,13 @@ from elenco.cluster.devtools.loadtest.report.page import render
 
 @dataclass(frozen=True)
 class Files:
+    """Where the JSON and the HTML report go."""
+
     json: Path
     html: Path
 
     def check(self, inputs: Path | None, store: Path | None) -> None:
-        """Find out now, and not after an hour of load. An earlier report is left as it is."""
+        """Raise now, and not after the test, if a file cannot be written or would overwrite an input."""
         taken = {inputs: "--inputs"} if inputs else {}
         taken |= {Path(f"{store}{end}"): "--store" for end in ("", "-wal", "-shm") if store}
         for option, file in (("--json", self.json), ("--html", self.html)):

@@ -25,6 +25,7 @@ _ROLES = {
 
 
 def render(report: Report) -> str:
+    """The report as HTML."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )

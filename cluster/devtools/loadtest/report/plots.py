@@ -15,6 +15,8 @@ Unit = Callable[[float], str]
 
 @dataclass(frozen=True)
 class Series:
+    """The values of one line, before they are scaled."""
+
     label: str
     colour: str  # a class of the page's style
     values: Sequence[float | None]
@@ -22,6 +24,8 @@ class Series:
 
 @dataclass(frozen=True)
 class Line:
+    """A series in SVG coordinates."""
+
     label: str
     colour: str
     path: str
@@ -30,6 +34,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Plot:
+    """Everything that the template needs to draw one plot."""
+
     title: str
     lines: list[Line]
     x_ticks: list[tuple[float, str]]

@@ -10,6 +10,7 @@ TOLERATED_SHARE = 0.01
 
 
 def checks(stage: Stage, thresholds: Thresholds) -> list[Check]:
+    """A check for each threshold that is set."""
     measured = {
         **{f"max_{name}": getattr(stage.latency, name, None) for name in ("p50", "p95", "p99")},
         "max_error_rate": stage.runs.error_rate,

@@ -1,1 +1,5 @@
-"""Input files, as people and spreadsheets save them."""
+"""Reads a batch's input, as JSON Lines or CSV, in the forms that people and spreadsheets save.
+
+`files.read` gives a `Row` or a `BadRow` for each record. It uses only `actors`, for errors and to check
+values.
+"""

@@ -17,7 +17,7 @@ _REMEDY = "Save it as JSON Lines (.jsonl) in UTF-8, or from a spreadsheet as CSV
 
 
 def read(file: Path, field: str | None) -> Iterator[Row | BadRow]:
-    """Raises `DefinitionError` for what is wrong with the file as a whole."""
+    """The file's rows. Raises `DefinitionError` for what is wrong with the file as a whole."""
     try:
         if (reader := _READERS.get(file.suffix.lower())) is None:
             raise DefinitionError(f"{file.suffix} files cannot be read. {_REMEDY}")
@@ -35,6 +35,7 @@ def read(file: Path, field: str | None) -> Iterator[Row | BadRow]:
 
 
 def is_table(file: Path) -> bool:
+    """Whether the file is read as CSV."""
     return _READERS.get(file.suffix.lower()) is table.read
 
 

@@ -19,6 +19,7 @@ _INDENTED = "this object spans lines, so it is not JSON Lines. Put each row on o
 
 
 def read(lines: Iterator[tuple[int, str]], field: str | None) -> Iterator[Row | BadRow]:
+    """The rows of numbered lines. `field` names the input, and None stands for the whole object."""
     filled = ((number, line) for number, line in lines if line.strip())
     for count, (number, line) in enumerate(filled):
         # Some lines of an indented document are valid by themselves, and would be run.

@@ -18,6 +18,8 @@ _LABELS = ("id", "session_id", "user_id")
 
 @dataclass(frozen=True)
 class Row:
+    """The input of one run, and the line of the file where it begins."""
+
     line: int
     input: Any
     id: Any = None
@@ -26,7 +28,7 @@ class Row:
 
     @property
     def digest(self) -> str:
-        """The same wherever the row stands, and however its file was saved."""
+        """A hash of the content, which does not depend on the row's place or on its file's format."""
         id = str(self.id) if type(self.id) is int else self.id
         content = [self.input, id, self.session_id, self.user_id]
         return sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:24]
@@ -34,6 +36,8 @@ class Row:
 
 @dataclass(frozen=True)
 class BadRow:
+    """A line that cannot be run, and why."""
+
     line: int
     problem: str
 
@@ -76,6 +80,7 @@ def spelling(name: str) -> str:
 
 
 def require_utf8(text: str) -> str:
+    """Raise `BadValue` if the text was decoded from bytes that are not UTF-8."""
     if not text.isascii() and re.search("[\udc80-\udcff]", text):
         raise BadValue("it is not UTF-8. Save the file as UTF-8, which Excel calls CSV UTF-8.")
     return text

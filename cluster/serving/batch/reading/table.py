@@ -28,6 +28,7 @@ _QUOTES = 'a quote is not closed where its cell ends. Close it, and write each q
 
 
 def read(lines: Iterator[tuple[int, str]], field: str | None) -> Iterator[Row | BadRow]:
+    """The rows of numbered lines. `field` names the input's column, and None stands for them all."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CHARACTERS))
     top = list(
         islice(dropwhile(lambda each: not each[1].strip(f'{_SEPARATORS}" \n'), lines), _HEADER_SEARCH_LINES)

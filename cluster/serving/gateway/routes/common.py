@@ -15,6 +15,6 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 
 class Body(BaseModel):
-    """A misspelt field must not be ignored, nor the string "false" approve a payment."""
+    """A strict request body, so a misspelt field is refused and the string "false" approves nothing."""
 
     model_config = ConfigDict(extra="forbid", strict=True)

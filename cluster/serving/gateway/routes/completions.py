@@ -44,11 +44,13 @@ class ChatRequest(BaseModel):
 
 @router.get("/models")
 async def list_models(request: Request) -> Response:
+    """The one model here, which is the topology."""
     return json({"object": "list", "data": [_model(request)]})
 
 
 @router.get("/models/{model}", responses=documented(404))
 async def show_model(request: Request, model: PathId) -> Response:
+    """The topology, if this is its name."""
     return json(_model(request, model))
 
 

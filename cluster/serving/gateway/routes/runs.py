@@ -24,6 +24,8 @@ Count = Annotated[int | None, Field(ge=0, lt=2**53)]
 
 
 class RunLimits(Body):
+    """What a run may use, over all its agents."""
+
     model_calls: Count = None
     tokens: Count = None
     seconds: float | None = Field(None, gt=0, lt=10**9)
@@ -32,6 +34,8 @@ class RunLimits(Body):
 
 
 class NewRun(Body):
+    """A request to start a run."""
+
     input: Any = Field(description="Text, or any JSON.", examples=["Where is ord-1?"])
     session_id: Id | None = None
     user_id: Id | None = None
@@ -47,6 +51,8 @@ class NewRun(Body):
 
 
 class Answer(Body):
+    """The answer to a pause."""
+
     pause_id: Id
     approve: bool = Field(description="False rejects a tool, declines a question or skips a step.")
     note: str = ""
@@ -57,6 +63,8 @@ class Answer(Body):
 
 
 class RunPage(TypedDict):
+    """One page of runs. Pass `next` as `after` for the page that follows."""
+
     items: list[ListedRun]
     next: str | None
 

@@ -16,17 +16,23 @@ router = APIRouter(prefix="/v1/sessions", tags=["sessions"])
 
 
 class SessionPage(TypedDict):
+    """One page of sessions. Pass `next` as `after` for the page that follows."""
+
     items: list[ListedSession]
     next: str | None
 
 
 class TurnView(TypedDict):
+    """One turn of a session's history."""
+
     input: Any
     output: Any
     status: Status
 
 
 class SessionView(ListedSession):
+    """A session with its latest turns and its state."""
+
     history: list[TurnView]
     state: dict[str, Any]
 
