@@ -20,8 +20,9 @@ OptionalSeconds = Annotated[float | None, require_seconds]
 def check_options(place: str, function: Callable[..., object], given: Mapping[str, object]) -> None:
     """Check each argument whose annotation is a `Literal` or one of the types above."""
     for option, annotation in function.__annotations__.items():
-        if get_origin(annotation) is Literal:
+        origin: object = get_origin(annotation)
+        if origin is Literal:
             require_choice(place, option, given[option], get_args(annotation))
-        elif get_origin(annotation) is Annotated:
+        elif origin is Annotated:
             _, check = get_args(annotation)
             check(place, option, given[option])
