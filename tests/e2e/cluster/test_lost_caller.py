@@ -81,7 +81,10 @@ async def dies_and_is_succeeded(*, address="", everything=False):
         caller.start(PROGRAM, "second")
         code, line, notice = await caller.finish()
         assert code == 0, notice
-        assert re.fullmatch(r"elenco: resuming 2 unfinished runs of 'flow' from \S*flow\.db\.\n", notice)
+        # Which notice is given depends on whether the dead program's lease ran out before this one opened.
+        at_opening = r"elenco: resuming 1 unfinished run of 'flow' from .*flow\.db\.\n"
+        later = "resuming the runs of a runtime that has died: 1 of 'flow'\n"
+        assert notice == later or re.fullmatch(at_opening, notice), notice
         assert json.loads(line) == [[["1 shipped", 3], ["2 shipped", 3]], {"charges": 2, "parcels": 2}]
         done = Counter(tally.read_text().splitlines())
         # Only the tool in flight ran again, and under the same key.
