@@ -94,8 +94,8 @@ def outage(http, monkeypatch, *, stored):
     push, first_starts = transport.push, []
 
     def send_and_note(request):
-        if isinstance(request, wire.Start) and request.order.message not in seen:
-            seen.add(request.order.message)
+        if isinstance(request, wire.Start) and request.run_request.message not in seen:
+            seen.add(request.run_request.message)
             first_starts.append(future := send(request))
             if not stored:
                 client.unreachable(e.StoreError("the store is away."))
@@ -213,7 +213,7 @@ async def test_an_outage_that_hides_whether_the_run_started(served, call_with_ev
     assert counted == {("/v1/chat/completions", "503"): len(CALLS)}, "alerts on outages read this"
 
 
-async def test_a_fault_in_the_gateway_itself(served, call_with_every_client, monkeypatch, caplog):
+async def test_a_bug_in_the_gateway_itself(served, call_with_every_client, monkeypatch, caplog):
     monkeypatch.setattr(Result, "output", property(lambda _: 1 / 0))
     async with served(saying("clerk")) as http:
         await assert_one_run_each_named_in_an_error(http, await call_with_every_client(http), "Its log")
