@@ -4,7 +4,7 @@ import uuid
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from elenco.actors.errors import DefinitionError, require_count, require_seconds
+from elenco.actors.errors import DefinitionError
 from elenco.actors.protocol.shards import MAX_SHARDS, WHOLE, Shard
 
 MAX_QUEUED_PER_SESSION = 1_000
@@ -24,17 +24,8 @@ class Settings:
     #: The name under which this state actor, and any process that replaces it, owns runs.
     owner: str = field(default_factory=lambda: uuid.uuid4().hex)
 
-    def __post_init__(self) -> None:
-        require_count("Runtime", "max_runs", self.max_runs)
-        require_count("Runtime", "max_restarts", self.max_restarts, least=0)
-        require_count("Runtime", "history_turns", self.history_turns, least=0)
-        require_seconds("Runtime", "host_timeout", self.host_timeout or 0)
-        require_seconds("Runtime", "pause_timeout", self.pause_timeout)
-        require_seconds("Runtime", "retention", self.retention)
-
     def divided(self, shards: int) -> list[Self]:
         """The settings of each shard."""
-        require_count("Runtime", "state_shards", shards)
         if shards > MAX_SHARDS:
             raise DefinitionError(f"state_shards={shards} is past the most, {MAX_SHARDS}.", place="Runtime")
         share = -(-self.max_runs // shards)

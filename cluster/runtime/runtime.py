@@ -39,7 +39,7 @@ class Runtime:
 
     Args:
         store: A `sqlite:///` or `postgresql://` URL. The default is a file under `.elenco/`, which
-            belongs to the source file that defines the root.
+            belongs to the script or module that makes the root.
         engine: "ray", or "inline" to run everything in this process.
         address: A Ray cluster to join. Without it, the Ray already initialised is used, or an embedded one.
         placement: "dedicated" for a process to each actor, "packed" for one to each core, or "auto".

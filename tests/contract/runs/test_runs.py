@@ -41,7 +41,7 @@ async def test_a_run_id_that_exists_gives_that_run(inline):
             await rt.attach("nope")
 
 
-async def test_overload_is_refused_at_the_entrance(inline, tally, gate):
+async def test_overload_is_refused_at_the_start(inline, tally, gate):
     async with inline(waiting(tally, gate), max_runs=1) as rt:
         accepted = await rt.start("a")
         with pytest.raises(e.Overloaded, match="max_runs"):
