@@ -4,7 +4,7 @@ The values are encoded, and are read without the user's classes, since the state
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -18,10 +18,18 @@ Edit = tuple[bytes, bytes | None]
 _Part = str | bytes
 
 MASK = "[removed]"
-#: In the scripts that put no spaces between words, each character counts as one.
+#: Comparing is done in the state actor, which every session waits for. Past this, a message is left out.
+MAX_COMPARED_CHARACTERS = 2_000_000
+#: Two texts that share this many words in a row are taken to have one source.
+_RUN = 4
+
+#: In the scripts that put no spaces between words, each character counts as a word.
 _WORD = re.compile(r"[^\W\u2e80-\U0003ffff]+|\w")
-_WORD_OR_MARK = re.compile(rf"{_WORD.pattern}|\S")
-_JSON_ESCAPE = re.compile(r"\\[nrt]")
+#: A stretch of a text that is masked whole or not at all. Text may have been written as JSON on its way.
+_STRETCH = re.compile(r"\\[nrt]|(?:\\u[0-9a-f]{4}|[^\W\u2e80-\U0003ffff])+|\w")
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})|\\[nrt]")
+_MARK = re.compile(r"[^\w\s]")
+_IDENTIFIER = re.compile(r"(?=.*\d).{4,}")
 
 
 def removed(before: bytes, after: bytes) -> set[_Part]:
@@ -30,10 +38,13 @@ def removed(before: bytes, after: bytes) -> set[_Part]:
 
 
 def carried_over(original: bytes, edits: Collection[Edit]) -> bytes | None:
-    """`original`, without what hooks took out of the parts of it that were passed on. None is a refusal."""
+    """`original`, without what hooks took out of the messages that were made from it. None is a refusal."""
     try:
+        sent = [before for before, _ in edits]
+        if max(_characters(original), sum(map(_characters, sent))) > MAX_COMPARED_CHARACTERS:
+            return next(iter(edits))[1] if sent == [original] else None
         return _carried_over(original, edits)
-    except RecursionError:  # it cannot be masked, so it is not kept
+    except (RecursionError, ValueError, TypeError, LookupError):  # it cannot be masked, so it is not kept
         return None
 
 
@@ -44,73 +55,76 @@ def _carried_over(original: bytes, edits: Collection[Edit]) -> bytes | None:
         return original
     if len(losses) == 1 and (only := next(iter(losses)))[0] == original:
         return only[1]
-    sources, secrets = _Sources(_parts_of(original)), defaultdict[_Part, set[_Part]](set)
+    source, secrets = _Source(original), set[_Part]()
     for (before, _), gone in losses.items():
-        for source in (source for part in _parts_of(before) for source in sources.of(part)):
+        if before == original or source.went_into(before):
             if gone is None:
                 return None
-            secrets[source] |= gone
+            secrets |= gone
 
     def mask(leaf: Any) -> Any:
-        gone = secrets.get(part := _as_part(leaf))
-        if gone and isinstance(leaf, str):
-            return _WORD.sub(lambda word: MASK if word[0].casefold() in gone else word[0], leaf)
-        return MASK if gone and not gone.isdisjoint(_tokens(part)) else leaf
+        if isinstance(leaf, str):
+            return _STRETCH.sub(lambda each: each[0] if secrets.isdisjoint(_words(each[0])) else MASK, leaf)
+        return leaf if secrets.isdisjoint(_words(_as_part(leaf))) else MASK
 
     return values.encode_unbounded(_mapped(values.decode_opaque(original), mask)) if secrets else original
 
 
-class _Sources:
-    """Finds the parts of one message that another's was made from: by wrapping them, or cutting them up."""
+class _Source:
+    """Tells whether another message was made from this one, by wrapping it or by cutting it up."""
 
-    def __init__(self, parts: list[_Part]) -> None:
-        self._parts = set(parts)
-        self._phrases = {part: _phrase(part) for part in self._parts if isinstance(part, str)}
-        self._by_word = defaultdict[str, list[str]](list)
-        for part, phrase in self._phrases.items():
-            for word in set(phrase.split()):
-                self._by_word[word].append(part)
-        # Two texts are compared only if one has the other's rarest word, or a fan-out would be quadratic.
-        self._by_rarest_word = defaultdict[str, list[str]](list)
-        for part, phrase in self._phrases.items():
-            if words := phrase.split():
-                self._by_rarest_word[self._rarest(words)].append(part)
+    def __init__(self, message: bytes) -> None:
+        self._parts = [words for part in _parts_of(message, keys=False) if (words := _words(part))]
+        self._short_parts = {hash(tuple(words)) for words in self._parts if len(words) < _RUN}
+        self._runs: dict[int, set[int]] = {}
 
-    def of(self, part: _Part) -> Iterator[_Part]:
-        if part in self._parts:
-            yield part
-        elif isinstance(part, str) and (words := (phrase := _phrase(part)).split()):
-            longer = self._by_word.get(self._rarest(words), ())
-            yield from (each for each in longer if phrase in self._phrases[each])
-            shorter = (each for word in set(words) for each in self._by_rarest_word.get(word, ()))
-            yield from (each for each in shorter if self._phrases[each] in phrase)
+    def went_into(self, message: bytes) -> bool:
+        return any(map(self._shares_with, map(_words, _parts_of(message, keys=False))))
 
-    def _rarest(self, words: list[str]) -> str:
-        return min(words, key=lambda word: len(self._by_word.get(word, ())))
+    def _shares_with(self, words: list[_Part]) -> bool:
+        identifiers: list[_Part] = [w for w in words if isinstance(w, str) and _IDENTIFIER.match(w)]
+        return bool(words) and (
+            self._has_a_run_of(words, min(_RUN, len(words)))
+            or self._has_a_run_of(identifiers, 1)
+            or any(not self._short_parts.isdisjoint(_runs(words, length)) for length in range(1, _RUN))
+        )
+
+    def _has_a_run_of(self, words: list[_Part], length: int) -> bool:
+        if length not in self._runs:
+            self._runs[length] = {run for own in self._parts for run in _runs(own, length)}
+        return not self._runs[length].isdisjoint(_runs(words, length))
 
 
-def _phrase(text: str) -> str:
-    return f" {' '.join(_WORD.findall(_JSON_ESCAPE.sub(' ', text).casefold()))} "
+def _runs(words: list[_Part], length: int) -> Iterator[int]:
+    return map(hash, zip(*(words[start:] for start in range(length)), strict=False))
+
+
+def _characters(message: bytes) -> int:
+    return sum(len(part) for part in _parts_of(message, keys=True) if isinstance(part, str))
 
 
 def _count(message: bytes) -> Counter[_Part]:
-    return Counter(token for part in _parts_of(message) for token in _tokens(part))
+    counts = Counter[_Part]()
+    for part in _parts_of(message, keys=True):
+        counts.update(_words(part) + (_MARK.findall(part) if isinstance(part, str) else []))
+    return counts
 
 
-def _tokens(part: _Part) -> list[_Part]:
+def _words(part: _Part) -> list[_Part]:
     if isinstance(part, bytes):
         return [part]
-    return [token.casefold() for token in _WORD_OR_MARK.findall(_JSON_ESCAPE.sub(" ", part))]
+    text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", part)
+    return [word.casefold() for word in _WORD.findall(text)]
 
 
-def _parts_of(message: bytes) -> list[_Part]:
+def _parts_of(message: bytes, *, keys: bool) -> list[_Part]:
     parts, pending = [], [values.decode_opaque(message)]
     while pending:
         value = pending.pop()
         if isinstance(value, ExtType) and (contents := values.contents_of(value)) is not None:
             pending += contents
         elif isinstance(value, dict):
-            pending += [*value, *value.values()]
+            pending += [*value, *value.values()] if keys else value.values()
         elif isinstance(value, list):
             pending += value
         elif value is not None and not isinstance(value, bool):

@@ -138,10 +138,12 @@ def contents_of(opaque: msgpack.ExtType) -> list[Any] | None:
     """The items of a tuple or a set, or the fields of an object. A date, a table or a file has none."""
     if opaque.code in _COLLECTIONS:
         return list(decode_opaque(opaque.data))
-    fields = decode_opaque(opaque.data)[1] if opaque.code in (_INSTANCE, _MODEL) else None
-    if isinstance(fields, dict) and not any(isinstance(each, bytes) for each in fields.values()):
-        return list(fields.values())
-    return None
+    name, fields, *_ = decode_opaque(opaque.data) if opaque.code in (_INSTANCE, _MODEL) else ("", None)
+    if not isinstance(fields, dict):
+        return None
+    is_ours = ":" not in name  # a user's class is named with its module
+    is_a_file = is_ours and any(isinstance(each, bytes) for each in fields.values())
+    return None if is_a_file else list(fields.values())
 
 
 def with_contents(opaque: msgpack.ExtType, contents: list[Any]) -> msgpack.ExtType:

@@ -59,7 +59,10 @@ def _speaks_http2(connection: socket.socket) -> bool:
     http2.initiate_connection()
     connection.sendall(http2.data_to_send())
     with suppress(ProtocolError, ConnectionResetError):
-        while data := connection.recv(4096):
-            if any(isinstance(event, RemoteSettingsChanged) for event in http2.receive_data(data)):
-                return True
+        data = connection.recv(4096)
+        with suppress(TimeoutError):  # another protocol's answer reads as the start of a long frame
+            while data:
+                if any(isinstance(event, RemoteSettingsChanged) for event in http2.receive_data(data)):
+                    return True
+                data = connection.recv(4096)
     return False
