@@ -3,6 +3,7 @@
 import io
 import sys
 import zipfile
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 import pytest
@@ -103,3 +104,13 @@ def test_the_apps_folder_travels_whole_and_keeps_its_shape(tmp_path, monkeypatch
     monkeypatch.setenv("ELENCO_APP_FOLDER", str(app / "nope"))
     with pytest.raises(e.DefinitionError, match="is not a folder"):
         code_upload.Code.collect(copy=True)
+
+
+def test_a_file_that_was_imported_under_two_names_travels_under_both(tmp_path, monkeypatch):
+    (file := tmp_path / "shop" / "prices.py").parent.mkdir()
+    file.touch()
+    for name in ("shop.prices", "prices"):
+        monkeypatch.setitem(sys.modules, name, module_from_spec(spec_from_file_location(name, file)))
+
+    names = zipfile.ZipFile(io.BytesIO(code_upload.Code.collect(copy=True).archive)).namelist()
+    assert {"shop/prices.py", "prices.py"} <= {name.partition("/")[2] for name in names}

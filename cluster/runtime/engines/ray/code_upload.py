@@ -81,7 +81,7 @@ def _folders() -> dict[Path, str]:
     app = _app_folder()
     return {
         folder: str("app" / folder.relative_to(app) if app and folder.is_relative_to(app) else number)
-        for number, folder in enumerate(dict.fromkeys([*own, *_user_modules().values()]))
+        for number, folder in enumerate(dict.fromkeys([*own, *(folder for _, folder in _user_modules())]))
     }
 
 
@@ -91,7 +91,7 @@ def _files(folders: dict[Path, str]) -> dict[str, Path]:
     def name(file: Path, folder: Path) -> str:
         return f"{folders[folder]}/{file.relative_to(folder)}"
 
-    files, room = {name(file, folder): file for file, folder in _user_modules().items()}, MAX_BYTES
+    files, room = {name(file, folder): file for file, folder in _user_modules()}, MAX_BYTES
     if app := _app_folder():
         for file in _visible(app, app.rglob("*")):
             files[f"app/{file.relative_to(app)}"] = file
@@ -131,9 +131,12 @@ def is_users_file(path: Path) -> bool:
     return not str(path).startswith(_INSTALLED) and "site-packages" not in path.parts
 
 
-def _user_modules() -> dict[Path, Path]:
-    """The file of each loaded module that is not installed, and the folder that it was imported from."""
-    found = {}
+def _user_modules() -> list[tuple[Path, Path]]:
+    """The file of each loaded module that is not installed, and the folder that it was imported from.
+
+    A file may be there twice, if it was imported under two names from two folders.
+    """
+    found = []
     for name, module in list(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if not isinstance(file, str) or name.partition(".")[0] == "elenco":
@@ -142,7 +145,7 @@ def _user_modules() -> dict[Path, Path]:
         spec = vars(module).get("__spec__")
         depth = (spec.name if spec else name).count(".") + (path.stem == "__init__")
         if is_users_file(path) and path.is_file() and depth < len(path.parents):
-            found[path] = path.parents[depth]
+            found.append((path, path.parents[depth]))
     return found
 
 
