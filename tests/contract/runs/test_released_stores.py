@@ -132,5 +132,12 @@ async def test_they_resume_after_a_deploy_that_adds_or_removes_the_hooks(case, s
     async with inline(released.topology(case, world := World(), hooks=not case.hooked)) as rt:
         for order in case.pattern.orders:
             cents = case.pattern.cents or (900 if case.hooked else 5000)
-            assert f"{order}({cents} cents)" in str((await finish(rt, case, order)).output)
+            result = await finish(rt, case, order)
+            if order == "pay" and not case.hooked and result.pauses:
+                # The new hooks lower the amount that was approved, so a person sees what would now run.
+                (pause,), run, cents = result.pauses, await rt.attach(result.run_id), 900
+                assert (pause.kind, pause.details["cents"]) == ("approval", cents)
+                await run.answer(pause.id)
+                result = await run.result()
+            assert f"{order}({cents} cents)" in str(result.output)
         assert sorted(order for order, _ in world.keys) == sorted(case.pattern.orders)
