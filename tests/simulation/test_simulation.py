@@ -225,8 +225,8 @@ def test_a_turn_that_forgets_what_members_did_is_caught(monkeypatch, outcomes):
 def test_a_payment_that_ignores_the_approvers_change_is_caught(monkeypatch, outcomes):
     approved = ToolCallRunner._approved
 
-    async def as_first_asked(calls, tool, arguments):
-        await approved(calls, tool, arguments)
+    async def as_first_asked(calls, tool, arguments, vetted):
+        await approved(calls, tool, arguments, vetted)
         return arguments, set()
 
     monkeypatch.setattr(ToolCallRunner, "_approved", as_first_asked)
