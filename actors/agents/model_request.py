@@ -163,17 +163,18 @@ class ModelRequester:
         # A reply keeps its summary only if its turn completes and is the session's. So progress is saved
         # apart too, or a member, or the turn after a failed one, would start from the beginning.
         key = f"summary/{hashlib.sha256(ctx.path.encode()).hexdigest()[:16]}"
+        digest = _Digest(messages)
         saves = ctx.should_run("private.get", key, True)
         if saves and (saved := await ctx.private_state.get(key)):
-            start, digest, text = saved
-            if window.start < start < len(messages) and digest == _digest(messages[:start]):
+            start, saved_digest, text = saved
+            if window.start < start < len(messages) and saved_digest == digest.up_to(start):
                 window = Window(messages, start, text)
         end = window.start if window.tokens() <= budget else window.within(budget // 2).start
         for start in _checkpoints(window, end, 3 * budget) if saves else {end} - {window.start}:
             text = await self._summary_through(window, start, budget)
             window = Window(messages, start, text)
             if saves:
-                await ctx.private_state.set(key, [start, _digest(messages[:start]), text])
+                await ctx.private_state.set(key, [start, digest.up_to(start), text])
         return window, None if window is began else Summary(window.summary, len(messages) - window.start)
 
     async def _summary_through(self, window: Window, end: int, budget: int) -> str:
@@ -237,13 +238,21 @@ def _checkpoints(window: Window, end: int, tokens: int) -> Iterator[int]:
         yield end
 
 
-def _digest(messages: Sequence[Message]) -> str:
-    digest = hashlib.sha256()
-    for message in messages:
-        digest.update(
-            ascii((message.role, message.content, [c.arguments for c in message.tool_calls])).encode()
-        )
-    return digest.hexdigest()
+class _Digest:
+    """Of a conversation's first messages. It goes on from where it was last asked, so each is hashed once."""
+
+    def __init__(self, messages: Sequence[Message]) -> None:
+        self._messages = messages
+        self._hash, self._hashed = hashlib.sha256(), 0
+
+    def up_to(self, end: int) -> str:
+        if end < self._hashed:  # a saved summary did not fit, so the work starts further back
+            self._hash, self._hashed = hashlib.sha256(), 0
+        for message in self._messages[self._hashed : end]:
+            arguments = [call.arguments for call in message.tool_calls]
+            self._hash.update(ascii((message.role, message.content, arguments)).encode())
+        self._hashed = end
+        return self._hash.hexdigest()
 
 
 def _fitted(summary: Message, budget: int) -> str:

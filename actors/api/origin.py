@@ -9,11 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from types import FrameType
 
+from elenco.actors.protocol.failures import LIBRARY_FOLDERS
+
 #: A script has the first. Jupyter and VS Code name their notebook in the others.
 _FILE_VARIABLES = ("__file__", "__session__", "__vsc_ipynb_file__")
-_INSTALLED_FOLDERS = tuple(
-    f"{sysconfig.get_path(name)}{os.sep}" for name in ("stdlib", "purelib", "platlib", "scripts")
-)
+_INSTALLED_FOLDERS = tuple(f"{each}{os.sep}" for each in (*LIBRARY_FOLDERS, sysconfig.get_path("scripts")))
 
 _made_during_import: Counter[tuple[str, str]] = Counter()
 

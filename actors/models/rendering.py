@@ -78,26 +78,26 @@ def _model(model: Any) -> Any:
     dump = model.__pydantic_serializer__.to_python
     exact = dump(model, by_alias=True, warnings=False)
     try:
-        return _restored(dump(model, mode="json", by_alias=True, warnings=False, fallback=json_data), exact)
+        return restored(dump(model, mode="json", by_alias=True, warnings=False, fallback=json_data), exact)
     except ValueError:  # bytes that are not text
         return exact
 
 
-def _restored(dumped: Any, exact: Any) -> Any:
+def restored(dumped: Any, exact: Any) -> Any:
     """Put back what pydantic's JSON loses: infinities, and entries whose keys are the same as text."""
     if dumped is None and isinstance(exact, float) and not math.isfinite(exact):
         return exact
     if isinstance(dumped, list) and isinstance(exact, list | tuple) and len(dumped) == len(exact):
-        return list(map(_restored, dumped, exact))
+        return list(map(restored, dumped, exact))
     if isinstance(dumped, dict) and isinstance(exact, dict):
         if not all(isinstance(key, str) for key in exact):
             same = len(dumped) == len(exact)
             return (
-                dict(zip(exact, map(_restored, dumped.values(), exact.values()), strict=True))
+                dict(zip(exact, map(restored, dumped.values(), exact.values()), strict=True))
                 if same
                 else exact
             )
-        return {key: _restored(each, exact.get(key)) for key, each in dumped.items()}
+        return {key: restored(each, exact.get(key)) for key, each in dumped.items()}
     return dumped
 
 

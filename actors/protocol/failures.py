@@ -18,7 +18,7 @@ from elenco.actors.protocol import values
 MAX_TEXT = 4_000
 MAX_CAUSES = 5
 
-_LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 class Cause(Struct, frozen=True, array_like=True):
@@ -129,7 +129,7 @@ def _location(error: BaseException) -> str:
         for frame, number in traceback.walk_tb(error.__traceback__)
         if str(frame.f_globals.get("__name__")).partition(".")[0] != "elenco"
     ]
-    own = [line for line in lines if not line.startswith((*_LIBRARY_FOLDERS, "<frozen"))]
+    own = [line for line in lines if not line.startswith((*LIBRARY_FOLDERS, "<frozen"))]
     return _storable((own or lines or [""])[-1])
 
 

@@ -152,7 +152,7 @@ class CallTree:
                 children = [] if node.succeeded or replacement else children
                 found = action.inner if found is actions else found
             pending += ((child, withheld, found) for child in reversed(children))
-        for found, count in sorted(hidden.values(), key=lambda each: each[0] is actions):
+        for found, count in hidden.values():
             found[:count] = map(_without_values, found[:count])
         return _bounded(actions)
 

@@ -22,11 +22,13 @@ def add_unfinished_turn(store: Store, run_state: RunState, status: Status, failu
     """It is read from the journal, because a cancel or a limit ends a run without asking its actors."""
     run_request, root = run_state.run_request, run_state.calls.get(ROOT)
     input = root.screen() if root else run_request.message
-    if _a_hook_refused_a_prompt(run_state):  # any part of the turn may be what it refused
+    model_ends = [each for each in run_state.records if isinstance(each, StepEnded) and each.kind == "model"]
+    # A hook refused a prompt, and any part of the turn may be the reason.
+    if any(end.failure and end.failure.kind == "Declined" for end in model_ends):
         input = None
     actions = run_state.tree.actions_of_the_run(withheld=input is None)
     unscreened = run_request.screens_input and not run_state.tree.input_was_screened()
-    if unscreened or (failure and failure.kind in _REFUSED_PROMPT and not _a_model_replied(run_state)):
+    if unscreened or (failure and failure.kind in _REFUSED_PROMPT and all(end.failure for end in model_ends)):
         input = None
     if input is None and not actions:
         return
@@ -49,12 +51,3 @@ def already_has(store: Store, session: str, given: bytes) -> bool:
         if turn[2] == notes:
             return True
     return False
-
-
-def _a_hook_refused_a_prompt(run_state: RunState) -> bool:
-    ends = (each for each in run_state.records if isinstance(each, StepEnded) and each.kind == "model")
-    return any(end.failure and end.failure.kind == "Declined" for end in ends)
-
-
-def _a_model_replied(run_state: RunState) -> bool:
-    return any(isinstance(r, StepEnded) and r.kind == "model" and not r.failure for r in run_state.records)

@@ -14,7 +14,7 @@ from elenco.actors.client.result import Node, Result
 from elenco.actors.errors import ElencoError
 from elenco.actors.models.chat import Message
 from elenco.actors.models.media import Media
-from elenco.actors.models.rendering import _restored, json_data
+from elenco.actors.models.rendering import json_data, restored
 from elenco.actors.protocol.runs import Status, Takes
 from elenco.actors.protocol.tables import Frame, Row, Series, Table
 from elenco.actors.protocol.wire import RunInfo, SessionInfo
@@ -264,7 +264,7 @@ def _plain_mapping(mapping: Mapping[Any, Any], depth: int) -> Any:
 def _serialised(value: Any) -> Any:
     data = to_jsonable_python(value, bytes_mode="base64", by_alias=False, fallback=str)
     if isinstance(value, BaseModel):
-        return _restored(data, value.model_dump(by_alias=False, warnings=False))
+        return restored(data, value.model_dump(by_alias=False, warnings=False))
     return data
 
 

@@ -6,7 +6,6 @@ import io
 import os
 import site
 import sys
-import sysconfig
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elenco.actors.errors import DefinitionError
+from elenco.actors.protocol.failures import LIBRARY_FOLDERS
 
 #: The variable that names a folder to send whole.
 APP_FOLDER = "ELENCO_APP_FOLDER"
@@ -34,7 +34,7 @@ _SUFFIXES = {
     ".j2",
     ".jinja",
 }
-_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *site.getsitepackages())
+_INSTALLED = (*LIBRARY_FOLDERS, *site.getsitepackages())
 _OUR_FOLDER = Path(__file__).parents[5]
 
 
