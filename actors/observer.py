@@ -45,7 +45,7 @@ class Observer:
         """A new process took the place of a host."""
 
     def link_called(self) -> None:
-        """The state actor took a batch from a peer, or gave it one."""
+        """The state actor took a frame from a peer, or gave it one."""
 
     def committed(self, records: int, seconds: float) -> None:
         """The store made a transaction durable."""

@@ -151,8 +151,7 @@ class Context:
         while (before := self._older_turns_before) and len(self._older_turns) + len(self.history) < turns:
             # A session's earlier turns never change, so reading them needs no record.
             missing = turns - len(self._older_turns) - len(self.history)
-            request = wire.ReadTurns(self._delivery.session, before, missing)
-            page = await self._journal.writer.read(request, wire.Turns)
+            page = await self._journal.writer.read_turns(self._delivery.session, before, missing)
             if before == self._older_turns_before:  # or a parallel branch has read them meanwhile
                 self._older_turns[:0] = map(Turn.decode, page.turns)
                 self._older_turns_before = page.before

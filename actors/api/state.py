@@ -72,13 +72,13 @@ class State:
             record = None
             async with _update_locks.setdefault((id(self._loop), self._stored_scope, key), asyncio.Lock()):
                 while record is None:
-                    old = (await self._read(key)).get(key)
-                    seen[:] = [old or values.encode(default)]
+                    old = await self._read(key)
+                    seen[:] = [old.values.get(key) or values.encode(default)]
                     new = await threads.call(function, values.decode(seen[0]))
                     # Only a failure or a cancel leaves a position empty, so it must not succeed now.
                     if self._journal.replay.was_passed(position):
                         raise ActorError(f"the update of state[{key!r}] failed when it was first tried.")
-                    record = await self._change(position, "update", key, new, old)
+                    record = await self._change(position, "update", key, new, old.version)
             return record
 
         failed = self._journal.replay.find(OperationFailed, self._journal.cursor().upcoming)
@@ -94,7 +94,7 @@ class State:
     async def peek(self, key: str | None = None) -> dict[str, Any]:
         """All the values as they are now, or one. It is not journaled, so use it only in a tool or a step."""
         found = await self._read(None if key is None else require_id("a state key", key))
-        return {name: values.decode(value) for name, value in found.items()}
+        return {name: values.decode(value) for name, value in found.values.items()}
 
     async def _apply(self, operation: StateOperation, key: str, operand: Any = None) -> Any:
         async def change(position: str) -> StateChanged:
@@ -112,7 +112,8 @@ class State:
         evidence: Sequence[bytes] = (),
     ) -> Any:
         signature = state_signature(self._scope, operation, require_id("a state key", key))
-        return (await self._journal.operate(signature, StateChanged, perform, evidence)).result()
+        record = await self._journal.operate(signature, StateChanged, perform, evidence)
+        return values.decode(await self._journal.writer.read_value(record.value))
 
     async def _change(
         self, position: str, operation: StateOperation, key: str, operand: Any, expected: bytes | None = None
@@ -123,8 +124,8 @@ class State:
         response = await writer.request(wire.Change(*writer.sender, record, expected))
         return response.record if isinstance(response, wire.Changed) else None
 
-    async def _read(self, key: str | None) -> dict[str, bytes]:
-        return (await self._journal.writer.read(wire.ReadState(self._stored_scope, key), wire.Values)).values
+    async def _read(self, key: str | None) -> wire.Values:
+        return await self._journal.writer.read(wire.ReadState(self._stored_scope, key), wire.Values)
 
 
 async def _raise_again(function: Callable[[Any], Any], value: bytes, recorded: Exception) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from elenco.actors.client.result import Pause, Result
+from elenco.actors.client.result import Pause
 from elenco.actors.errors import RequestError
 from elenco.actors.protocol.runs import Decision
 
@@ -28,12 +28,9 @@ def json_arguments(arguments: Mapping[str, Any] | None) -> dict[str, Any] | None
     raise RequestError(f"arguments={arguments!r:.80} must be a dict of JSON values, by parameter name.")
 
 
-def require_readable(run: Result, pause_id: str, decision: Decision) -> None:
+def require_readable(run_id: str, pause: Pause, decision: Decision) -> None:
     """Raise `RequestError` if the pause would ignore part of the decision, or the arguments do not fit it."""
-    pause = next((each for each in run._every_pause.values() if pause_id in (each.id, each.position)), None)
-    if pause is None:
-        return  # the state actor says so
-    where = f"the {pause.kind} {pause.name!r} of run {run.run_id!r}"
+    where = f"the {pause.kind} {pause.name!r} of run {run_id!r}"
     for option, given in (("value", decision.value), ("arguments", decision.arguments)):
         if given is not None and pause.takes != option:
             raise RequestError(f"{where} takes no {option}, and is still open. {_REMEDIES[pause.takes]}")

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 
 from elenco.actors.errors import ElencoError, RequestError
 from elenco.actors.protocol import wire
-from elenco.actors.protocol.link import Link, Transport
+from elenco.actors.protocol.channel import Transport
+from elenco.actors.protocol.link import Link
 from elenco.actors.protocol.records import Record
 from elenco.actors.protocol.tenants import bare
 
@@ -55,7 +56,7 @@ class Client:
     async def open(self) -> None:
         """Connect, and return once the state actor has reached its store."""
         self._link.open()
-        await self.request(wire.ReadState("", ""))
+        await self.request(wire.Sync())
 
     async def close(self) -> None:
         """Disconnect. Whatever still waits fails with `RequestError`."""
@@ -93,11 +94,11 @@ class Client:
         finally:
             del self._subscriptions[number]
             if not subscription.settled:
-                self._link.send(wire.Unfollow(self._link.connection, number, run), urgent=False)
+                self._link.send(wire.Unfollow(number, run), urgent=False)
 
-    def greeting(self, connection: str) -> wire.Hello:
+    def greeting(self, peer: str, generation: int) -> wire.Hello:
         """The first message of each connection."""
-        return wire.Hello(connection)
+        return wire.Hello(peer, generation)
 
     def connected(self) -> None:
         """Subscribe again, each from its own cursor, since updates may have been lost."""
@@ -132,7 +133,6 @@ class Client:
     def _subscribe(self, number: int, subscription: Subscription) -> None:
         self._link.send(
             wire.Follow(
-                self._link.connection,
                 number,
                 subscription.run,
                 subscription.incarnation,
@@ -143,7 +143,7 @@ class Client:
 
 
 def _explained(error: ElencoError, request: wire.Request, sent: bool) -> ElencoError:
-    if isinstance(request, wire.Query | wire.Drain):
+    if isinstance(request, wire.Query | wire.Drain | wire.Sync):
         return copy(error)
     if not sent:
         return _about(error, "Nothing was stored.")

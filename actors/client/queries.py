@@ -1,5 +1,7 @@
 """Finding runs, reading state, listing, deleting and pruning, from the caller's side."""
 
+import asyncio
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -63,6 +65,7 @@ class Queries:
     def __init__(self, connections: Callable[[], Sequence[Client]], tenant: str = "") -> None:
         self._get_connections = connections
         self._tenant = tenant
+        self._reads = itertools.count()
 
     @property
     def connections(self) -> Sequence[Client]:
@@ -78,7 +81,7 @@ class Queries:
     async def attach(self, run_id: str) -> Run:
         """Find a run that any process started on this store."""
         stored = self.stored_id("run_id", run_id)
-        return self.run_handle(stored, await self.connections[0].request(wire.Find(stored)))
+        return self.run_handle(stored, await self._any_connection().request(wire.Find(stored)))
 
     async def session(self, session_id: str, *, turns: int = 100) -> Session:
         """A session, with its latest `turns`."""
@@ -137,24 +140,22 @@ class Queries:
     async def delete_session(self, session_id: str) -> None:
         """Delete a session whose runs have all ended, with those runs, its history and its state."""
         session = self.stored_id("session_id", session_id)
-        await self.connection_for(session).request(wire.DeleteSession(session))
+        client, request = self.connection_for(session), wire.DeleteSession(session)
+        while isinstance(await client.request(request), wire.Pruned):  # a long one goes a page at a time
+            pass
 
     async def delete_user(self, user_id: str) -> None:
         """Delete a user's sessions, whose runs must all have ended, and then the user's state."""
         while sessions := (await self.sessions(user_id=require_id("user_id", user_id))).items:
             for session in sessions:
                 await self.delete_session(session.id)
-        await self.connections[0].request(wire.DeleteUserState(self.stored_id("user_id", user_id)))
+        await self._any_connection().request(wire.DeleteUserState(self.stored_id("user_id", user_id)))
 
     async def prune(self, *, older_than: float) -> int:
         """Delete every tenant's runs that ended over this many seconds ago, and the sessions left empty."""
         require_seconds("prune", "older_than", older_than or 0)
-        before, total = time.time() - older_than, 0
-        for client in self.connections:
-            while (pruned := await client.request(wire.Prune(before))) != wire.Pruned(0, 0):
-                assert isinstance(pruned, wire.Pruned)
-                total += pruned.runs
-        return total
+        request = wire.Prune(time.time() - older_than)
+        return sum(await asyncio.gather(*(_prune(client, request) for client in self.connections)))
 
     def stored_id(self, what: str, id: object) -> str:
         """Check an id of the caller's, and put it in this tenant's namespace."""
@@ -168,6 +169,10 @@ class Queries:
         assert isinstance(found, wire.Found)
         return Run(self.connection_for(found.session), stored_id, found)
 
+    def _any_connection(self) -> Client:
+        """Reads are spread over the shards."""
+        return self.connections[next(self._reads) % len(self.connections)]
+
     def _key(self, after: str) -> tuple[float, str]:
         created, _, run = str(after).partition("/")
         try:
@@ -176,14 +181,22 @@ class Queries:
             raise RequestError(f"after={after!r:.80} is not from a page of runs. Pass page.next.") from None
 
     async def _values(self, scope: str) -> dict[str, Any]:
-        response = await self.connections[0].request(wire.ReadState(scope))
+        response = await self._any_connection().request(wire.ReadState(scope))
         assert isinstance(response, wire.Values)
         return {key: values.decode(value) for key, value in response.values.items()}
 
     async def _list(self, request: wire.ListRuns | wire.ListSessions | wire.ReadSession) -> wire.Listing:
-        listing = await self.connections[0].request(request)
+        listing = await self._any_connection().request(request)
         assert isinstance(listing, wire.Listing)
         return listing
+
+
+async def _prune(client: Client, request: wire.Prune) -> int:
+    total = 0
+    while (pruned := await client.request(request)) != wire.Pruned(0, 0):
+        assert isinstance(pruned, wire.Pruned)
+        total += pruned.runs
+    return total
 
 
 def _with_lookahead(limit: int) -> int:

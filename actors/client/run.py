@@ -7,7 +7,7 @@ from typing import Any
 from elenco.actors.client.answers import json_arguments, require_readable
 from elenco.actors.client.connection import Client, Subscription
 from elenco.actors.client.events import Event, EventReader
-from elenco.actors.client.result import Result
+from elenco.actors.client.result import Pause, Result
 from elenco.actors.errors import NotFound, RequestError
 from elenco.actors.protocol import values, wire
 from elenco.actors.protocol.records import Record
@@ -37,6 +37,8 @@ class Run:
         self._client = client
         self._stored_id = stored_id
         self._incarnation = found.incarnation
+        self._stored_session = found.session
+        self._pauses: dict[str, Pause] = {}  # by id and by position
         self.id = bare(stored_id)
         self.session_id = bare(found.session)
 
@@ -47,7 +49,9 @@ class Run:
 
     async def peek(self) -> Result:
         """The run as it stands, which may be `queued` or `running`."""
-        journal = await self._client.request(wire.Read(self._stored_id, self._incarnation))
+        journal = await self._client.request(
+            wire.Read(self._stored_id, self._incarnation, self._stored_session)
+        )
         assert isinstance(journal, wire.Journal)
         return Result(self.id, self.session_id, journal.records, journal.state)
 
@@ -77,7 +81,11 @@ class Run:
         require_id("a pause's id", pause_id)
         decision = Decision(approve, str(note), value, arguments=json_arguments(arguments))
         if value is not None or arguments is not None:
-            require_readable(await self.peek(), pause_id, decision)
+            if pause_id not in self._pauses:  # A pause never changes, so one reading serves many answers.
+                every = (await self.peek())._every_pause
+                self._pauses = every | {pause.id: pause for pause in every.values()}
+            if pause := self._pauses.get(pause_id):  # if there is none, the state actor says so
+                require_readable(self.id, pause, decision)
         answer = wire.Answer(
             self._stored_id, pause_id, values.encode(decision, "the answer"), self._incarnation
         )

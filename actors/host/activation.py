@@ -64,6 +64,8 @@ class Activation:
         call, header = self.delivery.call, journal.writer.header
         record: CallEnded | CallSuspended
         try:
+            if self.delivery.history_turns:
+                await _read_history(self.delivery, journal.writer)
             with JournalCursor(call) as cursor:
                 output = await journal.replay_whole(cursor, self.respond(journal))
             record = CallEnded(*header(call), values.encode(output, "the answer"), None, journal.notes)
@@ -76,6 +78,12 @@ class Activation:
         self.link.send(wire.Return(*journal.writer.sender, record))
         self.services.observer.message_ended(self.mailbox.name, record, *journal.stopwatch.read())
         self.drop()
+
+
+async def _read_history(delivery: wire.Deliver, writer: CallWriter) -> None:
+    """A session's earlier turns never change, so reading them needs no record."""
+    page = await writer.read_turns(delivery.session, delivery.older_turns, delivery.history_turns)
+    delivery.history, delivery.older_turns = [*page.turns, *(delivery.history or ())], page.before
 
 
 async def _unwind(journal: Journal, suspended: Suspended) -> tuple[str, ...]:

@@ -9,7 +9,8 @@ from elenco.actors.host.mailbox import Mailbox
 from elenco.actors.host.permits import Permits
 from elenco.actors.host.services import HostServices
 from elenco.actors.protocol import wire
-from elenco.actors.protocol.link import Link, Transport, log
+from elenco.actors.protocol.channel import Transport
+from elenco.actors.protocol.link import Link, log
 
 
 class ShardConnection:
@@ -40,19 +41,22 @@ class ShardConnection:
     async def leave(self) -> None:
         """Tell the shard to send no more messages here."""
         self.leaving = True
-        await self.link.request(wire.Leave(self.link.connection))
+        await self.link.request(wire.Leave())
 
     def grant_credit(self, mailbox: str, total: int) -> None:
-        self.link.send(wire.Credit(self.link.connection, mailbox, total))
+        self.link.send(wire.Credit(mailbox, total))
 
     # The link calls the methods below.
 
-    def greeting(self, connection: str) -> wire.Hello:
+    def greeting(self, peer: str, generation: int) -> wire.Hello:
         mailboxes = {} if self.leaving else self._mailboxes
         credit = {name: mailbox.reconnect(self._shard) for name, mailbox in mailboxes.items()}
         working = [(*key, activation.delivery.attempt) for key, activation in self.activations.items()]
+        # A call whose end is about to be sent again is still ours, or its work would be thrown away.
+        ends = (each for each in self.link.unanswered() if isinstance(each, wire.Return))
+        working += ((end.run, end.incarnation, end.call, end.attempt) for end in ends)
         claims = self.permits.declared()
-        return wire.Hello(connection, self._host_name, credit, working, self._restarted, claims)
+        return wire.Hello(peer, generation, self._host_name, credit, working, self._restarted, claims)
 
     def connected(self) -> None:
         self._restarted = False

@@ -12,7 +12,8 @@ from elenco.actors.host.journal import Journal
 from elenco.actors.host.mailbox import Capacity, Mailbox, StartLimiter
 from elenco.actors.host.services import HostServices
 from elenco.actors.observer import Observer
-from elenco.actors.protocol.link import Transport
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.channel import Transport
 
 _POLL_SECONDS = 0.05
 #: How long a closing host waits for the tasks that it has cancelled.
@@ -61,7 +62,7 @@ class Host:
             )
             for shard, transport in enumerate(transports)
         ]
-        self._services.permits = self._connections[0].permits
+        self._services.permits = [connection.permits for connection in self._connections]
         senders, limiter = [each.grant_credit for each in self._connections], StartLimiter()
         for path, replicas in Counter(mailboxes).items():
             one = application.capacity(path)
@@ -104,6 +105,8 @@ class Host:
         # The newest go first, or each drop would start a message that waits behind it.
         for activation in reversed(self._activations()):
             activation.drop()
+        for connection in self._connections:
+            connection.link.send(wire.Leave())  # so that the end of the link is not taken for a crash
         await asyncio.gather(*(connection.link.close() for connection in self._connections))
         if tasks:
             await asyncio.wait(tasks, timeout=_CANCEL_SECONDS)

@@ -22,6 +22,7 @@ from elenco.actors.protocol import records, values, wire
 from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import CallEnded, CallSuspended, Record, Signature, StepEnded
 from elenco.actors.protocol.runs import REPLAY_ERROR, Decision, Takes
+from elenco.actors.protocol.shards import shard_of
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Record)
@@ -296,7 +297,8 @@ class Journal:
 
     @asynccontextmanager
     async def permit(self, quota: wire.Quota, units: int, guess: int) -> AsyncIterator[Permit]:
-        async with self.services.permits.hold(quota, self.delivery.session, units, guess) as permit:
+        permits = self.services.permits[shard_of(quota.name, len(self.services.permits))]
+        async with permits.hold(quota, self.delivery.session, units, guess) as permit:
             # During the wait the budget may have gone, or this host may have been replaced.
             if self.delivery.limits.metered or not self.writer.link.holds_lease():
                 await self.writer.confirm(wire.Check(*self.writer.sender))

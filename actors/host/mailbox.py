@@ -73,6 +73,13 @@ class _Window:
     def total(self) -> int:
         return self.received + self.size - self.waiting
 
+    def free_a_place(self, mailbox: str) -> None:
+        """As with a TCP window, credit is granted only once half of the window has come free."""
+        self.waiting -= 1
+        if 2 * (self.total - self.granted) >= self.size:
+            self.granted = self.total
+            self.grant_credit(mailbox, self.total)
+
 
 class Mailbox:
     """Starts messages in order, `concurrency` at a time, and tells each sender how many more fit.
@@ -117,7 +124,7 @@ class Mailbox:
 
     def release(self, mail: Mail) -> None:
         if window := self._waiting.pop(mail, None):
-            window.waiting -= 1
+            window.free_a_place(self.name)
         self._working.discard(mail)
         self._advance()
 
@@ -126,13 +133,8 @@ class Mailbox:
             if not self._limiter.admits(self._advance):
                 break
             mail = next(iter(self._waiting))
-            self._waiting.pop(mail).waiting -= 1
+            self._waiting.pop(mail).free_a_place(self.name)
             self._working.add(mail)
             self._observer.message_taken(self.name, max(0.0, time.time() - mail.sent_at))
             mail.start()
         self._observer.mailbox_changed(self.name, len(self._waiting), len(self._working))
-        # As with a TCP window, credit is granted only once half of the window has come free.
-        for window in self._windows:
-            if 2 * (window.total - window.granted) >= window.size:
-                window.granted = window.total
-                window.grant_credit(self.name, window.total)

@@ -1,6 +1,6 @@
 """Permits to use something that all hosts share, such as a server with a rate limit.
 
-The first shard of the state actor grants them. They are not journaled: a permit ends with its host's
+The shard that has the quota's name grants them. They are not journaled: a permit ends with its host's
 connection, and a host that reconnects declares the ones that it has.
 """
 
@@ -34,13 +34,13 @@ class Permits:
         self._tickets += 1
         claim = wire.Claim(self._tickets, quota, session, units, guess)
         permit = self._open[claim.ticket] = Permit(claim)
-        self._link.send(wire.Acquire(self._link.connection, claim))
+        self._link.send(wire.Acquire(claim))
         try:
             await permit.granted.wait()
             yield permit
         finally:
             del self._open[claim.ticket]
-            self._link.send(wire.Release(self._link.connection, claim.ticket, permit.units, permit.rest))
+            self._link.send(wire.Release(claim.ticket, permit.units, permit.rest))
 
     def grant(self, ticket: int) -> None:
         if permit := self._open.get(ticket):

@@ -37,8 +37,8 @@ class Resources:
 @dataclass
 class HostServices:
     observer: Observer
-    #: The first shard grants every permit, so this is set once the host has its connection to that one.
-    permits: Permits = field(init=False)
+    #: By shard. Each quota's permits are granted by one shard.
+    permits: list[Permits] = field(default_factory=list)
     resources: Resources = field(default_factory=Resources)
     #: Each message starts from a copy of these context variables.
     context: contextvars.Context = field(default_factory=contextvars.copy_context)

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.link import LEASE_VALID_SECONDS, Link
-from elenco.actors.protocol.records import Record
+from elenco.actors.protocol.records import HostRecord
+from elenco.actors.protocol.references import is_reference
 
 R = TypeVar("R", bound=wire.Response)
 
@@ -34,7 +35,7 @@ class CallWriter:
             raise asyncio.CancelledError
         return position, self.sender[2], self.sender[3], time.time()
 
-    def write(self, record: Record, *, urgent: bool = False) -> None:
+    def write(self, record: HostRecord, *, urgent: bool = False) -> None:
         """Send a record without waiting. Unless it is `urgent`, it may be delayed to share a batch."""
         self.link.send(wire.Write(*self.sender, record), urgent=urgent)
 
@@ -53,6 +54,16 @@ class CallWriter:
         response = await self.request(request)
         assert isinstance(response, kind)
         return response
+
+    async def read_value(self, stored: bytes) -> bytes:
+        """The value itself, if this is a reference to it."""
+        return (await self.read(wire.ReadValue(stored), wire.Value)).value if is_reference(stored) else stored
+
+    async def read_turns(self, session: str, before: int, most: int) -> wire.Turns:
+        """A page of a session's history. Large turns come one by one, so that the shard never holds many."""
+        page = await self.read(wire.ReadTurns(session, before, most), wire.Turns)
+        page.turns = [await self.read_value(turn) for turn in page.turns]
+        return page
 
     async def confirm(self, request: wire.Write | wire.Check) -> None:
         """Return once the state actor has said, just now, that this attempt still stands."""

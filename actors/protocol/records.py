@@ -117,7 +117,10 @@ class TextStreamed(_Record, frozen=True, tag=29):
 
 
 class StateChanged(_Outcome, frozen=True, tag=30):
-    """An operation on shared state. A host sends its operand as `value`, and the result is stored there."""
+    """An operation on shared state. A host sends its operand as `value`, and the result is stored there.
+
+    A large result is stored as a reference, so that reading a value does not copy it into the journal.
+    """
 
     scope: Scope
     operation: StateOperation
@@ -171,6 +174,17 @@ Record = (
     | EventEmitted
     | PauseOpened
     | PauseAnswered
+    | OperationFailed
+)
+#: The records that a host may write as they are. The state actor acts on the others, or makes them.
+HostRecord = (
+    HooksDeclared
+    | StepStarted
+    | StepEnded
+    | UsageReported
+    | TextStreamed
+    | EventEmitted
+    | PauseOpened
     | OperationFailed
 )
 #: The records that begin a node of a run's tree, and those that end one.

@@ -1,14 +1,14 @@
-"""Which state actor has which sessions.
+"""Which state actor has which sessions, and which grants a quota's permits.
 
-A session's bucket is stored with it and never changes. Buckets are dealt out to however many shards a
-runtime has, so runtimes with different numbers of shards can share a store.
+A session's bucket is stored with it and never changes. Each shard has one range of buckets, however many
+shards a runtime has, so runtimes with different numbers of shards can share a store.
 """
 
 import zlib
 from typing import NamedTuple
 
-BUCKETS = 48
-MAX_SHARDS = 16
+BUCKETS = 2**14
+MAX_SHARDS = 1024
 
 
 class Shard(NamedTuple):
@@ -16,15 +16,16 @@ class Shard(NamedTuple):
     of: int = 1
 
     def buckets(self) -> range:
-        return range(self.number, BUCKETS, self.of)
+        first, end = (-(-number * BUCKETS // self.of) for number in (self.number, self.number + 1))
+        return range(first, end)
 
 
 WHOLE = Shard()
 
 
-def bucket_of(session: str) -> int:
-    return zlib.crc32(session.encode()) % BUCKETS
+def bucket_of(name: str) -> int:
+    return zlib.crc32(name.encode()) % BUCKETS
 
 
-def shard_of(session: str, shards: int) -> int:
-    return bucket_of(session) % shards
+def shard_of(name: str, shards: int) -> int:
+    return bucket_of(name) * shards // BUCKETS

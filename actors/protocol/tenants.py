@@ -7,12 +7,20 @@ from elenco.actors.errors import BadValue
 _MARK = "\x1f"
 #: The first printable character. Ids from here on belong to the unnamed tenant.
 _UNMARKED = " "
+_LONGEST_STORED_ID = 2 * len(_MARK) + 64 + 256
 
 
 def require_tenant(name: object) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,64}", name, re.ASCII):
         raise BadValue(f"a tenant's name is 1 to 64 letters, digits, '.', '_' or '-', not {name!r:.80}.")
     return name
+
+
+def require_stored_id(id: str) -> str:
+    """For the state actor, which takes no peer's word that an id is one that every database can hold."""
+    if not 0 < len(id) <= _LONGEST_STORED_ID or "\0" in id:
+        raise BadValue(f"{id!r:.80} is not an id. One has 1 to 256 printable characters.")
+    return id
 
 
 def stored(tenant: str, id: str) -> str:

@@ -9,10 +9,17 @@ from typing import Literal
 from msgspec import Struct
 
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.records import CallEnded, CallStarted, CallSuspended, Record, StateChanged
+from elenco.actors.protocol.records import (
+    CallEnded,
+    CallStarted,
+    CallSuspended,
+    HostRecord,
+    Record,
+    StateChanged,
+)
 from elenco.actors.protocol.runs import Limits, RunRequest, Status
 
-VERSION = 2
+VERSION = 3
 
 #: The mailbox for definitions that are not in the topology and arrive with their message.
 SPAWNED = "(spawned)"
@@ -44,7 +51,8 @@ class Claim(Struct, frozen=True, array_like=True):
 class Hello(_Message):
     """Opens a connection. A host lists its mailboxes, and the calls and claims that it still has."""
 
-    connection: str
+    peer: str  # the same on each connection of one link
+    generation: int  # grows with each of them
     name: str = ""
     credit: dict[str, int] = {}  # by mailbox
     working: list[tuple[str, str, str, int]] = []  # run, incarnation, call, attempt
@@ -52,32 +60,39 @@ class Hello(_Message):
     claims: list[tuple[Claim, bool]] = []  # and whether each was granted
 
 
-class Acquire(_Message):
-    connection: str
+class Ping(_Message):
+    """Shows that the peer lives, and asks whether the shard does. It is answered at once."""
+
+
+class Sync(_Message):
+    """Answered once the shard has committed to its store."""
+
+
+class OnConnection(_Message):
+    """A request that ends with its connection. On the next one, the peer says again what still holds."""
+
+
+class Acquire(OnConnection):
     claim: Claim
 
 
-class Release(_Message):
+class Release(OnConnection):
     """Ends a claim, granted or not."""
 
-    connection: str
     ticket: int
     units: int | None  # that it used, if known
     rest: float
 
 
-class Credit(_Message):
+class Credit(OnConnection):
     """This mailbox can take messages until `total` have been delivered on this connection."""
 
-    connection: str
     mailbox: str
     total: int
 
 
-class Leave(_Message):
+class Leave(OnConnection):
     """This host takes no more messages."""
-
-    connection: str
 
 
 class FromCall(_Message):
@@ -90,7 +105,7 @@ class FromCall(_Message):
 
 
 class Write(FromCall):
-    record: Record
+    record: HostRecord
 
 
 class Ask(FromCall):
@@ -124,10 +139,10 @@ class Return(FromCall):
 
 
 class Change(FromCall):
-    """A state operation. The record holds the operand, and comes back holding the result."""
+    """A state operation. The record holds the operand, and comes back holding the result or a reference."""
 
     record: StateChanged
-    expected: bytes | None  # for an update, the value that it was computed from
+    expected: bytes | None  # for an update, the version of the value that it was computed from
 
 
 class ReadState(_Message):
@@ -139,6 +154,12 @@ class ReadTurns(_Message):
     session: str
     before: int
     limit: int
+
+
+class ReadValue(_Message):
+    """Asks for the large value that a turn or the result of a state operation refers to."""
+
+    reference: bytes
 
 
 class Start(_Message):
@@ -156,12 +177,12 @@ class Read(_Message):
 
     run: str
     incarnation: str
+    session: str
 
 
-class Follow(_Message):
+class Follow(OnConnection):
     """Asks for a run's records from `cursor` until it settles: as they come, or all at the end."""
 
-    connection: str
     follower: int
     run: str
     incarnation: str
@@ -169,8 +190,7 @@ class Follow(_Message):
     live: bool
 
 
-class Unfollow(_Message):
-    connection: str
+class Unfollow(OnConnection):
     follower: int
     run: str
 
@@ -188,7 +208,7 @@ class Cancel(_Message):
 
 
 class Drain(_Message):
-    """Take on no more runs. The answer is `Again` for as long as some are at work."""
+    """Take on no more runs. The answer is `Retry` for as long as some are at work."""
 
 
 class ListRuns(_Message):
@@ -228,16 +248,16 @@ class Prune(_Message):
     before: float
 
 
-Query = Find | Read | ReadState | ReadTurns | ReadSession | ListRuns | ListSessions
+Query = Find | Read | ReadState | ReadTurns | ReadValue | ReadSession | ListRuns | ListSessions
 AdminRequest = DeleteRun | DeleteSession | DeleteUserState | Prune
 Request = (
     Hello | Credit | Leave | Write | Ask | Abandon | Check | Return | Change | ReadActions | Acquire | Release
-    | Start | Follow | Unfollow | Answer | Cancel | Drain | Query | AdminRequest
+    | Start | Follow | Unfollow | Answer | Cancel | Drain | Ping | Sync | Query | AdminRequest
 )  # fmt: skip
 
 
 class Welcome(_Message):
-    cursor: int  # of the connection's first notice
+    heartbeat_seconds: float  # how often an idle peer is to show that it lives
 
 
 class Refused(_Message):
@@ -258,6 +278,11 @@ class Changed(_Message):
 
 class Values(_Message):
     values: dict[str, bytes]
+    version: bytes | None = None  # of the one value that was asked for, if it exists
+
+
+class Value(_Message):
+    value: bytes
 
 
 class Actions(_Message):
@@ -265,7 +290,7 @@ class Actions(_Message):
 
 
 class Turns(_Message):
-    turns: list[bytes]
+    turns: list[bytes]  # large ones are references
     before: int  # where to read older ones from, or 0 if there are none
 
 
@@ -308,7 +333,7 @@ class Pruned(_Message):
 
 Response = (
     Welcome | Refused | Stale | Retry | Changed | Values | Actions | Turns | Found | Journal | Listing
-    | Pruned | None
+    | Value | Pruned | None
 )  # fmt: skip
 
 
@@ -324,6 +349,7 @@ class Deliver(_Message):
     journal: list[Record]
     history: list[bytes] | None  # None where no one keeps the call's notes
     older_turns: int  # where to read the session's turns before those, or 0 if there are none
+    history_turns: int  # how many of those the host is to read and add before it starts
     definition: bytes | None
     attachment: bytes
     stream: bool
@@ -362,3 +388,11 @@ class JournalUpdate(_Message):
 
 
 Notice = Deliver | Reply | Drop | Granted | JournalUpdate
+
+
+class Update(Struct, array_like=True, gc=False):
+    """A frame from a shard. A peer's frame is `VERSION` and a list of requests, each after its number."""
+
+    responses: list[tuple[int, Response]]
+    notices: list[Notice]
+    failure: Failure | None = None  # why the shard is closing the connection

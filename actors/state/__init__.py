@@ -1,5 +1,6 @@
 """The state actor: it commits every record, and only then delivers what follows from it.
 
-Sessions, shared state, recovery (`scheduler`), rate limits and retention are decided here. It never runs
-the user's code, and may use only `stores` and `protocol`.
+Start at `service`, which takes requests in batches, and `scheduler`, which gives each to its handler. `call`
+has the states of a call, and `recovery` all that follows a crash. This package never runs the user's code,
+and may use only `stores` and `protocol`.
 """

@@ -8,6 +8,8 @@ from elenco.actors.protocol.turns import LEFT_OUT, encode_turn
 from elenco.actors.state.run_state import RunState
 from elenco.actors.stores.store import Store
 
+#: How many unfinished turns in a row `already_has` looks back through.
+COMPARED_TURNS = 100
 #: These say that a provider will not take the prompt, whenever it is sent.
 _REFUSED_PROMPT = ("ContentFiltered", "ContextOverflow")
 
@@ -40,10 +42,11 @@ def add_unfinished_turn(store: Store, run_state: RunState, status: Status, failu
     store.add_turns(run_request.session, run_state.number, given, turn)
 
 
-def already_has(store: Store, session: str, given: bytes) -> bool:
+async def already_has(store: Store, session: str, given: bytes) -> bool:
     """Whether the session ends with this chat history and an unfinished turn, as it does before a retry."""
     notes = values.decode(given)[2]
-    for turn in map(values.decode, reversed(store.turns(session, None, 100).turns)):
+    for stored in await store.latest_turns(session, COMPARED_TURNS):
+        turn = values.decode((await store.read_blobs([stored])).unpack(stored))
         if len(turn) < 4 or not isinstance(ending := values.decode_opaque(turn[3]), dict):
             return False
         if ending["status"] == "completed":

@@ -7,7 +7,7 @@ calls are to their last attempt, the fewer may work at once, and a last attempt 
 from collections import Counter
 from collections.abc import Iterator
 
-from elenco.actors.state.run_state import Call
+from elenco.actors.state.call import Call
 
 #: How many calls may work at once, by the number of restarts that they have left.
 MAX_CONCURRENT_SUSPECTS = (1, 8, 64)
@@ -19,12 +19,8 @@ class Quarantine:
         self._waiting: dict[Call, None] = {}
         self._admitted: dict[Call, None] = {}
 
-    def holds(self, call: Call) -> bool:
-        return call in self._waiting
-
     def takes(self, call: Call) -> bool:
         """Hold the call until `admit` gives it back, if it is a suspect."""
-        self.forget(call)
         if suspect := call.crashes > 0 and self._left(call) < len(MAX_CONCURRENT_SUSPECTS):
             self._waiting[call] = None
         return suspect

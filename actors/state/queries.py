@@ -1,38 +1,62 @@
-"""The requests that only read the store. They need no state actor."""
+"""The requests that only read. They are answered beside the writer, from a connection of their own."""
 
-from elenco.actors.errors import NotFound
+import asyncio
+
+from elenco.actors.errors import BadValue, NotFound, RequestError, StoreError
 from elenco.actors.protocol import wire
+from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.tenants import bare
-from elenco.actors.stores.store import Store, StoredRun
+from elenco.actors.state.connection import Connection
+from elenco.actors.state.runs import internal_failure
+from elenco.actors.stores import listing
+from elenco.actors.stores.reader import StoreReader
 
 
-def answer(store: Store, query: wire.Query) -> wire.Response:
+class QueryServer:
+    def __init__(self, reader: StoreReader) -> None:
+        self._reader = reader
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def serve(self, connection: Connection, number: int, query: wire.Query) -> None:
+        self._tasks.add(task := asyncio.create_task(self._respond(connection, number, query)))
+        task.add_done_callback(self._tasks.discard)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    async def _respond(self, connection: Connection, number: int, query: wire.Query) -> None:
+        try:
+            response = await _answer(self._reader, query)
+        except StoreError as error:
+            connection.close(error)  # its peer asks again, so an outage fails no one's call
+            return
+        except (RequestError, BadValue) as error:
+            response = wire.Refused(Failure.of(error))
+        except Exception as error:
+            response = wire.Refused(internal_failure(error))
+        connection.respond_now(number, response)
+
+
+async def _answer(reader: StoreReader, query: wire.Query) -> wire.Response:
     match query:
         case wire.Find():
-            run_request = find(store, query.run).run_request
+            run_request = (await reader.run(query.run)).run_request
             return wire.Found(run_request.session, run_request.incarnation)
         case wire.Read():
-            session = find(store, query.run, query.incarnation).run_request.session
-            return wire.Journal(store.journal(query.run), store.small_state(session))
+            return await reader.journal(query.run, query.incarnation, query.session)
         case wire.ReadState():
-            return wire.Values(store.values(query.scope, query.key))
+            return await reader.values(query.scope, query.key)
         case wire.ReadTurns():
-            return store.turns(query.session, query.before, query.limit)
+            return await reader.turns(query.session, query.before, query.limit)
+        case wire.ReadValue():
+            return wire.Value(await reader.unpack(query.reference))
         case wire.ReadSession():
-            if not (found := store.catalog.session(query.session)):
+            if not (found := await listing.session(reader, query.session)):
                 raise NotFound(f"there is no session {bare(query.session)!r} in this store. Check its id.")
-            return wire.Listing(sessions=found, turns=store.turns(query.session, None, query.turns).turns)
+            return wire.Listing(sessions=found, turns=await reader.whole_turns(query.session, query.turns))
         case wire.ListRuns():
-            return wire.Listing(runs=store.catalog.runs(query))
+            return wire.Listing(runs=await listing.runs(reader, query))
         case wire.ListSessions():
-            return wire.Listing(sessions=store.catalog.sessions(query))
-
-
-def find(store: Store, run: str, incarnation: str | None = None) -> StoredRun:
-    if (stored := store.run(run)) is None:
-        raise NotFound(
-            f"there is no run {bare(run)!r} in this store. Check its id, the tenant and the store."
-        )
-    if incarnation not in (None, stored.run_request.incarnation):
-        raise NotFound(f"run {bare(run)!r} has been deleted, and another has its id. Attach to that one.")
-    return stored
+            return wire.Listing(sessions=await listing.sessions(reader, query))

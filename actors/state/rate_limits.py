@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from elenco.actors.protocol import wire
-from elenco.actors.state.connections import Connection
+from elenco.actors.state.connection import Connection
 
 #: Grants may run this many seconds ahead of an even pace.
 BURST = 1.0
@@ -135,7 +135,7 @@ class Quotas:
 
     def __init__(self, clock: Callable[[], float], opens: float) -> None:
         self._clock = clock
-        self._opens = opens
+        self.opens = opens
         self._gates: dict[wire.Quota, _Gate] = {}
         self._tickets: defaultdict[Connection, dict[int, _Ticket]] = defaultdict(dict)
 
@@ -156,6 +156,6 @@ class Quotas:
             self._gates[ticket.claim.quota].remove(ticket, None, 0, self._clock())
 
     def grant(self) -> None:
-        if (now := self._clock()) >= self._opens:
+        if (now := self._clock()) >= self.opens:
             for gate in self._gates.values():
                 gate.grant(now)

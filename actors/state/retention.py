@@ -1,4 +1,4 @@
-"""What the state actor does to delete and prune."""
+"""What the state actor does to delete and prune. Each of these has a transaction to itself."""
 
 import time
 
@@ -6,43 +6,46 @@ from elenco.actors.errors import RequestError
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.runs import UNFINISHED
 from elenco.actors.protocol.scopes import stored_scope
-from elenco.actors.protocol.tenants import bare
+from elenco.actors.protocol.tenants import bare, require_stored_id
+from elenco.actors.stores import deletion
+from elenco.actors.stores.rows import require_run
 from elenco.actors.stores.store import Store
 
-LONGEST_REST = 60.0
+LONGEST_REST_SECONDS = 60.0
 
 
 class Retention:
     def __init__(self, store: Store, retention: float | None) -> None:
         self._store = store
-        self._catalog = store.catalog
         self._retention = retention
         self._next_pruning = 0.0
 
-    def handle(self, request: wire.AdminRequest) -> wire.Response:
+    async def handle(self, request: wire.AdminRequest) -> wire.Response:
         match request:
             case wire.DeleteRun():
-                stored = self._store.run(request.run)
+                stored = await self._store.run(require_stored_id(request.run))
                 if stored and stored.run_request.incarnation == request.incarnation:
                     if stored.status in UNFINISHED:
                         raise RequestError(f"run {bare(request.run)!r} is {stored.status}. Cancel it first.")
-                    self._catalog.delete_run(request.run)
+                    await deletion.delete_run(self._store, request.run)
             case wire.DeleteSession():
-                for run, status in self._store.unfinished_runs(request.session):
+                for run in (await self._store.session(require_stored_id(request.session))).unfinished:
+                    status = require_run(await self._store.run(run), run).status
                     raise RequestError(f"run {bare(run)!r} of that session is {status}. Cancel it first.")
-                self._catalog.delete_session(request.session)
+                if not await deletion.delete_session(self._store, request.session):
+                    return wire.Pruned(0, 0)  # its sender asks again for the next page
             case wire.DeleteUserState():
-                self._store.lock_shared_state()
-                self._catalog.delete_state(stored_scope("user", user=request.user))
+                scope = stored_scope("user", user=require_stored_id(request.user))
+                await deletion.delete_shared_state(self._store, scope)
             case wire.Prune():
-                return wire.Pruned(*self._catalog.prune(request.before))
+                return wire.Pruned(*await deletion.prune(self._store, request.before))
         return None
 
-    def tick(self) -> None:
-        now = time.time()
-        if (
-            self._retention
-            and now >= self._next_pruning
-            and not any(self._catalog.prune(now - self._retention))
-        ):
-            self._next_pruning = now + min(self._retention, LONGEST_REST)
+    def is_due(self) -> bool:
+        return self._retention is not None and time.time() >= self._next_pruning
+
+    async def prune(self) -> bool:
+        """Delete a page of what is past the runtime's retention, and say whether there was any."""
+        assert self._retention is not None
+        self._next_pruning = (now := time.time()) + min(self._retention, LONGEST_REST_SECONDS)
+        return any(await deletion.prune(self._store, now - self._retention))

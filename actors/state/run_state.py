@@ -1,89 +1,25 @@
 """What a run's journal adds up to: its open calls, pauses and usage. There is no I/O here."""
 
-import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from elenco.actors.protocol import records, values, wire
+from elenco.actors.protocol import records, values
 from elenco.actors.protocol.records import ROOT, CallEnded, CallSuspended, Metered, Record
-from elenco.actors.protocol.runs import NANO, RunRequest
-from elenco.actors.protocol.screening import Edit, carried_over
-from elenco.actors.protocol.turns import LEFT_OUT
+from elenco.actors.protocol.runs import NANO, RunRequest, Status
 from elenco.actors.state.actions import CallTree
+from elenco.actors.state.call import Call, CallState
 
 MAX_RECORDS = 1_000_000
-
-
-@dataclass(slots=True, eq=False)
-class Call:
-    run_state: "RunState"
-    position: str
-    parent: "Call | None"
-    path: str
-    message: bytes
-    depth: int
-    since: float  # when it was last handed out
-    quiet: bool = False
-    attempt: int = 1
-    crashes: int = 0
-    #: What a new attempt needs for replay, by type of record, position and attempt.
-    journal: dict[tuple[type, str, int], Record] = field(default_factory=dict)
-    children: dict[str, "Call"] = field(default_factory=dict)  # the open ones
-    outcome: CallEnded | None = None
-    suspension: CallSuspended | None = None
-    #: Its definition and history are never stored. After a restart the parent sends its ask again.
-    ask: wire.Ask | None = None
-    #: The message as `before_run` hooks have left it, here or further down, or None if one refused it.
-    screened: bytes | None = None
-    #: What the hooks of those that it asked made of their messages. It has yet to be applied to `screened`.
-    edits: set[Edit] = field(default_factory=set)
-
-    def screen(self) -> bytes | None:
-        """Its message, without what any hook at or below it took out, or None if one refused it."""
-        calls = [self]
-        for call in calls:
-            calls += call.children.values()
-        for call in reversed(calls):
-            if call.edits and call.screened is not None:
-                call.screened = carried_over(call.screened, call.edits)
-            call.edits.clear()
-            if call.parent and call.screened != call.message:
-                call.parent.edits.add((call.message, call.screened))
-        return self.screened
-
-    def visible_message(self) -> bytes:
-        return self.screen() or values.encode(LEFT_OUT)
-
-    def recorded(self, record: Record, kind: type[Record] | None = None) -> Record | None:
-        """What its attempt has at its position already, of its own type or of another."""
-        return self.journal.get((kind or type(record), record.position, record.attempt))
-
-    def descends_from(self, other: "Call") -> bool:
-        return self.run_state is other.run_state and self.position.startswith(f"{other.position}.")
-
-    def in_doubt(self) -> list[records.StepStarted]:
-        """The guarded steps, here and below, that began and have not ended."""
-        ended = {each.position for each in self.journal.values() if isinstance(each, records.StepEnded)}
-        started = (each for each in self.journal.values() if isinstance(each, records.StepStarted))
-        own = [step for step in started if step.guarded and step.position not in ended]
-        return own + [step for child in self.children.values() for step in child.in_doubt()]
-
-    def header(self, position: str) -> tuple[str, str, int, float]:
-        """The first fields of a record about this call that the state actor makes itself."""
-        return position, self.position, self.attempt, time.time()
-
-    def note(self, record: Record) -> None:
-        self.journal[type(record), record.position, record.attempt] = record
 
 
 class RunState:
     def __init__(self, run_request: RunRequest, number: int) -> None:
         self.run_request = run_request
+        self.id = run_request.run
         self.number = number
-        self.status = "queued"
+        self.status: Status = "queued"
         self.records: list[Record] = []
         self.tree = CallTree(self.records, members_screen=run_request.members_screen)
         self.calls: dict[str, Call] = {}
@@ -129,15 +65,19 @@ class RunState:
             case CallEnded():
                 if call.screen() != call.message:
                     record = replace(record, screened=call.visible_message())
-                call.outcome, call.ask = record, None
+                call.become(CallState.ENDED)
+                call.reply, call.ask = record, None
                 call.journal.clear()
                 if call.parent:
                     del call.parent.children[call.position]
                     call.parent.note(record)
             case CallSuspended():
-                call.suspension = record
+                call.become(CallState.SUSPENDED)
+                call.reply = record
             case records.CallResumed():
-                call.attempt, call.since, call.suspension = record.attempt, record.at, None
+                if call.state is not CallState.UNASSIGNED:
+                    call.become(CallState.UNASSIGNED)
+                call.attempt, call.since, call.reply = record.attempt, record.at, None
                 call.crashes += record.reason == "crash"
             case records.PauseOpened():
                 self.pauses[record.position] = record
@@ -147,15 +87,15 @@ class RunState:
     def current(self, position: str, attempt: int) -> Call | None:
         """The call, if this attempt at it may still write. This is the fence against replaced hosts."""
         call = self.calls.get(position)
-        return call if call and call.attempt == attempt and not (call.outcome or call.suspension) else None
+        return call if call and call.attempt == attempt and call.is_open else None
 
     def still_waits(self, call: Call) -> bool:
-        return call.suspension is not None and self.answers.keys().isdisjoint(call.suspension.pauses)
+        """Whether the call is suspended, and none of the pauses that it waits for has been answered."""
+        return call.state is CallState.SUSPENDED and self.answers.keys().isdisjoint(call.awaited_pauses)
 
     def deadlines(self) -> dict[str, float]:
         """When each pause that a paused run waits for expires, for those that do."""
-        suspension = self.calls[ROOT].suspension
-        waiting = map(self.pauses.__getitem__, suspension.pauses if suspension else ())
+        waiting = map(self.pauses.__getitem__, self.calls[ROOT].awaited_pauses)
         return {pause.position: pause.at + pause.timeout for pause in waiting if pause.timeout}
 
     def seconds_at_work(self, now: float) -> float:

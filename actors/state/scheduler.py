@@ -1,182 +1,216 @@
-"""The state actor's memory, which is all derived from the store, and the requests that change it."""
+"""The state actor's memory, which is all derived from the store, and the handler of each request.
+
+A handler changes memory, and leaves its effects in two buffers: writes in the `Store`, and responses and
+notices in connections' outboxes. `commit` sends the first, and only then may the second be flushed.
+"""
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from functools import partial
 
-from elenco.actors.errors import Overloaded, RequestError, SessionBusy
+from elenco.actors.errors import BadValue, Overloaded, RequestError, SessionBusy, StoreError
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.failures import Failure
-from elenco.actors.protocol.link import log
-from elenco.actors.protocol.records import ROOT
-from elenco.actors.state import queries
-from elenco.actors.state.calls import Calls
-from elenco.actors.state.connections import Connection
-from elenco.actors.state.control import Control
+from elenco.actors.protocol.link import HEARTBEAT_SECONDS
+from elenco.actors.protocol.references import is_reference
+from elenco.actors.protocol.tenants import require_stored_id
+from elenco.actors.state.client_requests import ClientRequests
+from elenco.actors.state.connection import Connection, Malformed, Received
+from elenco.actors.state.dispatch import Dispatcher
+from elenco.actors.state.host_requests import HostRequests
 from elenco.actors.state.rate_limits import Quotas
+from elenco.actors.state.recovery import Recovery
 from elenco.actors.state.retention import Retention
-from elenco.actors.state.run_state import Call
-from elenco.actors.state.runs import Runs
+from elenco.actors.state.runs import Runs, internal_failure
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores.store import LEASE, Store
+from elenco.actors.state.subscriptions import Subscriptions
+from elenco.actors.stores.leases import Chores
+from elenco.actors.stores.reader import StoreReader
+from elenco.actors.stores.store import PAGE_RUNS, Store
 
-#: How long after a restart hosts have to claim the calls that they are still working on.
-GRACE = 2.0
-#: A longer gap between ticks means that this process stood still, at a breakpoint or a slow disk.
-STALL = 0.3
+#: Work that no peer asked for. It has a transaction to itself.
+Job = Callable[[], Awaitable[object]]
+
+_REFUSALS = (RequestError, Overloaded, SessionBusy, BadValue)
 
 
 class Scheduler:
-    def __init__(self, store: Store, settings: Settings, observer: Observer, *, after_outage: bool) -> None:
-        self.silent_hosts: list[str] = []
-        self.runs = Runs(store, settings)
-        self.connections = self.runs.dispatcher.connections
+    def __init__(
+        self,
+        store: Store,
+        reader: StoreReader,
+        settings: Settings,
+        observer: Observer,
+        submit: Callable[[Job], None],
+    ) -> None:
         self._store = store
+        self._reader = reader
         self._settings = settings
         self._observer = observer
-        self._calls = Calls(self.runs, store, self._revive, settings.pause_timeout)
+        self._submit = submit
+        self._dispatcher = Dispatcher(settings)
+        self._quotas = Quotas(asyncio.get_running_loop().time, 0)
+        self.runs = Runs(store, self._dispatcher, settings)
+        self.recovery = Recovery(store, self.runs, self._dispatcher, self._quotas, settings, observer)
+        self.subscriptions = Subscriptions(reader, self.runs.running)
+        self._hosts = HostRequests(store, self.runs, self._dispatcher, self.recovery, settings.pause_timeout)
+        self._clients = ClientRequests(store, self.runs, self.recovery, settings)
         self._retention = Retention(store, settings.retention)
-        self._control = Control(self.runs, store, settings)
-        self._clock = asyncio.get_running_loop().time
-        self._ticked = self._clock()
-        self._has_ticked = False
-        # While the store was away no owner could renew its lease, so each gets a whole one from now.
-        self._leases_count_from = self._ticked + LEASE * after_outage
-        self.quotas = Quotas(self._clock, self._ticked + GRACE * after_outage)
-        self._unclaimed: dict[Call, None] = {}
-        for run in store.owned_runs():
-            run_state = self.runs.running[run] = self.runs.load(run)[0]
-            self._unclaimed[run_state.calls[ROOT]] = None
-        self._grace_ends = self._clock() + GRACE if self._unclaimed else 0
 
-    def handle(self, request: wire.Request) -> wire.Response:
+    # Requests
+
+    async def apply(self, batch: Sequence[Received]) -> None:
+        """Read what the whole batch needs, and then handle its requests in order."""
+        refusals = [self._expect(request) for _, _, request, _ in batch]
+        await self._store.prefetch()
+        for (connection, number, request, _), refusal in zip(batch, refusals, strict=True):
+            connection.respond(number, refusal or await self.handle(connection, request))
+
+    async def handle(self, connection: Connection, request: wire.Request | Malformed) -> wire.Response:
+        """An error fails this request, and the run that it came from, but never the batch."""
         try:
-            return self._handle(request)
-        except (RequestError, Overloaded, SessionBusy) as error:
+            if isinstance(request, wire.FromCall | Malformed):
+                return await self._handle_for_a_call(request)
+            if isinstance(request, wire.OnConnection):
+                self._handle_for_a_connection(connection, request)
+                return None
+            return await self._handle_other(connection, request)
+        except StoreError:
+            raise
+        except _REFUSALS as error:
             return wire.Refused(Failure.of(error))
+        except Exception as error:
+            return wire.Refused(internal_failure(error))
 
-    def _handle(self, request: wire.Request) -> wire.Response:
+    def _expect(self, request: wire.Request | Malformed) -> wire.Refused | None:
+        try:
+            match request:
+                case wire.Start():
+                    self._clients.expect_start(request)
+                case wire.Change():
+                    self._hosts.expect(request)
+                case wire.Answer() | wire.Cancel():
+                    self._clients.expect_run(request.run)
+        except _REFUSALS as error:
+            return wire.Refused(Failure.of(error))
+        return None
+
+    async def _handle_for_a_call(self, request: wire.FromCall | Malformed) -> wire.Response:
+        self._store.confirm()  # Even an answer that stores nothing must not come from a replaced state actor.
+        sender = request.sender if isinstance(request, Malformed) else request
+        call = self._hosts.call_of(sender) if sender else None
+        if isinstance(request, Malformed):
+            failure = Failure.of(BadValue(f"the state actor cannot read a request: {request.reason:.200}."))
+            if call:
+                self.runs.give_up(call.run_state, failure)
+            return wire.Refused(failure)
+        if call is None:
+            return wire.Stale()
+        try:
+            return await self._hosts.handle(call, request)
+        except StoreError:
+            raise
+        except Exception as error:
+            self.runs.give_up(call.run_state, internal_failure(error))
+            return wire.Stale()
+
+    def _handle_for_a_connection(self, connection: Connection, request: wire.OnConnection) -> None:
+        if not self.recovery.knows(connection):
+            return
         match request:
-            case wire.FromCall():
-                return self._calls.handle(request)
+            case wire.Follow():
+                require_stored_id(request.run)
+                self.subscriptions.add(connection, request)
+            case wire.Unfollow():
+                self.subscriptions.remove(connection, request.run, request.follower)
+            case wire.Acquire():
+                self._quotas.acquire(connection, request.claim)
+            case wire.Release():
+                self._quotas.release(connection, request)
+            case wire.Credit():
+                self._dispatcher.add_credit(connection, request)
+            case wire.Leave():
+                self._dispatcher.close_mailboxes(connection)
+
+    async def _handle_other(self, connection: Connection, request: wire.Request) -> wire.Response:
+        match request:
             case wire.Start():
-                return self._control.start(request)
+                return await self._clients.start(request)
             case wire.Answer() | wire.Cancel():
-                return self._control.steer(request)
+                return await self._clients.steer(request)
+            case wire.Hello():
+                if connection.peer or not request.peer:
+                    raise RequestError("a connection begins with one greeting, which names its peer.")
+                self.recovery.connect(connection, request)
+                return wire.Welcome(min(HEARTBEAT_SECONDS, self._settings.host_timeout / 4))
             case wire.Drain():
                 self.runs.draining = True
                 return wire.Retry() if self.runs.running else None
-            case wire.Follow() if request.connection in self.connections:
-                self.runs.subscriptions.add(request, self.connections[request.connection])
-            case wire.Unfollow():
-                self.runs.subscriptions.remove(request.run, (request.connection, request.follower))
-            case wire.Acquire() if request.connection in self.connections:
-                self.quotas.acquire(self.connections[request.connection], request.claim)
-            case wire.Release() if request.connection in self.connections:
-                self.quotas.release(self.connections[request.connection], request)
-            case wire.Credit():
-                self.runs.dispatcher.add_credit(request)
-            case wire.Leave() if request.connection in self.connections:
-                self.runs.dispatcher.close_mailboxes(self.connections[request.connection])
-            case wire.Hello():
-                return wire.Welcome(
-                    (self.connections.get(request.connection) or self._connect(request)).first
-                )
-            case _ if isinstance(request, wire.Query):
-                return queries.answer(self._store, request)
+            case wire.Sync():
+                self._store.confirm()
             case _ if isinstance(request, wire.AdminRequest):
-                return self._retention.handle(request)
+                return await self._retention.handle(request)
         return None
 
-    def tick(self) -> None:
-        """Do what is driven by time, or by other runtimes on the same store."""
-        now = self._clock()
-        stalled, self._ticked = max(0.0, now - self._ticked - STALL), now
-        for connection in self.connections.values():
-            connection.seen = min(now, connection.seen + stalled)  # that silence was our own
-        silent = [each for each in self.connections.values() if now - each.seen > self._settings.host_timeout]
-        self._disconnect(silent)
-        for name in dict.fromkeys(each.name for each in silent):
-            if name not in ("", *(other.name for other in self.connections.values())):
-                self.silent_hosts.append(name)
-        if now > self._grace_ends:
-            while self._unclaimed:
-                self._revive(self._unclaimed.popitem()[0])
-        for run_state in [
-            run_state for run_state in self.runs.running.values() if run_state.run_request.limits.seconds
-        ]:
-            if run_state.seconds_at_work(time.time()) >= (
-                seconds := run_state.run_request.limits.seconds or 0
-            ):
-                self.runs.reach_limit(run_state, f"Limits(seconds={seconds})", run_state.run_request.root)
-        self._adopt_runs(evict=now >= self._leases_count_from)
-        self.runs.dispatcher.admit_suspects()
-        self._observer.stranded(self.runs.dispatcher.stranded())
-        self._control.collect_post()
-        self._control.expire_pauses()
-        self._retention.tick()
-        self.runs.subscriptions.poll()
+    async def commit(self) -> None:
+        """Make the transaction durable, and then tell subscribers and observers of it."""
+        runs, began = self.runs, time.perf_counter()
+        self._quotas.grant()
+        if runs.running:
+            self._store.write_all(self._store.lease.renewal())
+        committed = await self._store.commit(self.subscriptions.settled_sessions(runs.changed))
+        if committed.records:
+            self._observer.committed(committed.records, time.perf_counter() - began)
+        for session, state in committed.states.items():
+            if state and any(map(is_reference, state.values())):
+                committed.states[session] = await self._reader.small_state(session)
+        self.subscriptions.publish(runs.changed, committed.states)
+        for settled in runs.settled:
+            self._observer.run_settled(settled)
+        runs.changed.clear()
+        runs.settled.clear()
+        for start in range(0, len(committed.promoted), PAGE_RUNS):
+            self._submit(partial(self.recovery.activate, committed.promoted[start : start + PAGE_RUNS]))
 
-    def lose(self, hosts: Collection[str], *, crashed: bool = True) -> None:
-        self._disconnect([each for each in self.connections.values() if each.name in hosts], crashed)
+    # Work that time and other runtimes bring
 
-    def _adopt_runs(self, *, evict: bool) -> None:
-        dead = self._store.dead_owners() if evict else []
-        for owner in dead:
-            self._store.resign(owner)
-        free = [] if self.runs.draining else self._store.ownerless_runs(self._settings.root)
-        for run_state in self.runs.readable(free):
-            self.runs.activate(run_state)
-        if dead and free and self._has_ticked:  # the runtime tells of those that it finds as it opens
-            log.warning(
-                "resuming the runs of a runtime that has died: %d of %r", len(free), self._settings.root
-            )
-        self._has_ticked = True
+    def connection_closed(self, connection: Connection) -> None:
+        self.subscriptions.forget(connection)
+        self.recovery.connection_closed(connection)
 
-    def _connect(self, hello: wire.Hello) -> Connection:
-        dispatcher = self.runs.dispatcher
-        if hello.restarted:
-            if self._settings.shard.number == 0:  # every shard hears of it
-                self._observer.host_restarted(hello.name)
-            self.lose([hello.name])
-        connection = dispatcher.connect(hello)
-        for claim, held in hello.claims:
-            self.quotas.acquire(connection, claim, held)
-        for run, incarnation, position, attempt in hello.working:
-            run_state = self.runs.at_work(run, incarnation)
-            if run_state and (call := run_state.current(position, attempt)):
-                dispatcher.release(call)
-                dispatcher.assign(call, connection)
-            else:
-                connection.send(wire.Drop(run, incarnation, position, attempt))
-        return connection
+    async def lose(self, hosts: Collection[str], *, crashed: bool) -> None:
+        self.recovery.lose(hosts, crashed=crashed)
 
-    def _disconnect(self, connections: Sequence[Connection], crashed: bool = True) -> None:
-        """All go before any call is handed out, or it could be handed to one of them."""
-        calls = []
-        for connection in connections:
-            self.runs.subscriptions.forget(connection)
-            self.quotas.forget(connection)
-            calls += self.runs.dispatcher.disconnect(connection)
-        parents = {call.parent for call in calls}
-        for call in calls:
-            if call.outcome or (call.parent and not call.ask):  # in which case its parent will ask again
-                continue
-            if crashed:
-                self.runs.recover(call, beside_a_child=call in parents)
-            else:
-                self.runs.resume(call, "handover")
+    async def tick(self) -> None:
+        """It reads nothing, so an idle shard takes no lock."""
+        self.recovery.tick()
+        self.runs.enforce_time_limits()
+        self.runs.wake_quiet_runs()
+        self._dispatcher.admit_suspects()
+        self._observer.stranded(self._dispatcher.stranded())
+        self.subscriptions.tick()
+        if self._retention.is_due():
+            self._submit(self._prune)
 
-    def _revive(self, call: Call) -> None:
-        """See that some host has an open call."""
-        if self.runs.running.get(call.run_state.run_request.run) is not call.run_state:
-            return
-        if call.outcome or self.runs.dispatcher.has(call) or call.run_state.still_waits(call):
-            return
-        if call.suspension:
-            self.runs.resume(call, "answer")
-        elif self._clock() > self._grace_ends:
-            self.runs.resume(call, "recovery")
-        else:
-            self._unclaimed[call] = None
+    def jobs_for(self, chores: Chores, *, lapsed_owners: bool) -> list[Job]:
+        jobs: list[tuple[bool, Job]] = [
+            (lapsed_owners, self._evict),
+            (chores.ownerless_runs and not self.runs.draining, self._adopt),
+            (chores.posted_requests, self._clients.collect_post),
+            (chores.expired_pauses, self._clients.expire_pauses),
+        ]
+        return [job for is_due, job in jobs if is_due]
+
+    async def _evict(self) -> None:
+        if await self.recovery.evict_dead_owners():
+            self._submit(partial(self._adopt, of_the_dead=self.recovery.has_been_open))
+
+    async def _adopt(self, after: str = "", *, of_the_dead: bool = False) -> None:
+        if (last := await self.recovery.adopt_runs(after, of_the_dead=of_the_dead)) is not None:
+            self._submit(partial(self._adopt, last, of_the_dead=of_the_dead))
+
+    async def _prune(self) -> None:
+        if await self._retention.prune():
+            self._submit(self._prune)

@@ -1,155 +1,233 @@
-"""The state actor: it applies the requests that have arrived in one transaction, then lets them be known."""
+"""The state actor: it handles what has arrived as one transaction, commits that, and then lets it be known.
+
+One task does all of that in turn, so no handler meets another. While a commit is on its way, the event loop
+receives and decodes the next batch, and answers reads.
+"""
 
 import asyncio
-import time
+import itertools
+from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
+from typing import Protocol
 
-import msgspec
-
-from elenco.actors.errors import ClusterError, StoreError
+from elenco.actors.errors import StoreError
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import link, wire
-from elenco.actors.state.scheduler import Scheduler
+from elenco.actors.protocol.channel import Channel, Receiver
+from elenco.actors.protocol.shards import Shard
+from elenco.actors.state.connection import Connection, Received
+from elenco.actors.state.queries import QueryServer
+from elenco.actors.state.scheduler import Job, Scheduler
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores.store import Database, Store
+from elenco.actors.stores import urls
+from elenco.actors.stores.database import FENCED, Database
+from elenco.actors.stores.leases import Chores, Lease
+from elenco.actors.stores.reader import StoreReader
+from elenco.actors.stores.store import PAGE_RUNS, Store
 
-TICK = 0.2
-#: A pull with nothing to carry returns after this long at most. The next one shows that the peer lives.
-HEARTBEAT = 5.0
-NOTICES_PER_PULL = 2000
+TICK_SECONDS = 0.2
+#: Other owners' leases are looked at on one tick in this many.
+TICKS_PER_LEASE_CHECK = 5
+#: A transaction takes on no more requests once it has this many bytes of them.
+BATCH_BYTES = 8 * 2**20
 
-_ONE_VERSION = "Install one version of Elenco on every node."
-_batch = msgspec.msgpack.Decoder(tuple[int, list[wire.Request]])
+
+class Connect(Protocol):
+    def __call__(self, url: str, shard: Shard, *, read_only: bool) -> Database: ...
 
 
 class StateActor:
-    """A transaction has no `await` in it, so no peer can see what is not yet committed."""
+    """One shard. It opens its store by itself, and again after any failure, for as long as that takes.
+
+    Args:
+        replace_host: Called with the name of a host that has fallen silent.
+        beside_user_code: That code may keep it from renewing its lease, so it also holds a presence.
+    """
+
+    #: The most requests in one transaction.
+    batch_requests = 2000
 
     def __init__(
         self,
         settings: Settings,
-        database: Database,
         observer: Observer,
         replace_host: Callable[[str], None] = lambda name: None,
         *,
         beside_user_code: bool = False,
+        connect: Connect = urls.connect,
     ) -> None:
-        self._replace_host = replace_host
         self._settings = settings
         self._observer = observer
-        self._store = Store(database, settings.owner, settings.shard)
-        self._loop = asyncio.get_running_loop()
-        self._pending: list[tuple[list[wire.Request], asyncio.Future[bytes]]] = []
+        self._replace_host = replace_host
+        self._needs_presence = beside_user_code
+        self._writing = connect(settings.store, settings.shard, read_only=False)
+        self._reading = connect(settings.store, settings.shard, read_only=True)
+        self._reader = StoreReader(self._reading)
+        self._queries = QueryServer(self._reader)
+        self._lease = Lease(settings.owner, settings.shard)
         self._scheduler: Scheduler | None = None
+        self._connections: dict[Connection, None] = {}
+        self._with_output: dict[Connection, None] = {}
+        self._queue: deque[Received | Job] = deque()
+        self._has_work = asyncio.Event()
         self._closed = False
-        self._last_bug = ""
-        with self._store.transaction():
-            self._interrupted = self._store.registered()
-            self._store.register(replace=True)
-            if beside_user_code:  # which can keep it from renewing its lease
-                database.hold_presence(settings.owner)
-        self._timer = self._loop.call_later(0, self._tick)
+        self._task = asyncio.create_task(self._serve())
 
-    async def push(self, batch: bytes) -> bytes:
-        self._observer.link_called()
-        try:
-            version, requests = _batch.decode(batch)
-        except msgspec.ValidationError as error:
-            raise ClusterError(f"the state actor cannot read a message ({error}). {_ONE_VERSION}") from None
-        if version != wire.VERSION:
-            raise ClusterError(f"a peer speaks protocol {version}. {_ONE_VERSION}")
-        if not self._pending:
-            self._loop.call_soon(self._apply_pending)
-        self._pending.append((requests, answer := self._loop.create_future()))
-        responses: bytes = await answer
-        return responses
-
-    async def pull(self, connection: str, cursor: int) -> bytes | None:
-        self._observer.link_called()
-        peer = self._scheduler.connections.get(connection) if self._scheduler else None
-        if peer is None or not peer.knows(cursor):
-            return None
-        peer.seen = self._loop.time()
-        if not peer.after(cursor):
-            peer.changed.clear()
-            timer = self._loop.call_later(min(HEARTBEAT, self._settings.host_timeout / 4), peer.changed.set)
-            await peer.changed.wait()
-            timer.cancel()
-        if self._scheduler is None or self._scheduler.connections.get(connection) is not peer:
-            return None
-        return link.encode(peer.after(cursor)[:NOTICES_PER_PULL])
-
-    def lose(self, hosts: Collection[str], *, crashed: bool = True) -> None:
-        """These hosts will not be back, so their calls need not wait for `host_timeout`."""
-        self._commit(lambda scheduler: scheduler.lose(hosts, crashed=crashed))
-
-    def close(self) -> None:
-        """Give up our runs, so that the next runtime on this store takes them at once."""
-        self._timer.cancel()
-        self._forget()
-        self._closed = True
-        with suppress(StoreError), self._store.transaction():
-            self._store.check_epoch()
-            self._store.resign(self._store.owner)
-        self._store.close()
-
-    def _apply_pending(self) -> None:
-        pending, self._pending = self._pending, []
-        responses: list[list[wire.Response]] = []
-
-        def apply(scheduler: Scheduler) -> None:
-            responses.extend([scheduler.handle(request) for request in requests] for requests, _ in pending)
-
-        error = self._commit(apply)
-        for number, (_, answer) in enumerate(pending):
-            if answer.done():
-                continue
-            if error:
-                answer.set_exception(error)
-            else:
-                answer.set_result(link.encode(responses[number]))
-
-    def _tick(self) -> None:
-        self._timer = self._loop.call_later(TICK, self._tick)
-        self._commit(Scheduler.tick)
-
-    def _commit(self, work: Callable[[Scheduler], None]) -> StoreError | None:
+    def accept(self, channel: Channel) -> Receiver:
+        connection = Connection(channel, self, self._observer, self._with_output.setdefault)
+        self._connections[connection] = None
         if self._closed:
-            return StoreError("the state actor has closed.")
-        began = time.perf_counter()
-        try:
-            with self._store.transaction():
-                if self._scheduler is None:
-                    self._store.register(replace=False)
-                self._store.check_epoch()
-                scheduler = self._scheduler = self._scheduler or Scheduler(
-                    self._store, self._settings, self._observer, after_outage=self._interrupted
-                )
-                work(scheduler)
-                scheduler.quotas.grant()
-                scheduler.runs.subscriptions.publish()
-                if scheduler.runs.running:
-                    self._store.renew()
-        except Exception as error:
-            # Memory is now ahead of the store. Start again from the store, as after a crash.
-            if not isinstance(error, StoreError) and repr(error) != self._last_bug:
-                link.log.exception("the state actor failed, and starts again from the store")
-                self._last_bug = repr(error)
-            self._forget()
-            self._interrupted = True
-            return (
-                error if isinstance(error, StoreError) else StoreError(f"the state actor failed: {error!r}")
-            )
-        if self._store.appended:
-            self._observer.committed(self._store.appended, time.perf_counter() - began)
-        while scheduler.runs.settled:
-            self._observer.run_settled(scheduler.runs.settled.pop())
-        while scheduler.silent_hosts:
-            self._replace_host(scheduler.silent_hosts.pop())
-        return None
+            connection.close(StoreError("the state actor has closed."))
+        return connection
 
-    def _forget(self) -> None:
-        for connection in self._scheduler.connections.values() if self._scheduler else ():
-            connection.changed.set()
-        self._scheduler = None
+    async def lose(self, hosts: Collection[str], *, crashed: bool = True) -> None:
+        """These hosts will not be back, so their calls need not wait for them."""
+        if scheduler := self._scheduler:
+            self._submit(partial(scheduler.lose, hosts, crashed=crashed))
+
+    async def close(self) -> None:
+        """Give up our runs, so that the next runtime on this store takes them at once."""
+        self._closed = True
+        self._has_work.set()
+        await asyncio.shield(self._task)
+
+    def request_received(self, received: Received) -> None:
+        connection, number, request, _ = received
+        if isinstance(request, wire.Query):
+            self._queries.serve(connection, number, request)
+        else:
+            self._submit(received)
+
+    def connection_closed(self, connection: Connection) -> None:
+        self._connections.pop(connection, None)
+        self._submit(partial(self._take_leave_of, connection))
+
+    async def _take_leave_of(self, connection: Connection) -> None:
+        assert self._scheduler is not None  # as it is whenever a job runs
+        self._scheduler.connection_closed(connection)
+
+    def _submit(self, work: Received | Job) -> None:
+        self._queue.append(work)
+        self._has_work.set()
+
+    async def _serve(self) -> None:
+        after_outage, last_bug = False, ""
+        while not self._closed:
+            try:
+                await self._serve_from_the_store(after_outage)
+            except Exception as error:
+                if not isinstance(error, StoreError):
+                    if repr(error) != last_bug:
+                        link.log.exception("the state actor failed, and starts again from the store")
+                    last_bug, error = repr(error), StoreError(f"the state actor failed: {error!r}")
+                # Memory is now ahead of the store. Start again from the store, as after a crash.
+                self._forget(error)
+                after_outage = True
+                await asyncio.sleep(TICK_SECONDS / 4)
+        self._forget(StoreError("the state actor has closed."))
+        await self._queries.close()
+        with suppress(StoreError):
+            resignation = [self._lease.fence(), *self._lease.eviction(self._lease.owner)]
+            await self._writing.exchange(resignation, commit=True)
+        self._reading.close()
+        self._writing.close()
+
+    async def _serve_from_the_store(self, after_outage: bool) -> None:
+        if self._needs_presence:
+            await self._writing.exchange([], commit=False)  # owners take their presence in turn
+            await self._reading.hold_presence(self._lease.owner)
+            self._needs_presence = False
+        await self._lease.register(self._writing)
+        store = Store(self._writing, self._lease, self._settings.shard)
+        scheduler = Scheduler(store, self._reader, self._settings, self._observer, self._submit)
+        await scheduler.recovery.reload_runs(after_outage=after_outage or self._lease.was_abandoned)
+        self._scheduler = scheduler
+        side_work = self._tick(scheduler), self._look_for_chores(scheduler), scheduler.subscriptions.watch()
+        tasks = list(map(asyncio.create_task, side_work))
+        try:
+            for task in tasks:
+                task.add_done_callback(self._fail_with)
+            while await self._has_work.wait() and not self._closed:
+                await self._transact(scheduler)
+        finally:
+            self._scheduler = None
+            for task in tasks:
+                task.cancel()
+
+    async def _transact(self, scheduler: Scheduler) -> None:
+        if not self._queue:
+            self._has_work.clear()
+            return
+        if isinstance(first := self._queue[0], Received):
+            await scheduler.apply(self._take_a_batch())
+        else:
+            self._queue.popleft()
+            await first()
+        await scheduler.commit()
+        while self._with_output:
+            self._with_output.popitem()[0].flush()
+        while scheduler.recovery.silent_hosts:
+            self._replace_host(scheduler.recovery.silent_hosts.pop())
+
+    def _take_a_batch(self) -> list[Received]:
+        batch: list[Received] = []
+        size = loads = 0
+        while self._queue and len(batch) < self.batch_requests and size < BATCH_BYTES and loads < PAGE_RUNS:
+            if not isinstance(received := self._queue[0], Received):
+                break
+            deletes = isinstance(received.request, wire.AdminRequest)
+            if deletes and batch:
+                break
+            batch.append(received)
+            self._queue.popleft()
+            if deletes:
+                break
+            size += received.size
+            loads += isinstance(received.request, wire.Answer | wire.Cancel)
+        return batch
+
+    async def _tick(self, scheduler: Scheduler) -> None:
+        while True:
+            await self._run(scheduler.tick)
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def _look_for_chores(self, scheduler: Scheduler) -> None:
+        """Asks the read-only connection whether there are any, so that an idle shard takes no lock."""
+        for number in itertools.count():
+            leases = [] if number % TICKS_PER_LEASE_CHECK else [self._lease.lapsed_owners()]
+            chores, *lapsed = await self._reader.select(self._lease.chores(self._settings.root), *leases)
+            if not chores:
+                raise StoreError(FENCED)
+            for job in scheduler.jobs_for(Chores(*chores[0]), lapsed_owners=any(lapsed)):
+                await self._run(job)
+            await asyncio.sleep(TICK_SECONDS)
+            scheduler.recovery.has_been_open = True
+
+    async def _run(self, job: Job) -> None:
+        """Return when the job has had its turn, so that a busy shard does not pile up copies of it."""
+        done = asyncio.Event()
+
+        async def run() -> None:
+            await job()
+            done.set()
+
+        self._submit(run)
+        await done.wait()
+
+    def _fail_with(self, task: "asyncio.Task[None]") -> None:
+        """The failure of a task beside the transactions is the state actor's own."""
+        if not task.cancelled() and (error := task.exception()) and self._scheduler:
+
+            async def fail() -> None:
+                raise error
+
+            self._submit(fail)
+
+    def _forget(self, reason: StoreError) -> None:
+        self._writing.rollback()
+        self._queue.clear()
+        self._with_output.clear()
+        for connection in self._connections:
+            connection.close(reason)

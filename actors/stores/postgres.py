@@ -1,223 +1,262 @@
-"""The shared store: one schema of a PostgreSQL database, with a lock for each bucket of sessions."""
+"""The shared store: one schema of a PostgreSQL database, in which shards commit side by side."""
 
+import asyncio
 import re
-import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+import zlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import TransactionStatus
 
 from elenco.actors.errors import StoreError
-from elenco.actors.protocol.shards import BUCKETS, WHOLE, Shard
+from elenco.actors.protocol.shards import BUCKETS, WHOLE, Shard, bucket_of
+from elenco.actors.stores import schema
+from elenco.actors.stores.database import BLOBS, FENCED, Lock, Rows, Statement
+from elenco.actors.stores.pipeline import Pipeline
 from elenco.actors.stores.presence import keep_from_children
-from elenco.actors.stores.schema import (
-    APPLICATION_ID,
-    FIRST_VERSION,
-    TABLES,
-    VERSION,
-    Dialect,
-    changes_since,
-    require_readable,
-)
 
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 10.0
 #: Shorter than a lease, so that an owner that freezes with the lock does not cost the others their runs.
 IDLE_SECONDS = 5.0
-SILENCE_SECONDS = 30.0
+#: Named locks share this many advisory locks, since the server has room for only a few thousand.
+LOCK_STRIPES = 1024
+MIGRATION_PAGE_ROWS = 10_000
 
-T = TypeVar("T")
-
-_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+_BEGIN_READING = ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", ())
+# At a stricter level, the snapshot would be taken before the locks, and miss their last holder's writes.
+_BEGIN_WRITING = ("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE", ())
+_COMMIT = ("COMMIT", ())
 # "C" sorts by bytes, as SQLite does.
-_DIALECT = Dialect(
+_DIALECT = schema.Dialect(
     text='TEXT COLLATE "C"', integer="BIGINT", real="DOUBLE PRECISION", blob="BYTEA", clustered=""
 )
 _SCHEMA = [
-    *_DIALECT.statements(TABLES),
+    *_DIALECT.statements(schema.TABLES),
     'CREATE TABLE inbox (run TEXT COLLATE "C" NOT NULL, request BYTEA NOT NULL)',
     # A request can be larger than an index entry, so its hash is indexed.
     "CREATE UNIQUE INDEX inbox_once ON inbox (run, sha256(request))",
     "CREATE TABLE elenco_format (version BIGINT NOT NULL)",
-    f"INSERT INTO elenco_format VALUES ({FIRST_VERSION})",
+    f"INSERT INTO elenco_format VALUES ({schema.FIRST_VERSION})",
 ]
 
 
-class _Connection(psycopg.Connection[Any]):
-    """Gives up on a silent server. A frozen one enforces no timeout, and its kernel keeps TCP alive."""
-
-    def wait(self, gen: Generator[Any, Any, T], *arguments: Any, **options: Any) -> T:
-        try:
-            return super().wait(_with_silence_timeout(gen), *arguments, **options)
-        except TimeoutError:
-            self.close()
-            raise psycopg.OperationalError(f"the server was silent for {SILENCE_SECONDS:g} s") from None
-
-
 class Postgres:
-    """A `Database` in PostgreSQL. After a lost connection, the next transaction makes a new one."""
+    """A `Database` in PostgreSQL. Any failure closes the connection, and the next use makes a new one."""
 
-    def __init__(self, url: str, *, read_only: bool = False) -> None:
+    def __init__(self, url: str, shard: Shard = WHOLE, *, read_only: bool = False) -> None:
+        self._shard = shard
         self._read_only = read_only
-        self._present: str | None = None
         self._parameters = _parse(url)
         user, host, port, name = (self._parameters.get(key, "") for key in ("user", "host", "port", "dbname"))
         self._place = f"postgresql://{user}{user and '@'}{host}{port and ':'}{port}/{name}"
-        self._retry_at = 0.0
-        self._failure = ""
-        self._closed = self._has_shared_state = False
-        self._connect(create=not read_only)
+        self._connection: psycopg.Connection[Any] | None = None
+        self._pipeline: Pipeline | None = None
+        self._present: str | None = None
+        self._schema = 0  # its oid, which keeps the locks of two stores in one database apart
+        self._begin: list[Statement] = []
+        self._in_transaction = self._closed = False
 
-    def execute(self, statement: str, *parameters: object) -> list[Any]:
-        """Run one statement, and return its rows."""
-        self._cursor.execute(statement, parameters, binary=True)
-        return [] if self._cursor.rownumber is None else self._cursor.fetchall()
+    async def exchange(
+        self, statements: Sequence[Statement], *, commit: bool, locks: Sequence[Lock] = ()
+    ) -> list[Rows]:
+        """See `Database`."""
+        try:
+            pipeline = self._pipeline or await self._opened()
+            before = [] if self._in_transaction else [*self._begin]
+            # Every transaction takes its locks in rising order, so none can deadlock on them.
+            for number, exclusive in sorted({(_number_of(lock.name), lock.exclusive) for lock in locks}):
+                before.append((f"SELECT {self._lock('$1::int', exclusive)}", (number,)))
+            self._in_transaction = True
+            results = await pipeline.run([*before, *statements, *[_COMMIT] * commit])
+        except (psycopg.Error, UnicodeError) as error:
+            self._disconnect()
+            raise StoreError(self._explain(error)) from None
+        except BaseException:
+            self._disconnect()
+            raise
+        self._in_transaction = not commit
+        return results[len(before) : len(before) + len(statements)]
 
-    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Run one statement for each row of parameters."""
-        self._cursor.executemany(statement, rows)
+    def rollback(self) -> None:
+        """See `Database`."""
+        if self._in_transaction:
+            self._disconnect()
 
-    @contextmanager
-    def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
-        """Hold the advisory locks of the shard's buckets, so that other shards can commit meanwhile."""
-        if self._closed:
-            raise StoreError(f"the store {self._place} is closed. Open a new runtime on it.")
-        if self._connection.closed:
-            self._reconnect()
-        self._has_shared_state = False
-        with self._errors(), self._locked(shard):
-            yield
-
-    def lock_shared_state(self) -> None:
-        """Until this transaction ends, hold the lock on user and app state."""
-        if not self._has_shared_state:
-            self.execute(f"SELECT {_lock(BUCKETS)} IS NULL")  # it comes after every bucket's
-            self._has_shared_state = True
-
-    def hold_presence(self, owner: str) -> None:
+    async def hold_presence(self, owner: str) -> None:
         """The lock lasts as long as the connection, which the server drops if this machine falls silent."""
         self._present = owner
-        self._connection.execute(
-            "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; SET tcp_keepalives_count = 4; "
-            "SET tcp_user_timeout = 8000"
-        )
-        self.execute("SELECT pg_advisory_lock_shared(hashtextextended($1, 0)) IS NULL", owner)
-        keep_from_children(self._connection)
+        self._disconnect()
+        await self.exchange([], commit=True)
 
-    def is_present(self, owner: str) -> bool:
-        """Whether some connection still holds this owner's presence."""
-        [(free,)] = self.execute("SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0))", owner)
+    async def is_present(self, owner: str) -> bool:
+        """See `Database`."""
+        attempt = "SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0))", (owner,)
+        [[(free,)]] = await self.exchange([attempt], commit=False)
         return not free
 
     def close(self) -> None:
-        """Close the connection, and give up any presence that it holds."""
+        """See `Database`."""
         self._closed = True
-        self._connection.close()
+        self._disconnect()
 
-    def _reconnect(self) -> None:
-        if (began := time.monotonic()) < self._retry_at:
-            raise StoreError(self._failure)
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = self._pipeline = None
+        self._in_transaction = False
+
+    async def _opened(self) -> Pipeline:
+        if self._closed:
+            raise StoreError(f"the store {self._place} is closed. Open a new runtime on it.")
+        thread = ThreadPoolExecutor(1, "elenco-store")
+        connecting = thread.submit(self._connect)
+        thread.shutdown(wait=False)
         try:
-            self._connect(create=False)
-        except StoreError as error:
-            # An attempt blocks the event loop, so leave the loop as much time as the attempt took.
-            self._failure, self._retry_at = str(error), 2 * time.monotonic() - began
+            self._connection = await asyncio.wrap_future(connecting)
+        except asyncio.CancelledError:
+            connecting.add_done_callback(_close_unused)
             raise
+        self._pipeline = Pipeline(self._connection)
+        return self._pipeline
 
-    def _connect(self, *, create: bool) -> None:
-        with self._errors():
-            self._connection = _Connection.connect(autocommit=True, **self._parameters)
-            try:
-                self._cursor = psycopg.RawCursor(self._connection)
-                # Every other value of synchronous_commit syncs too, and is the administrator's choice.
-                self._connection.execute(
-                    f"SET lock_timeout = '{LOCK_SECONDS}s'; "
-                    f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'; "
-                    "SELECT set_config('synchronous_commit', 'on', false) "
-                    "WHERE current_setting('synchronous_commit') = 'off'"
-                )
-                with self._locked(WHOLE):
-                    self._prepare(create=create)
-                    if self._present:
-                        self.hold_presence(self._present)
-            except BaseException:
-                self._connection.close()
-                raise
-
-    def _prepare(self, *, create: bool) -> None:
-        # In a narrower encoding, one caller's id could fail everybody's transaction.
-        [(encoding,)] = self.execute("SHOW server_encoding")
-        if encoding not in ("UTF8", "SQL_ASCII"):
-            raise StoreError(f"{self._place} has encoding {encoding}. Give store= a database in UTF8.")
-        if not self.execute(
-            "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'elenco_format'"
-        ):
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._parameters)
+        try:
+            # A forked child would keep the connection, and so its locks, after this process had died.
+            keep_from_children(connection)
+            # Every other value of synchronous_commit syncs too, and is the administrator's choice.
+            connection.execute(
+                f"SET lock_timeout = '{LOCK_SECONDS}s'; SELECT set_config('synchronous_commit', 'on', false) "
+                "WHERE current_setting('synchronous_commit') = 'off'"
+            )
+            self._prepare(connection)
+            # Each of our statements has its index. A plan made while a table was small would be kept.
+            connection.execute("SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off")
             if self._read_only:
-                raise StoreError(
-                    f"{self._place} holds no store of Elenco's. Check the database and the schema."
+                self._begin = [_BEGIN_READING]
+            else:
+                connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
+                self._begin = [_BEGIN_WRITING, (self._lock_buckets(self._shard), ())]
+            if self._present:
+                connection.execute(
+                    "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; "
+                    "SET tcp_keepalives_count = 4; SET tcp_user_timeout = 8000"
                 )
-            if not create:
-                raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")
+                connection.execute("SELECT pg_advisory_lock_shared(hashtextextended(%s, 0))", [self._present])
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _prepare(self, connection: psycopg.Connection[Any]) -> None:
+        [(encoding, oid)] = connection.execute(
+            "SELECT current_setting('server_encoding')::bytea, "
+            "(SELECT oid::int FROM pg_namespace WHERE nspname = current_schema())"
+        )
+        # In a narrower encoding, one caller's id could fail everybody's transaction.
+        if encoding not in (b"UTF8", b"SQL_ASCII"):
+            raise StoreError(
+                f"{self._place} has encoding {encoding.decode()}. Give store= a database in UTF8."
+            )
+        self._schema, was_open = oid or 0, bool(self._begin)
+        version = self._version(connection)
+        if version is None and was_open:
+            raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")
+        if version is None and self._read_only:
+            raise StoreError(f"{self._place} holds no store of Elenco's. Check the database and the schema.")
+        if version != schema.VERSION and not self._read_only:
+            connection.execute(f"{_BEGIN_WRITING[0]}; {self._lock_buckets(WHOLE)}")
+            self._migrate(connection)
+            connection.commit()
+
+    def _version(self, connection: psycopg.Connection[Any]) -> int | None:
+        if not connection.execute(
+            "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'elenco_format'"
+        ).fetchall():
+            return None
+        [(version,)] = connection.execute("SELECT version FROM elenco_format")
+        schema.require_readable(self._place, version)
+        return int(version)
+
+    def _migrate(self, connection: psycopg.Connection[Any]) -> None:
+        if (version := self._version(connection)) is None:
             try:
-                self._connection.execute(";".join(_SCHEMA))
+                connection.execute(";".join(_SCHEMA))
             except psycopg.errors.DuplicateTable as error:
                 raise StoreError(
                     f"{self._place} holds another program's tables: {error.diag.message_primary}. "
                     "Give store= a database or a schema of its own."
                 ) from None
-        for (version,) in self.execute("SELECT version FROM elenco_format"):
-            require_readable(self._place, version)
-            if not self._read_only and (changes := changes_since(version, _DIALECT)):
-                self._connection.execute(";".join(changes))
-                self.execute("UPDATE elenco_format SET version = $1", VERSION)
+        for statement in schema.changes_since(version or schema.FIRST_VERSION, _DIALECT):
+            connection.execute(statement)
+        if version == schema.FIRST_VERSION:
+            _compute_buckets(connection)
+        connection.execute("UPDATE elenco_format SET version = %s", [schema.VERSION])
 
-    @contextmanager
-    def _locked(self, shard: Shard) -> Iterator[None]:
-        connection = self._connection
-        try:
-            connection.execute(_BEGIN_READING if self._read_only else _begin(shard), prepare=False)
-            yield
-            connection.commit()
-        finally:
-            if connection.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
-                with suppress(psycopg.Error):
-                    connection.rollback()
-            if connection.info.transaction_status != TransactionStatus.IDLE:
-                connection.close()
+    def _lock_buckets(self, shard: Shard) -> str:
+        return "SELECT " + ", ".join(self._lock(*node) for node in sorted(locks_on(shard.buckets())))
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.errors.LockNotAvailable:
-            raise StoreError(
+    def _lock(self, number: object, exclusive: bool) -> str:
+        function = "pg_advisory_xact_lock" if exclusive else "pg_advisory_xact_lock_shared"
+        return f"{function}({schema.APPLICATION_ID} + {number}, {self._schema}) IS NULL"
+
+    def _explain(self, error: Exception) -> str:
+        if isinstance(error, psycopg.errors.NotNullViolation) and error.diag.table_name == "leases":
+            return FENCED
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return (
                 f"the store {self._place} stayed locked for {LOCK_SECONDS:g} s. Find the holder in pg_locks."
-            ) from None
-        except (psycopg.Error, UnicodeError) as error:
-            fact = str(error).strip().partition("\n")[0].rstrip(".")  # later lines may quote stored values
-            raise StoreError(
-                f"the store {self._place} cannot be used: {fact}. Check the URL and its password, that the "
-                "server is up and has free space, and that the user may create and write tables there."
-            ) from None
+            )
+        fact = str(error).strip().partition("\n")[0].rstrip(".")  # later lines may quote stored values
+        return (
+            f"the store {self._place} cannot be used: {fact}. Check the URL and its password, that the "
+            "server is up and has free space, and that the user may create and write tables there."
+        )
 
 
-def _begin(shard: Shard) -> str:
-    """Every transaction takes its locks in rising order, so none can deadlock on them."""
-    locks = shard.buckets()
-    # At a stricter level, the snapshot would be taken before the locks, and miss their last holder's writes.
-    return (
-        "BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE; "
-        f"SELECT count({_lock('bucket')}) "
-        f"FROM generate_series({locks.start}, {locks[-1]}, {locks.step}) AS bucket"
-    )
+def locks_on(buckets: range, node: int = 1, span: range = range(BUCKETS)) -> Iterator[tuple[int, bool]]:
+    """The locks that cover a range of buckets, each as a number and whether it is exclusive.
+
+    This is multiple granularity locking, on a binary tree whose leaves are the buckets. The highest nodes
+    inside the range are locked exclusively, and their ancestors are shared. So two ranges conflict only if
+    they overlap, and any range takes a few dozen locks at most.
+    """
+    if buckets.start <= span.start and span.stop <= buckets.stop:
+        yield node, True
+    elif buckets.start < span.stop and span.start < buckets.stop:
+        yield node, False
+        yield from locks_on(buckets, 2 * node, span[: len(span) // 2])
+        yield from locks_on(buckets, 2 * node + 1, span[len(span) // 2 :])
 
 
-def _lock(number: object) -> str:
-    schema = "(SELECT oid::int FROM pg_namespace WHERE nspname = current_schema())"
-    return f"pg_advisory_xact_lock({APPLICATION_ID} + {number}, {schema})"
+def _number_of(lock: str) -> int:
+    """Named locks come after the nodes of the buckets' tree, and the one on blobs comes last."""
+    return 2 * BUCKETS + (LOCK_STRIPES if lock == BLOBS else zlib.crc32(lock.encode()) % LOCK_STRIPES)
+
+
+def _compute_buckets(connection: psycopg.Connection[Any]) -> None:
+    """The server has no CRC-32 before version 18, so the ids come here, a page at a time."""
+    for table, column in schema.BUCKETED.items():
+        last = ""
+        while page := connection.execute(
+            f"SELECT id, {column} FROM {table} WHERE id > %s ORDER BY id LIMIT %s",
+            [last, MIGRATION_PAGE_ROWS],
+        ).fetchall():
+            connection.execute(
+                f"UPDATE {table} SET bucket = new.bucket FROM unnest(%s::text[], %s::bigint[]) "
+                f"AS new (id, bucket) WHERE {table}.id = new.id AND {table}.id > %s AND {table}.id <= %s",
+                [[id for id, _ in page], [bucket_of(session) for _, session in page], last, page[-1][0]],
+            )
+            last = page[-1][0]
+
+
+def _close_unused(connecting: "Future[psycopg.Connection[Any]]") -> None:
+    if not connecting.cancelled() and not connecting.exception():
+        connecting.result().close()
 
 
 def _parse(url: str) -> dict[str, Any]:
@@ -232,17 +271,3 @@ def _parse(url: str) -> dict[str, Any]:
         "store='postgresql://...' is not a valid URL. Write postgresql://user:password@host:port/database, "
         "with only libpq's parameters after a ?, and percent-encode any @, /, ?, & or % in a value."
     )
-
-
-def _with_silence_timeout(steps: Generator[Any, Any, T]) -> Generator[Any, Any, T]:
-    """psycopg resumes `steps` several times a second, with what the socket is ready for, if anything."""
-    heard, ready = time.monotonic(), None
-    try:
-        while True:
-            if ready := (yield steps.send(ready)):
-                heard = time.monotonic()
-            elif time.monotonic() - heard > SILENCE_SECONDS:
-                raise TimeoutError
-    except StopIteration as end:
-        result: T = end.value
-        return result

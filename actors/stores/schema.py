@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from elenco.actors.errors import StoreError
+from elenco.actors.protocol.shards import Shard
 
 VERSION = 3
 FIRST_VERSION = 2
@@ -35,12 +36,34 @@ CREATE TABLE turns (session {text}, number {integer}, turn {blob} NOT NULL, PRIM
 CREATE TABLE state (scope {text}, key {text}, value {blob} NOT NULL, PRIMARY KEY (scope, key))
 """
 
+#: Renaming `owners` also fences off a process of format 2 that still has the store open, since each of its
+#: transactions reads that table. Format 3 has more buckets too, and each database computes those in its way.
 CHANGES = {
     3: """
+    ALTER TABLE owners RENAME TO leases;
     CREATE TABLE deleted_runs (incarnation {text} PRIMARY KEY, created {real} NOT NULL);
-    CREATE INDEX deleted_runs_by_age ON deleted_runs (created)
+    CREATE INDEX deleted_runs_by_age ON deleted_runs (created);
+    CREATE TABLE blobs (id {blob}, page {integer}, data {blob} NOT NULL, PRIMARY KEY (id, page));
+    CREATE TABLE blob_holders (
+        holder {text}, key {text}, blob {blob}, PRIMARY KEY (holder, key, blob)
+    ) {clustered};
+    CREATE INDEX holders_of_blob ON blob_holders (blob);
+    DROP INDEX runs_by_age;
+    DROP INDEX runs_at_work;
+    CREATE INDEX runs_at_work ON runs (owner, id) WHERE status = 'running';
+    CREATE INDEX runs_unfinished ON runs (session, number) WHERE status IN ('queued', 'running', 'paused');
+    CREATE INDEX runs_ended ON runs (updated, bucket) WHERE status NOT IN ('queued', 'running', 'paused');
+    DROP INDEX sessions_by_age;
+    ALTER TABLE sessions ADD COLUMN is_empty {integer} NOT NULL DEFAULT 0;
+    UPDATE sessions SET is_empty = 1 WHERE NOT EXISTS (SELECT 1 FROM runs WHERE session = sessions.id);
+    CREATE INDEX sessions_empty ON sessions (updated, bucket) WHERE is_empty = 1
     """,
 }
+#: The columns that hold a session's id, in the tables that have its bucket.
+BUCKETED = {"sessions": "id", "runs": "session"}
+#: A partial index is used only where its condition is spelled out like this.
+UNFINISHED_RUN = "status IN ('queued', 'running', 'paused')"
+ENDED_RUN = "status NOT IN ('queued', 'running', 'paused')"
 
 
 class Dialect(NamedTuple):
@@ -55,6 +78,12 @@ class Dialect(NamedTuple):
     def statements(self, script: str) -> list[str]:
         """The statements of `TABLES`, or of one of `CHANGES`, for this database."""
         return script.format_map(self._asdict()).split(";")
+
+
+def in_shard(shard: Shard) -> str:
+    """The condition that a run or a session belongs to this shard."""
+    buckets = shard.buckets()
+    return f"bucket BETWEEN {buckets[0]:d} AND {buckets[-1]:d}"
 
 
 def changes_since(version: int, dialect: Dialect) -> list[str]:

@@ -1,125 +1,157 @@
-"""The embedded store: one SQLite file, synced at every commit."""
+"""The embedded store: one SQLite file, synced at every commit.
 
+Statements run on the event loop, since they only touch memory and a thread would wait for the GIL at every
+row. The commit, which waits for the disk, runs on a thread.
+"""
+
+import asyncio
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from elenco.actors.errors import StoreError
-from elenco.actors.protocol.shards import WHOLE, Shard
+from elenco.actors.protocol.shards import bucket_of
+from elenco.actors.stores import schema
+from elenco.actors.stores.database import FENCED, Lock, Rows, Statement
 from elenco.actors.stores.presence import FileLocks
-from elenco.actors.stores.schema import (
-    APPLICATION_ID,
-    FIRST_VERSION,
-    TABLES,
-    VERSION,
-    Dialect,
-    changes_since,
-    require_readable,
-)
 
-_DIALECT = Dialect(text="TEXT", integer="INTEGER", real="REAL", blob="BLOB", clustered="WITHOUT ROWID")
+LOCK_SECONDS = 10.0
+
+_DIALECT = schema.Dialect(text="TEXT", integer="INTEGER", real="REAL", blob="BLOB", clustered="WITHOUT ROWID")
 _SCHEMA = [
-    *_DIALECT.statements(TABLES),
+    *_DIALECT.statements(schema.TABLES),
     "CREATE TABLE inbox (run TEXT, request BLOB, PRIMARY KEY (run, request)) WITHOUT ROWID",
 ]
-#: To SQLite, `$1` is a parameter whose name is "1". No statement has more than these.
-_PARAMETER_NAMES = tuple(str(number) for number in range(1, 33))
 
 
 class SQLite:
-    """A `Database` in one SQLite file, which is created if it is missing."""
+    """A `Database` in one SQLite file, which a writer creates if it is missing. It has just one lock."""
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._path = path
         self._read_only = read_only
         self._locks = FileLocks(path.resolve())
-        with self._errors():
-            self._connection = self._connect()
+        self._connection: sqlite3.Connection | None = None
+        self._thread = ThreadPoolExecutor(1, "elenco-store")
+
+    async def exchange(
+        self, statements: Sequence[Statement], *, commit: bool, locks: Sequence[Lock] = ()
+    ) -> list[Rows]:
+        """See `Database`."""
         try:
-            self._prepare()
-        except StoreError:
-            self.close()
-            raise
+            connection = self._connection or await self._opened()
+            if not connection.in_transaction:
+                await self._begin(connection)
+            results = [connection.execute(in_dialect(sql), given).fetchall() for sql, given in statements]
+            if commit:
+                await self._commit(connection)
+        except (sqlite3.Error, OSError) as error:
+            self.rollback()
+            if "NOT NULL constraint failed: leases.epoch" in str(error):
+                raise StoreError(FENCED) from None
+            raise StoreError(
+                f"the store {self._path} cannot be used: {error}. "
+                "It must be an Elenco store or a new file, in a writable folder with free space."
+            ) from None
+        return results
 
-    def execute(self, statement: str, *parameters: object) -> list[Any]:
-        """Run one statement, and return its rows."""
-        return self._connection.execute(statement, _by_name(parameters)).fetchall()
-
-    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Run one statement for each row of parameters."""
-        self._connection.executemany(statement, map(_by_name, rows))
-
-    @contextmanager
-    def transaction(self, shard: Shard = WHOLE) -> Iterator[None]:
-        """SQLite has one lock, so shards take turns."""
-        with self._errors():
-            self.execute("BEGIN" if self._read_only else "BEGIN IMMEDIATE")
-            try:
-                yield
-                self._connection.commit()
-            finally:
+    def rollback(self) -> None:
+        """See `Database`."""
+        if self._connection:
+            with suppress(sqlite3.Error):
                 self._connection.rollback()
 
-    def lock_shared_state(self) -> None:
-        """The one lock covers it."""
-
-    def hold_presence(self, owner: str) -> None:
+    async def hold_presence(self, owner: str) -> None:
         """Show that this owner lives, by a locked file beside the store."""
-        self._locks.hold(owner)
+        try:
+            self._locks.hold(owner)
+        except OSError as error:
+            raise StoreError(f"the folder of {self._path} must be writable: {error}.") from None
 
-    def is_present(self, owner: str) -> bool:
-        """Whether some connection still holds this owner's presence."""
+    async def is_present(self, owner: str) -> bool:
+        """See `Database`."""
         return self._locks.is_held(owner)
 
     def close(self) -> None:
-        """Close the connection, and give up any presence that it holds."""
+        """See `Database`."""
+        self._thread.shutdown()
         self._locks.close()
-        self._connection.close()
+        if self._connection:
+            self._connection.close()
 
-    def _connect(self) -> sqlite3.Connection:
+    async def _opened(self) -> sqlite3.Connection:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._open)
+
+    async def _begin(self, connection: sqlite3.Connection) -> None:
+        clock = asyncio.get_running_loop().time
+        began = clock()
+        while True:
+            try:
+                connection.execute("BEGIN" if self._read_only else "BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or clock() - began > LOCK_SECONDS:
+                    raise
+            await asyncio.sleep(0.002)
+
+    async def _commit(self, connection: sqlite3.Connection) -> None:
+        if self._read_only:
+            connection.commit()
+        else:
+            await asyncio.get_running_loop().run_in_executor(self._thread, connection.commit)
+
+    def _open(self) -> sqlite3.Connection:
         if not self._read_only:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # It holds conversations, so a new one is private. SQLite gives its log the same mode.
             with suppress(FileExistsError):
                 self._path.touch(mode=0o600, exist_ok=False)
         uri = f"{self._path.absolute().as_uri()}?mode={'ro' if self._read_only else 'rw'}"
-        return sqlite3.connect(uri, uri=True, isolation_level=None, timeout=10, check_same_thread=False)
-
-    def _prepare(self) -> None:
-        with self.transaction():
-            [(application,)], [(version,)] = map(
-                self.execute, ("PRAGMA application_id", "PRAGMA user_version")
-            )
-            if application != APPLICATION_ID and self.execute("SELECT 1 FROM sqlite_master"):
-                raise StoreError(f"{self._path} is another program's database. Give store= a new file.")
-            if version == 0 and not self._read_only:
-                for statement in _SCHEMA:
-                    self.execute(statement)
-                version = FIRST_VERSION
-            require_readable(self._path, version)
-            if self._read_only:
-                return
-            for statement in changes_since(version, _DIALECT):
-                self.execute(statement)
-            # Written every time, because a file that we may only read opens without complaint.
-            self.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            self.execute(f"PRAGMA user_version = {VERSION}")
-        with self._errors():
-            self.execute("PRAGMA journal_mode = WAL")
-            self.execute("PRAGMA synchronous = FULL")
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
+        connection = sqlite3.connect(
+            uri, uri=True, isolation_level=None, timeout=LOCK_SECONDS, check_same_thread=False
+        )
         try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(
-                f"the store {self._path} cannot be used: {error}. "
-                "It must be an Elenco store or a new file, in a writable folder with free space."
-            ) from None
+            prepare(connection, self._path, read_only=self._read_only)
+            if not self._read_only:
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA synchronous = FULL")
+                connection.execute("PRAGMA busy_timeout = 0")  # `_begin` waits, without blocking the loop
+        except BaseException:
+            connection.close()
+            raise
+        self._connection = connection
+        return connection
 
 
-def _by_name(parameters: Sequence[object]) -> dict[str, object]:
-    return dict(zip(_PARAMETER_NAMES, parameters, strict=False))
+def prepare(connection: sqlite3.Connection, place: object, *, read_only: bool) -> None:
+    """Check that the file is a store that we can read. A writer also creates or migrates its tables."""
+    execute = connection.execute
+    with connection:
+        execute("BEGIN" if read_only else "BEGIN IMMEDIATE")
+        [(application,)], [(version,)] = map(execute, ("PRAGMA application_id", "PRAGMA user_version"))
+        if application != schema.APPLICATION_ID and execute("SELECT 1 FROM sqlite_master").fetchall():
+            raise StoreError(f"{place} is another program's database. Give store= a new file.")
+        if version == 0 and not read_only:
+            for statement in _SCHEMA:
+                execute(statement)
+            version = schema.FIRST_VERSION
+        schema.require_readable(place, version)
+        if read_only:
+            return
+        if version == schema.FIRST_VERSION:
+            connection.create_function("bucket_of", 1, bucket_of)
+            for table, session in schema.BUCKETED.items():
+                execute(f"UPDATE {table} SET bucket = bucket_of({session})")
+        for statement in schema.changes_since(version, _DIALECT):
+            execute(statement)
+        # Written every time, because a file that we may only read opens without complaint.
+        execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+        execute(f"PRAGMA user_version = {schema.VERSION}")
+
+
+@lru_cache(256)
+def in_dialect(sql: str) -> str:
+    return sql.replace("$", "?").replace("AS BYTEA", "AS BLOB")

@@ -1,323 +1,329 @@
-"""Every query that the state actor makes. All of them run inside its one transaction at a time."""
+"""A shard's transaction: it reads for a whole batch at once, and sends all the writes with the commit.
+
+Until then the writes are only here, so each method that reads also looks at what has been written.
+"""
 
 import time
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from elenco.actors.errors import RequestError, StoreError
 from elenco.actors.protocol.records import Record
-from elenco.actors.protocol.runs import FORMAT, UNSETTLED, RunRequest, Status
-from elenco.actors.protocol.scopes import stored_scope
-from elenco.actors.protocol.shards import WHOLE, Shard, bucket_of
-from elenco.actors.protocol.tenants import bare, tenant_of
-from elenco.actors.protocol.wire import Turns
-from elenco.actors.stores.queries import StoreQueries
-from elenco.actors.stores.record_codec import decode_record, encode_record
+from elenco.actors.protocol.references import blobs_of
+from elenco.actors.protocol.runs import UNFINISHED, RunRequest, Status
+from elenco.actors.protocol.shards import Shard, bucket_of
+from elenco.actors.protocol.tenants import tenant_of
+from elenco.actors.stores import rows
+from elenco.actors.stores.blobs import Blobs, BlobWriter, Holder, reads_for
+from elenco.actors.stores.database import Database, Lock, Rows, Statement
+from elenco.actors.stores.leases import Lease
+from elenco.actors.stores.record_codec import encode_record
+from elenco.actors.stores.rows import StoredRun
+from elenco.actors.stores.schema import UNFINISHED_RUN, in_shard
 
-#: A state actor that has not been seen for this many seconds is taken for dead, and loses its runs.
-LEASE = 8.0
-#: A session's state goes along with a result only up to this size.
-SMALL_STATE_BYTES = 2**20
+#: The most runs that one transaction loads of its own accord, so that runs at work never wait long.
+PAGE_RUNS = 200
 
-_ITS_RUNS = "SELECT 1 FROM runs WHERE status = 'running' AND owner = name"
 _encode = msgspec.msgpack.Encoder().encode
-_run_request = msgspec.msgpack.Decoder(RunRequest).decode
 
 
-class Database(Protocol):
-    """A connection to one kind of database.
+@dataclass(slots=True)
+class StoredSession:
+    """A session as this transaction has left it. One that does not exist yet has had no runs."""
 
-    Statements are not translated. They are written in the SQL that SQLite and PostgreSQL share, with
-    parameters as `$1`, `$2` and so on, which both read natively. Only the types of columns differ, and
-    `schema.Dialect` lists those.
-    """
-
-    def execute(self, statement: str, *parameters: object) -> list[Any]:
-        """Run one statement, and return its rows."""
-
-    def execute_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        """Run one statement for each row of parameters."""
-
-    def transaction(self, shard: Shard = WHOLE) -> AbstractContextManager[None]:
-        """Run alone in the shard's buckets, and commit durably or not at all.
-
-        Raises StoreError for whatever goes wrong in the database. The commit may still have happened.
-        """
-
-    def lock_shared_state(self) -> None:
-        """Until this transaction ends, be the only one to change the state that no shard owns."""
-
-    def hold_presence(self, owner: str) -> None:
-        """Show that this owner lives, until `close` or the end of this process, with no further work."""
-
-    def is_present(self, owner: str) -> bool:
-        """Whether some connection still holds this owner's presence."""
-
-    def close(self) -> None:
-        """Close the connection, and give up any presence that it holds."""
+    user: str | None
+    runs: int  # ever started
+    unfinished: list[str]  # the ids of its runs that had not ended when they were read or added, in order
 
 
-class StoredRun(NamedTuple):
-    """A run's row in the store."""
+class StateKey(NamedTuple):
+    scope: str
+    key: str
+    tenant: str
+    shared: bool  # with other shards, as user and app state are
 
-    run_request: RunRequest
-    number: int  # its place in its session
-    status: Status
-    owner: str | None
+    @property
+    def holder(self) -> Holder:
+        return Holder(self.scope, self.key)
 
 
-def first_turn_of(run_number: int) -> int:
-    """Each run has two places in its session's history: for a chat that it was given, and for its turn."""
-    return 2 * run_number - 1
+class Committed(NamedTuple):
+    records: int
+    #: The queued runs whose turn has come. They are running now, and have no owner yet.
+    promoted: list[str]
+    #: By session: see `rows.small_state_in`.
+    states: dict[str, dict[str, bytes] | None]
 
 
 class Store:
-    """One owner's view of a database. Several owners can share it, and each running run has just one."""
+    """One owner's way to write. A transaction begins with the first read or write after a commit."""
 
-    def __init__(self, database: Database, owner: str, shard: Shard = WHOLE) -> None:
-        self.owner = owner
-        self.appended = 0
-        self._shard = shard
-        self._ours = f"bucket % {shard.of:d} = {shard.number:d}"
-        self.catalog = StoreQueries(database, self._flush, self._ours)
+    def __init__(self, database: Database, lease: Lease, shard: Shard) -> None:
+        self.lease = lease
+        self.ours = in_shard(shard)
         self._database = database
-        self._execute = database.execute
-        self.lock_shared_state = database.lock_shared_state
-        self._epoch = uuid.uuid4().hex
-        self._renewed = 0.0
-        self._records: list[tuple[str, int, bytes]] = []
+        self._reset()
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Commit all that the block does, with the records that it appended, or none of it."""
-        self._records.clear()
-        self.appended = 0
-        with self._database.transaction(self._shard):
-            yield
-            self._flush()
+    def _reset(self) -> None:
+        self._writes: list[Statement] = []
+        self.blobs = BlobWriter(self._writes)
+        self._must_commit = False
+        self._records = 0
+        self._wanted: dict[Statement, None] = {}
+        self._locks: set[Lock] = set()
+        self._results: dict[Statement, Rows] = {}
+        self._added: dict[str, StoredRun] = {}
+        self._statuses: dict[str, tuple[Status, str | None]] = {}  # and owners
+        self._sessions: dict[str, StoredSession] = {}
+        self._turns: dict[str, dict[int, bytes]] = {}
+        self._values: dict[StateKey, bytes | None] = {}
+        self._vacated: dict[str, None] = {}  # the sessions in which a run has ended
 
-    def close(self) -> None:
-        """Close the database."""
-        self._database.close()
+    # The transaction
+
+    async def prefetch(self) -> None:
+        """Read all that is expected, in one round trip. Whatever was not expected costs one of its own."""
+        if wanted := [each for each in self._wanted if each not in self._results]:
+            self._must_commit = True
+            results = await self._database.exchange(wanted, commit=False, locks=list(self._locks))
+            self._results.update(zip(wanted, results, strict=True))
+        self._wanted.clear()
+        self._locks.clear()
+
+    async def select(self, statement: Statement) -> Rows:
+        """The rows as they were before this transaction's writes."""
+        if statement not in self._results:
+            self._wanted[statement] = None
+            await self.prefetch()
+        return self._results[statement]
+
+    async def read_blobs(self, stored: Iterable[bytes]) -> Blobs:
+        """The blobs that these stored values refer to."""
+        statements = reads_for(stored)
+        return Blobs(await self._database.exchange(statements, commit=False) if statements else ())
+
+    def write(self, sql: str, *parameters: object) -> None:
+        self._writes.append((sql, parameters))
+
+    def write_all(self, statements: Iterable[Statement]) -> None:
+        self._writes += statements
+
+    def confirm(self) -> None:
+        """Reach the store and check our fencing token, even if nothing is written."""
+        self._must_commit = True
+
+    async def commit(self, states_of: Sequence[str] = ()) -> Committed:
+        """Commit in one round trip, which also reads the state that these sessions are left with."""
+        committed = Committed(self._records, [], {})
+        if self._writes or self._must_commit or states_of:
+            # Another runtime may have queued a run unknown to us, so the database picks the next.
+            promotions = [(_PROMOTE, (session, time.time())) for session in self._vacated]
+            reads = [*promotions, *map(rows.select_small_state, states_of)]
+            statements = [self.lease.fence(), *self._writes, *reads]
+            results = await self._database.exchange(statements, commit=True, locks=self.blobs.locks())
+            results = results[len(statements) - len(reads) :]
+            committed.promoted.extend(run for found in results[: len(promotions)] for (run,) in found)
+            committed.states.update(
+                zip(states_of, map(rows.small_state_in, results[len(promotions) :]), strict=True)
+            )
+        self._reset()
+        return committed
+
+    # What a batch is expected to read
+
+    def expect_start(self, run_request: RunRequest) -> None:
+        self._wanted[rows.select_run(run_request.run)] = None
+        self._wanted[_select_tombstone(run_request)] = None
+        self._wanted[_select_session(run_request.session)] = None
+
+    def expect_run(self, run: str) -> None:
+        self._wanted[rows.select_run(run)] = self._wanted[rows.select_journal(run)] = None
+
+    def expect_turns(self, session: str, most: int) -> None:
+        self._wanted[rows.select_turns(session, None, most)] = None
+
+    def expect_value(self, key: StateKey) -> None:
+        self._wanted[rows.select_value(key.scope, key.key)] = None
+        if key.shared:
+            self.expect_lock(key.scope)
+
+    def expect_lock(self, scope: str) -> None:
+        """From the next read on, be the only one to change this scope of state."""
+        self._locks.add(Lock(scope))
 
     # Ownership
 
-    def registered(self) -> bool:
-        """Whether this owner's name is in the store, as after a process that did not resign."""
-        return bool(self._execute("SELECT 1 FROM owners WHERE name = $1", self.owner))
+    async def evict_dead_owners(self) -> bool:
+        """Free the runs of owners that have died, and say whether there were any."""
+        self._must_commit = True
+        for owner in (dead := await self.lease.dead_owners(self._database)):
+            self._writes += self.lease.eviction(owner)
+        return bool(dead)
 
-    def register(self, *, replace: bool) -> None:
-        """Become the owner. With `replace`, an earlier process of this name can no longer write."""
-        self._execute(
-            "INSERT INTO owners VALUES ($1, $2, $3) ON CONFLICT (name) "
-            "DO UPDATE SET epoch = excluded.epoch, seen = excluded.seen WHERE $4 OR owners.epoch = ''",
-            *(self.owner, self._epoch, time.time(), replace),
+    async def owned_runs(self, after: str) -> list[str]:
+        """A page of the ids of the running runs that we own."""
+        sql = (
+            "SELECT id FROM runs WHERE status = 'running' AND owner = $1 AND id > $2 "
+            "ORDER BY owner, id LIMIT $3"
         )
+        return [run for (run,) in await self.select((sql, (self.lease.owner, after, PAGE_RUNS)))]
 
-    def check_epoch(self) -> None:
-        """Raise `StoreError` if our fencing token is no longer the owner's."""
-        if not self._execute("SELECT 1 FROM owners WHERE name = $1 AND epoch = $2", self.owner, self._epoch):
-            raise StoreError("this state actor was taken for dead, and another has its runs.")
-
-    def renew(self) -> None:
-        """Extend our lease, if enough of it has passed to be worth a write."""
-        if (now := time.time()) - self._renewed > LEASE / 8:
-            self._execute("UPDATE owners SET seen = $1 WHERE name = $2", now, self.owner)
-            self._renewed = now
-
-    def resign(self, owner: str) -> None:
-        """Fence an owner off, and free its runs in our buckets. Its name stays while it has others."""
-        self._execute("UPDATE owners SET epoch = '' WHERE name = $1", owner)
-        self._execute(
-            f"UPDATE runs SET owner = NULL WHERE status = 'running' AND owner = $1 AND {self._ours}", owner
+    async def ownerless_runs(self, root: str, after: str) -> list[str]:
+        """A page of the ids of this root's running runs, in our buckets, that are free to adopt."""
+        sql = (
+            "SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = $1 AND id > $2 "
+            f"AND {self.ours} ORDER BY owner, id LIMIT $3"
         )
-        self._execute(f"DELETE FROM owners WHERE name = $1 AND NOT EXISTS ({_ITS_RUNS})", owner)
+        return [run for (run,) in await self.select((sql, (root, after, PAGE_RUNS)))]
 
-    def dead_owners(self) -> list[str]:
-        """The owners of runs in our buckets that have neither a lease nor presence."""
-        rows = self._execute(
-            f"SELECT name FROM owners WHERE seen < $1 AND name <> $2 "
-            f"AND EXISTS ({_ITS_RUNS} AND {self._ours}) ORDER BY name",
-            *(time.time() - LEASE, self.owner),
-        )
-        return [name for (name,) in rows if not self._database.is_present(name)]
-
-    def owned_runs(self) -> list[str]:
-        """The ids of the running runs that we own."""
-        rows = self._execute("SELECT id FROM runs WHERE status = 'running' AND owner = $1", self.owner)
-        return [run for (run,) in rows]
-
-    def ownerless_runs(self, root: str) -> list[str]:
-        """The ids of this root's running runs, in our buckets, that are free to adopt."""
-        rows = self._execute(
-            f"SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = $1 AND {self._ours}",
-            root,
-        )
-        return [run for (run,) in rows]
-
-    def count_orphans(self, root: str) -> int:
-        """How many of this root's runs a runtime that opens now would resume."""
-        owners = [None, *self.dead_owners()]
-        rows = self._execute(
-            "SELECT owner, count(*) FROM runs WHERE status = 'running' AND root = $1 GROUP BY owner", root
-        )
-        return sum(count for owner, count in rows if owner in owners)
-
-    def due_runs(self) -> list[str]:
-        """The ids of a batch of the runs in our buckets that have an expired pause."""
-        rows = self._execute(f"SELECT id FROM runs WHERE due < $1 AND {self._ours} LIMIT 500", time.time())
-        return [run for (run,) in rows]
+    async def due_runs(self) -> list[str]:
+        """A page of the ids of the runs in our buckets that have an expired pause."""
+        sql = f"SELECT id FROM runs WHERE due < $1 AND {self.ours} ORDER BY due DESC LIMIT $2"
+        return [run for (run,) in await self.select((sql, (time.time(), PAGE_RUNS)))]
 
     def post(self, run: str, request: bytes) -> None:
         """Leave a request for the owner of a run."""
-        self._execute("INSERT INTO inbox VALUES ($1, $2) ON CONFLICT DO NOTHING", run, request)
+        self.write("INSERT INTO inbox VALUES ($1, $2) ON CONFLICT DO NOTHING", run, request)
 
-    def collect_post(self) -> list[bytes]:
-        """Take out of the inbox the requests for runs that we own, or that no one does."""
-        rows = self._execute(
-            f"DELETE FROM inbox WHERE EXISTS (SELECT 1 FROM runs WHERE id = inbox.run AND {self._ours} "
-            "AND (owner IS NULL OR owner = $1)) RETURNING request",
-            self.owner,
-        )
-        return [request for (request,) in rows]
+    async def collect_post(self) -> list[bytes]:
+        """Take out of the inbox a page of the requests for runs that we own, or that no one does."""
+        sql = f"SELECT run, request FROM inbox WHERE {self.lease.may_collect()} LIMIT $2"
+        posted = await self.select((sql, (self.lease.owner, PAGE_RUNS)))
+        self._writes += (("DELETE FROM inbox WHERE run = $1 AND request = $2", row) for row in posted)
+        return [request for _, request in posted]
 
     # Runs and sessions
 
-    def run(self, run: str) -> StoredRun | None:
+    async def run(self, run: str) -> StoredRun | None:
         """The run with this id, or None. Raises `RequestError` if a newer Elenco wrote it."""
-        rows = self._execute('SELECT "order", number, status, owner FROM runs WHERE id = $1', run)
-        for data, *rest in rows:
-            if (run_request := _run_request(data)).format > FORMAT:
-                raise RequestError(
-                    f"run {bare(run)!r} has record format {run_request.format}. Upgrade Elenco to read it."
-                )
-            return StoredRun(run_request, *rest)
-        return None
+        stored = self._added.get(run) or rows.run_in(await self.select(rows.select_run(run)))
+        if stored and run in self._statuses:
+            return StoredRun(stored.run_request, stored.number, *self._statuses[run])
+        return stored
 
-    def before_adding(self, run_request: RunRequest) -> tuple[str | None, bool]:
-        """The user of the request's session, and whether this very run has been added and deleted already."""
-        [(user, deleted)] = self._execute(
-            'SELECT (SELECT "user" FROM sessions WHERE id = $1), '
-            "EXISTS (SELECT 1 FROM deleted_runs WHERE incarnation = $2)",
-            *(run_request.session, run_request.incarnation),
-        )
-        return user, bool(deleted)
+    async def was_deleted(self, run_request: RunRequest) -> bool:
+        """Whether this very run has been added and deleted already."""
+        return bool(await self.select(_select_tombstone(run_request)))
 
-    def add_run(self, run_request: RunRequest, status: Status) -> int:
+    async def session(self, session: str) -> StoredSession:
+        """Its `unfinished` lists only the runs that have not ended by now."""
+        if (stored := self._sessions.get(session)) is None:
+            found = await self.select(_select_session(session))
+            user, runs, _ = found[0] if found else (None, 0, None)
+            stored = self._sessions[session] = StoredSession(user, runs, [run for *_, run in found if run])
+        statuses = self._statuses
+        stored.unfinished = [
+            run for run in stored.unfinished if run not in statuses or statuses[run][0] in UNFINISHED
+        ]
+        return stored
+
+    def add_run(self, run_request: RunRequest, session: StoredSession, status: Status) -> int:
         """Store a new run, and return its place in its session, counting from 1."""
-        now, bucket = time.time(), bucket_of(run_request.session)
-        [(number,)] = self._execute(
-            "INSERT INTO sessions VALUES ($1, 1, $2, $3, $4) ON CONFLICT (id) DO UPDATE "
-            'SET runs = sessions.runs + 1, updated = excluded.updated, "user" = excluded."user" '
-            "RETURNING runs",
-            *(run_request.session, now, bucket, run_request.user),
+        run, id, user = run_request.run, run_request.session, run_request.user
+        now, bucket, tenant, holder = time.time(), bucket_of(id), tenant_of(run), Holder.run(run)
+        packed = replace(
+            run_request,
+            message=self.blobs.pack(run_request.message, tenant, holder),
+            history=run_request.history and self.blobs.pack(run_request.history, tenant, holder),
         )
-        owner = self.owner if status == "running" else None
-        self._execute(
-            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, $10, $11)",
-            *(
-                run_request.run,
-                run_request.session,
-                number,
-                run_request.root,
-                status,
-                owner,
-                now,
-                now,
-                _encode(run_request),
-                bucket,
-            ),
-            tenant_of(run_request.run),
+        session.user, session.runs = user, session.runs + 1
+        session.unfinished.append(run)
+        self.write(
+            "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, 0) ON CONFLICT (id) DO UPDATE "
+            'SET runs = excluded.runs, updated = excluded.updated, "user" = excluded."user", is_empty = 0',
+            *(id, session.runs, now, bucket, user),
         )
-        return int(number)
+        owner = self.lease.owner if status == "running" else None
+        self.write(
+            "INSERT INTO runs VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, NULL, $9, $10)",
+            *(run, id, session.runs, run_request.root, status, owner, now, _encode(packed), bucket, tenant),
+        )
+        self._added[run] = StoredRun(packed, session.runs, status, owner)
+        return session.runs
 
-    def set_status(self, run: str, status: Status, *, owned: bool = False, due: float | None = None) -> None:
+    def set_status(
+        self, run_request: RunRequest, status: Status, *, owned: bool = False, due: float | None = None
+    ) -> None:
         """`due` is when the first of a paused run's pauses expires."""
-        self._execute(
+        owner = self.lease.owner if owned else None
+        self.write(
             "UPDATE runs SET status = $1, owner = $2, updated = $3, due = $4 WHERE id = $5",
-            *(status, self.owner if owned else None, time.time(), due, run),
+            *(status, owner, time.time(), due, run_request.run),
         )
-
-    def unfinished_runs(self, session: str) -> list[tuple[str, Status]]:
-        """The id and status of each run of the session that has not ended, oldest first."""
-        return self._execute(
-            "SELECT id, status FROM runs WHERE session = $1 AND status IN ('queued', 'running', 'paused') "
-            "ORDER BY number",
-            session,
-        )
-
-    def progress(self, run: str) -> tuple[RunRequest | None, int, bool]:
-        """A run's request, how many records it has, and whether it is paused, over or deleted."""
-        self._flush()
-        for run_request, count, status in self._execute(
-            'SELECT "order", (SELECT max(number) + 1 FROM journal WHERE run = runs.id), status '
-            "FROM runs WHERE id = $1",
-            run,
-        ):
-            return _run_request(run_request), count, status not in UNSETTLED
-        return None, 0, True
+        self._statuses[run_request.run] = status, owner
+        if status not in UNFINISHED:
+            self._vacated[run_request.session] = None
 
     def append(self, run: str, number: int, record: Record) -> None:
-        """Add a record to a run's journal. It is buffered, and written with the transaction's others."""
-        self._records.append((run, number, encode_record(record)))
-        self.appended += 1
+        """Add a record to a run's journal."""
+        data = self.blobs.pack(encode_record(record), tenant_of(run), Holder.run(run))
+        self._writes.append(("INSERT INTO journal VALUES ($1, $2, $3)", (run, number, data)))
+        self._records += 1
 
-    def journal(self, run: str, cursor: int = 0) -> list[Record]:
-        """A run's records, from the one numbered `cursor` on."""
-        self._flush()
-        rows = self._execute(
-            "SELECT record FROM journal WHERE run = $1 AND number >= $2 ORDER BY number", run, cursor
-        )
-        return [decode_record(data) for (data,) in rows]
+    async def journal(self, run: str) -> list[bytes]:
+        """A run's encoded records, without those that this transaction has appended."""
+        stored = [data for (data,) in await self.select(rows.select_journal(run))]
+        return list(map((await self.read_blobs(stored)).unpack, stored))
 
     def add_turns(self, session: str, run_number: int, given: bytes | None, own: bytes) -> None:
         """Turns are in the order of their runs, although a queued run can end before the one ahead of it."""
-        for number, turn in enumerate((given, own), first_turn_of(run_number)):
+        for number, turn in enumerate((given, own), rows.first_turn_of(run_number)):
             if turn:
-                self._execute("INSERT INTO turns VALUES ($1, $2, $3)", session, number, turn)
+                self._turns.setdefault(session, {})[number] = turn
+                self.write(
+                    "INSERT INTO turns VALUES ($1, $2, $3) "
+                    "ON CONFLICT (session, number) DO UPDATE SET turn = excluded.turn",
+                    *(session, number, self.blobs.pack(turn, tenant_of(session), Holder.turns(session))),
+                )
 
-    def turns(self, session: str, before: int | None, most: int) -> Turns:
-        """The latest turns, oldest first."""
-        rows = self._execute(
-            "SELECT number, turn FROM turns WHERE session = $1 AND number < $2 ORDER BY number DESC LIMIT $3",
-            *(session, before or 2**62, most),
-        )
-        return Turns([turn for _, turn in reversed(rows)], rows[-1][0] if 0 < most == len(rows) else 0)
+    async def latest_turns(self, session: str, most: int) -> list[bytes]:
+        """Newest first. Large ones may be references."""
+        turns = dict(await self.select(rows.select_turns(session, None, most))) | self._turns.get(session, {})
+        return [turns[number] for number in sorted(turns, reverse=True)]
 
     # Shared state
 
-    def values(self, scope: str, key: str | None = None) -> dict[str, bytes]:
-        """The encoded values of a scope by key: all of them, or only that of `key`."""
-        if key is None:
-            return dict(self._execute("SELECT key, value FROM state WHERE scope = $1 ORDER BY key", scope))
-        return dict(self._execute("SELECT key, value FROM state WHERE scope = $1 AND key = $2", scope, key))
+    async def value(self, key: StateKey) -> bytes | None:
+        """What is stored for a key: its value, a reference to that, or None."""
+        if key not in self._values:
+            self.expect_value(key)
+            await self.prefetch()
+            self._values[key] = dict(await self.select(rows.select_value(key.scope, key.key))).get(key.key)
+        return self._values[key]
 
-    def small_state(self, session: str) -> dict[str, bytes] | None:
-        """A session's state, or None if it is over `SMALL_STATE_BYTES`."""
-        scope = stored_scope("session", session)
-        rows = self._execute(
-            "SELECT key, CASE WHEN (SELECT sum(length(value)) FROM state WHERE scope = $1) <= $2 "
-            "THEN value END FROM state WHERE scope = $3 ORDER BY key",
-            *(scope, SMALL_STATE_BYTES, scope),
-        )
-        return None if rows and rows[0][1] is None else dict(rows)
-
-    def set_value(self, scope: str, key: str, value: bytes | None) -> None:
-        """Store an encoded value. None deletes the key."""
+    def set_value(self, key: StateKey, value: bytes | None, *, replacing: bytes | None) -> bytes | None:
+        """Store a value or a reference, and return what was stored. None deletes the key."""
         if value is None:
-            self._execute("DELETE FROM state WHERE scope = $1 AND key = $2", scope, key)
-        else:
-            self._execute(
+            self.write("DELETE FROM state WHERE scope = $1 AND key = $2", key.scope, key.key)
+        elif (value := self.blobs.pack(value, key.tenant, key.holder)) != replacing:
+            self.write(
                 "INSERT INTO state VALUES ($1, $2, $3) "
                 "ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value",
-                *(scope, key, value),
+                *(key.scope, key.key, value),
             )
+        kept = blobs_of(value)
+        self.blobs.release([id for id in blobs_of(replacing) if id not in kept], key.holder)
+        self._values[key] = value
+        return value
 
-    def _flush(self) -> None:
-        if self._records:
-            self._database.execute_many("INSERT INTO journal VALUES ($1, $2, $3)", self._records)
-            self._records.clear()
+
+_PROMOTE = (
+    "UPDATE runs SET status = 'running', updated = $2 "
+    f"WHERE id = (SELECT id FROM runs WHERE session = $1 AND {UNFINISHED_RUN} ORDER BY number LIMIT 1) "
+    "AND status = 'queued' RETURNING id"
+)
+
+
+def _select_session(session: str) -> Statement:
+    return (
+        'SELECT "user", sessions.runs, runs.id FROM sessions '
+        f"LEFT JOIN runs ON session = $1 AND {UNFINISHED_RUN} WHERE sessions.id = $1 ORDER BY number",
+        (session,),
+    )
+
+
+def _select_tombstone(run_request: RunRequest) -> Statement:
+    return "SELECT 1 FROM deleted_runs WHERE incarnation = $1", (run_request.incarnation,)

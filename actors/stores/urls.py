@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 from elenco.actors.errors import StoreError
+from elenco.actors.protocol.shards import WHOLE, Shard
+from elenco.actors.stores.database import Database
 from elenco.actors.stores.memory import MemoryDatabase, MemoryStore
 from elenco.actors.stores.sqlite import SQLite
-from elenco.actors.stores.store import Database
 
 _SQLITE = "sqlite:///"
 _POSTGRES = ("postgresql://", "postgres://")
@@ -38,8 +39,8 @@ def describe(url: str) -> str:
     return _outline(url) if is_server(url) else str(_path(url))
 
 
-def connect(url: str, *, read_only: bool = False) -> Database:
-    """Open the store. Unless it is `read_only`, this creates or migrates its tables."""
+def connect(url: str, shard: Shard = WHOLE, *, read_only: bool = False) -> Database:
+    """A connection to the store. Unless it is `read_only`, its first use creates or migrates the tables."""
     if isinstance(url, MemoryStore):
         return MemoryDatabase(url, read_only=read_only)
     if not is_server(url):
@@ -51,7 +52,7 @@ def connect(url: str, *, read_only: bool = False) -> Database:
             f"store='{_outline(url)}' needs psycopg, which cannot be imported ({error}). "
             "Install Elenco with its extra, elenco[postgres], on every node."
         ) from None
-    return Postgres(url, read_only=read_only)
+    return Postgres(url, shard, read_only=read_only)
 
 
 def _path(url: str) -> Path:

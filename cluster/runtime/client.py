@@ -1,9 +1,11 @@
 """The client that a runtime holds. It turns a caller's message into a request to a state actor."""
 
 import asyncio
+import itertools
 import time
 import uuid
 from copy import copy
+from functools import partial
 from typing import Any, Self, get_args
 
 from elenco.actors.agents.transcript import ChatHistory, given_turn
@@ -74,9 +76,12 @@ class RuntimeClient:
         require_choice("a run", "on_busy", on_busy, get_args(wire.OnBusy))
         if not isinstance(limits, Limits | None):
             raise RequestError(f"limits={limits!r} must be a Limits, such as Limits(model_calls=50).")
+        run = self.queries.stored_id("run_id", new_id() if run_id is None else run_id)
+        if session_id is None:
+            session_id = new_id() if run_id is None else self._new_session_beside(run)
         run_request = RunRequest(
-            run=self.queries.stored_id("run_id", new_id() if run_id is None else run_id),
-            session=self.queries.stored_id("session_id", new_id() if session_id is None else session_id),
+            run=run,
+            session=self.queries.stored_id("session_id", session_id),
             root=self._root,
             message=values.encode(message, "the run's input"),
             limits=limits or _NO_LIMITS,
@@ -89,6 +94,13 @@ class RuntimeClient:
             members_screen=self._members_screen,
         )
         return wire.Start(run_request, self._initial_state, on_busy)
+
+    def _new_session_beside(self, run: str) -> str:
+        """Two starts of one run then meet in one shard, and not in the store, where one commit would fail."""
+        stem, shard = new_id()[:-4], self.queries.connection_for(run)
+        candidates = (f"{stem}{number:04x}" for number in itertools.count())
+        in_store = partial(self.queries.stored_id, "session_id")
+        return next(id for id in candidates if self.queries.connection_for(in_store(id)) is shard)
 
 
 def new_id() -> str:

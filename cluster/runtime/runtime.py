@@ -3,7 +3,7 @@
 import asyncio
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from copy import copy
 from dataclasses import replace
@@ -22,7 +22,7 @@ from elenco.actors.protocol import wire
 from elenco.actors.protocol.runs import Limits, Status
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
-from elenco.actors.stores.store import Store
+from elenco.actors.stores.leases import count_orphans
 from elenco.cluster.runtime import default_store
 from elenco.cluster.runtime.client import RuntimeClient
 from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec, Engine, Placement, state_name
@@ -139,16 +139,15 @@ class Runtime:
         self._directory.check(self._spec.interceptors)
         self._client.draining.clear()
         # The store comes first, so that a bad one is refused before Ray is started.
-        await asyncio.to_thread(self._open_store)
+        await self._open_store()
         async with AsyncExitStack() as stack:
             if self._metrics_address:
                 await stack.enter_async_context(endpoint.serving(self.metrics, *self._metrics_address))
             engine = self._make_engine()
             stack.push_async_callback(engine.stop)
             clients = [Client(transport) for transport in await engine.start()]
-            for client in clients:
-                stack.push_async_callback(client.close)
-                await client.open()
+            stack.push_async_callback(_for_each, Client.close, clients)
+            await _for_each(Client.open, clients)
             self._open, opened = (engine, clients), stack.pop_all()
         await self._stack.enter_async_context(opened)
         await self._stack.enter_async_context(
@@ -310,14 +309,14 @@ class Runtime:
         # A large topology's page takes seconds to render.
         return await asyncio.to_thread(endpoint.render, readings, labels)
 
-    def _open_store(self) -> None:
+    async def _open_store(self) -> None:
         if not self._settings.store:
-            url = default_store.url_for(self._directory.root, self._default_folder)
+            url = await asyncio.to_thread(default_store.url_for, self._directory.root, self._default_folder)
             self._settings = replace(self._settings, store=url)
             shards = {name: replace(each, store=url) for name, each in self._spec.shards.items()}
             self._spec = replace(self._spec, shards=shards)
-        with closing(Store(urls.connect(self._settings.store), owner="")) as store, store.transaction():
-            orphans = store.count_orphans(self._settings.root)
+        with closing(urls.connect(self._settings.store)) as database:
+            orphans = await count_orphans(database, self._settings.root)
         if orphans:
             runs = "1 unfinished run" if orphans == 1 else f"{orphans:,} unfinished runs"
             where = urls.describe(self._settings.store)
@@ -340,6 +339,11 @@ class Runtime:
         return RayEngine(self._directory.root, self._spec, self._address)
 
 
+async def _for_each(method: Callable[[Client], Awaitable[None]], clients: Sequence[Client]) -> None:
+    """At once, since there may be hundreds of shards."""
+    await asyncio.gather(*map(method, clients))
+
+
 class InspectableRuntime(Runtime):
     """A runtime that shows its engine, topology and connections to Elenco's gateway and load tester."""
 
@@ -358,4 +362,4 @@ class InspectableRuntime(Runtime):
 
     async def ping(self) -> None:
         """Return once every state actor has reached the store."""
-        await asyncio.gather(*(client.request(wire.ReadState("", "")) for client in self.connections))
+        await asyncio.gather(*(client.request(wire.Sync()) for client in self.connections))

@@ -10,7 +10,8 @@ long as the kernel and this package are unchanged.
 
     virtual_loop    the clock, and processes that can be stopped dead
     injection       which fault strikes when
-    faulty_io       the network and the database
+    faulty_network  the connections
+    faulty_database the store
     faulty_cluster  the hosts and the state actor, and their crashes
     generated       topologies
     accounts        the shared balances that generated actors withdraw from

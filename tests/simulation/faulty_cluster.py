@@ -4,18 +4,19 @@ import asyncio
 import contextvars
 from contextlib import suppress
 from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 import msgspec
 
 import elenco as e
 from elenco.actors.api.responder import Responder
-from elenco.actors.errors import ClusterError
 from elenco.actors.host.host import Host
 from elenco.actors.observer import Observer
 from elenco.actors.protocol.wire import SPAWNED, Request
 from elenco.actors.state.service import StateActor
-from simulation.faulty_io import HOST_TIMEOUT_SECONDS, FaultyDatabase, FaultyTransport
+from simulation.faulty_database import FaultyDatabase, Server
+from simulation.faulty_network import HOST_TIMEOUT_SECONDS, FaultyTransport, later
 from simulation.virtual_loop import Process
 
 HOSTS = ("host-a", "host-b", "host-c")
@@ -23,62 +24,52 @@ HOSTS = ("host-a", "host-b", "host-c")
 #: Awaiting `crash_this_host.get()()` kills the host that the caller runs on.
 crash_this_host = contextvars.ContextVar("crash_this_host")
 
-_batch = msgspec.msgpack.Decoder(tuple[int, list[Request]]).decode
+_frame = msgspec.msgpack.Decoder(tuple[int, list[tuple[int, Request]]]).decode
 
 
-def _later(seconds, function, *args):
-    """Call outside any process, so that no crash prevents it."""
-    asyncio.get_running_loop().call_later(seconds, function, *args, context=contextvars.Context())
+def _kill(process, faults):
+    """The system closes a dead process's sockets, unless its machine has gone too."""
+    process.dead = True
+    vanishes = faults.strikes("a dead process's connections stay open", process.name)
+    for socket in process.sockets:
+        if vanishes:
+            socket.is_open = False
+        else:
+            socket.close()
 
 
 class StateProcess:
-    def __init__(self, settings, faults, database, witness):
+    def __init__(self, settings, faults, server, witness):
         self._witness = witness
-        self._database = database
-        database.crashes[settings.shard] = self._crash
+        self._server = server
         self._settings = settings
         self._faults = faults
         self._start()
 
-    def call(self, method, *args):
-        answer = asyncio.get_running_loop().create_future()
-        if self._process.dead:
-            answer.set_exception(ClusterError("the state actor is down"))
-        else:
-            self._answers[answer] = None
-            self._process.run(asyncio.create_task, self._serve(answer, method, args))
-        return answer
+    def accept(self, channel):
+        receiver = self.process.run(self._actor.accept, channel)
 
-    def call_later(self, seconds, *call):
-        """Make a call whose answer no one waits for."""
-        _later(seconds, lambda: self.call(*call).add_done_callback(asyncio.Future.exception))
+        def frame_received(frame):
+            for _, request in _frame(frame)[1] if self._witness.deleted else ():
+                self._witness.arrived(request)
+            receiver.frame_received(frame)
+
+        return SimpleNamespace(frame_received=frame_received, connection_lost=receiver.connection_lost)
 
     def lose(self, host):
-        if not self._process.dead:
-            self._process.run(partial(self._actor.lose, [host], crashed=False))
-
-    async def _serve(self, answer, method, args):
-        if method == "push" and self._witness.deleted:
-            for request in _batch(*args)[1]:
-                self._witness.arrived(request)
-        try:
-            reply = partial(answer.set_result, await getattr(self._actor, method)(*args))
-        except e.ElencoError as error:
-            reply = partial(answer.set_exception, error)
-        self._answers.pop(answer, None)
-        if not answer.done():
-            reply()
+        if not self.process.dead:
+            self.process.run(asyncio.create_task, self._actor.lose([host], crashed=False))
 
     def _start(self):
-        self._process, self._answers = Process(f"state-{self._settings.shard.number}"), {}
-        self._actor = self._process.run(StateActor, self._settings, self._database, Observer())
+        self.process = Process(f"state-{self._settings.shard.number}")
+        self._actor = self.process.run(partial(StateActor, self._settings, Observer(), connect=self._connect))
+
+    def _connect(self, url, shard, *, read_only):
+        return FaultyDatabase(self._server, self._faults, self._crash, shard, read_only)
 
     def _crash(self):
-        self._process.dead = True
-        for answer in self._answers:
-            if not answer.done():
-                answer.set_exception(ClusterError("the state actor died"))
-        _later(self._faults.seconds(2), self._start)
+        _kill(self.process, self._faults)
+        later(self._faults.seconds(2), self._start)
 
 
 class TicketCodec:
@@ -101,8 +92,8 @@ class FaultyEngine:
     def __init__(self, directory, shards, faults, witness):
         self._directory = directory
         self._faults = faults
-        self._database = FaultyDatabase(faults, witness)
-        self._states = [StateProcess(settings, faults, self._database, witness) for settings in shards]
+        self._server = Server(witness)
+        self._states = [StateProcess(settings, faults, self._server, witness) for settings in shards]
         self._codec = TicketCodec()
         self._mailboxes = {name: [SPAWNED] for name in HOSTS}
         for path in directory.actors:
@@ -115,19 +106,26 @@ class FaultyEngine:
         return [FaultyTransport("caller", state, self._faults) for state in self._states]
 
     async def stop(self):
-        self._database.close()
+        self._server.close()
 
     def _start_host(self, name, restarted):
         process = Process(name)
         process.run(asyncio.create_task, self._host(process, restarted))
 
     async def _host(self, process, restarted):
-        crash_this_host.set(crash := partial(self._crash_host, process))
+        async def die():
+            crash()
+            await asyncio.sleep(0)  # and never wakes
+
+        crash = partial(self._crash_host, process)
+        crash_this_host.set(die)
         host = Host(
             process.name,
             Responder(self._directory, self._codec),
             self._mailboxes[process.name],
-            transports=[FaultyTransport(process.name, state, self._faults, crash) for state in self._states],
+            transports=[
+                FaultyTransport(process.name, state, self._faults, process, crash) for state in self._states
+            ],
             observer=Observer(),
             restarted=restarted,
         )
@@ -139,13 +137,13 @@ class FaultyEngine:
                     await asyncio.wait_for(stage(), self._faults.seconds(1))
             await host.close()
             for state in self._states:
-                _later(self._faults.seconds(0.1), state.lose, process.name)
-            await crash()
+                later(self._faults.seconds(0.1), state.lose, process.name)
+            await die()
 
-    async def _crash_host(self, process):
-        process.dead = True
-        _later(self._faults.seconds(2 * HOST_TIMEOUT_SECONDS), self._start_host, process.name, True)
-        await asyncio.sleep(0)  # and never wakes
+    def _crash_host(self, process):
+        if not process.dead:
+            _kill(process, self._faults)
+            later(self._faults.seconds(2 * HOST_TIMEOUT_SECONDS), self._start_host, process.name, True)
 
 
 class FaultyRuntime(e.Runtime):

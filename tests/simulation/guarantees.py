@@ -222,6 +222,10 @@ def balances_are_exact(seen, calm):
             yield f"the {scope} balance is {balance}, and its recorded outcomes add up to {expected}"
 
 
+def blobs_last_as_long_as_their_holders(seen, calm):
+    yield from (f"{what}: {which}" for what, which in seen.stray_blobs)
+
+
 def no_replay_goes_astray(seen, calm):
     for run, record in (*calm.commits, *seen.commits):
         if _pauses_for(record, REPLAY_ERROR):
@@ -307,6 +311,7 @@ CHECKS = (
     an_old_handle_finds_nothing,
     an_update_has_one_outcome,
     balances_are_exact,
+    blobs_last_as_long_as_their_holders,
     no_replay_goes_astray,
     every_run_leaves_one_turn_in_order,
     a_cancelled_turn_keeps_its_finished_work,

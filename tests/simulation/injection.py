@@ -9,8 +9,8 @@ STORM_SECONDS = 25.0
 
 #: The highest chance of each fault, at each moment where it could strike.
 RATES = {
-    "request dropped": 0.08,
-    "response dropped": 0.08,
+    "connection broken under a request": 0.06,
+    "connection broken under a response": 0.06,
     "message delayed": 0.08,
     "stale duplicate": 0.08,
     "stale duplicate of a person's request": 0.8,  # these are few, and a deleted run's must be seen often
@@ -19,6 +19,8 @@ RATES = {
     "host crash after a write": 0.02,
     "host crash in a tool": 0.2,
     "host leaves": 0.5,
+    "a dead process's connections stay open": 0.3,
+    "commit arrives after it has failed": 0.02,
     "commit failed": 0.02,
     "commit reported as failed": 0.02,
     "state crash before a commit": 0.02,

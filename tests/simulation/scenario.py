@@ -11,6 +11,7 @@ from unittest import mock
 
 import elenco as e
 from elenco.actors.protocol import link
+from elenco.actors.stores import blobs
 from simulation import guarantees, situations
 from simulation.faulty_cluster import FaultyRuntime
 from simulation.generated import Generator
@@ -58,6 +59,8 @@ def _play(seed, *, calm):
         mock.patch("time.time", lambda: 1e9 + loop.time()),
         mock.patch("uuid.uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
         mock.patch("elenco.actors.api.state._update_locks", PerProcess()),
+        # In a third of the seeds, most records and turns count as large.
+        mock.patch.object(blobs, "LARGE_BYTES", blobs.LARGE_BYTES if seed % 3 else 60),
         mock.patch.object(e.ScriptedModel, "reply", slow_reply),
         # Generated tools fail on purpose, and their tracebacks would bury the report.
         mock.patch("elenco.actors.host.journal.log_exception", lambda *_: None),

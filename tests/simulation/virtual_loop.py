@@ -14,6 +14,7 @@ class Process:
     def __init__(self, name):
         self.name = name
         self.dead = False
+        self.sockets = []
         self._context = contextvars.Context()
         self._context.run(_process.set, self)
 

@@ -71,6 +71,7 @@ class Witness:
         self.turns = {}  # by session
         self.balances = {}  # by scope
         self.errors = []
+        self.stray_blobs = []
         self._runs = {}  # by incarnation
         self._holders = {}  # by id: the latest run to have it
         self._answers = defaultdict(list)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from elenco.actors.client.queries import RunLookup
 from elenco.actors.protocol.records import PauseAnswered, RunStatus
 from elenco.actors.protocol.runs import Decision, Status
-from elenco.actors.state.service import TICK
+from elenco.actors.state.service import TICK_SECONDS
 from elenco.cluster.runtime.runtime import Runtime
 from elenco.cluster.serving.schemas import EventView, ListedRun, RunView, event_view, listed_run, run_view
 
@@ -58,7 +58,7 @@ class StoreSource:
             )
             if result.status != "running" or not isinstance(last, RunStatus):
                 return False
-            await asyncio.sleep(TICK)
+            await asyncio.sleep(TICK_SECONDS)
         return True
 
 

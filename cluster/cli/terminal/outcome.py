@@ -4,7 +4,7 @@ import sys
 from typing import TextIO
 
 from elenco.actors.models.chat import as_text
-from elenco.actors.state.control import CANCELLED_CLEANLY
+from elenco.actors.state.client_requests import CANCELLED_CLEANLY
 from elenco.cluster.cli.exits import Exit
 from elenco.cluster.cli.terminal.failures import show_survived
 from elenco.cluster.cli.terminal.pauses import show_pauses

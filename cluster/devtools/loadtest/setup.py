@@ -1,6 +1,5 @@
 """Sets up what a test runs on: the simulated model, a store and the runtime."""
 
-import asyncio
 import ipaddress
 import tempfile
 from collections.abc import AsyncIterator
@@ -14,8 +13,8 @@ from elenco.actors.agents.agent import Agent
 from elenco.actors.api.actor import Actor
 from elenco.actors.errors import DefinitionError
 from elenco.actors.models.providers.openai import OpenAIModel
-from elenco.actors.stores import urls
-from elenco.actors.stores.store import Store
+from elenco.actors.stores import listing, urls
+from elenco.actors.stores.reader import StoreReader
 from elenco.cluster.devtools.loadtest.load.inputs import Inputs
 from elenco.cluster.devtools.loadtest.load.substitutes import substitutes
 from elenco.cluster.devtools.loadtest.load.target import RUN_PREFIX, RuntimeTarget
@@ -77,7 +76,7 @@ async def open_local(root: Actor, setup: Setup, addresses: Addresses) -> AsyncIt
     async with AsyncExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="elenco-loadtest-"))
         if addresses.store is not None:
-            await asyncio.to_thread(_require_no_real_runs, addresses.store)
+            await _require_no_real_runs(addresses.store)
         model = None
         if setup.model:
             url = _checked(addresses.model) if addresses.model else None
@@ -131,10 +130,10 @@ def _checked(url: str) -> str:
     return url.strip().rstrip("/")
 
 
-def _require_no_real_runs(store: str) -> None:
+async def _require_no_real_runs(store: str) -> None:
     """Opening a store resumes its runs, and real ones would be finished with made-up answers."""
-    with closing(urls.connect(urls.resolve(store))) as database, database.transaction():
-        real = Store(database, owner="").catalog.has_runs_without(RUN_PREFIX)
+    with closing(urls.connect(urls.resolve(store))) as database:
+        real = await listing.has_runs_without(StoreReader(database), RUN_PREFIX)
     if real:
         raise DefinitionError(
             "it holds runs that are not a load test's. Give an empty store, or leave the option out.",

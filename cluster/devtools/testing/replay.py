@@ -76,7 +76,7 @@ async def check_replay(
 
 
 class _QuietRuntime(Runtime):
-    def _open_store(self) -> None:
+    async def _open_store(self) -> None:
         """The store is known to be good, and a line on stderr for each recovery would only be noise."""
 
 

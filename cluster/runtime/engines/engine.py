@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from elenco.actors.api.interceptors import Interceptor
-from elenco.actors.protocol.link import Transport
+from elenco.actors.protocol.channel import Transport
 from elenco.actors.protocol.shards import Shard
 from elenco.actors.state.settings import Settings
 from elenco.cluster.runtime.metrics.meter import Meter

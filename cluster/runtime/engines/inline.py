@@ -12,10 +12,10 @@ from elenco.actors.api.directory import Directory
 from elenco.actors.api.responder import Responder
 from elenco.actors.errors import RequestError
 from elenco.actors.host.host import Host
-from elenco.actors.protocol.link import Transport
+from elenco.actors.protocol.channel import InProcessTransport, Transport
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.actors.state.service import StateActor
-from elenco.actors.stores import urls
+from elenco.actors.state.settings import Settings
 from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec, Engine
 from elenco.cluster.runtime.metrics.readings import Reading
 from elenco.cluster.runtime.telemetry import logs
@@ -52,17 +52,20 @@ class InlineEngine(Engine):
         logs.label_records()
         self._stack.push_async_callback(asyncio.to_thread, self._meter.close)
         self._stack.enter_context(self._meter.watching_loop())
-        states = []
+        transports = []
         for settings in self._shards.values():
-            database = urls.connect(settings.store)
-            states.append(state := StateActor(settings, database, self._meter, beside_user_code=True))
-            self._stack.callback(state.close)
+            state = self._make_state_actor(settings)
+            self._stack.push_async_callback(state.close)
+            transports.append(InProcessTransport(state.accept))
         mailboxes = [*self._directory.actors, SPAWNED]
         responder = Responder(self._directory, InProcessCodec(), self._interceptors)
-        self._host = Host("inline", responder, mailboxes, transports=states, observer=self._meter)
+        self._host = Host("inline", responder, mailboxes, transports=transports, observer=self._meter)
         await self._host.open()
         self._stack.push_async_callback(self._host.close)
-        return states
+        return transports
+
+    def _make_state_actor(self, settings: Settings) -> StateActor:
+        return StateActor(settings, self._meter, beside_user_code=True)
 
     async def finish_steps(self, seconds: float) -> None:
         with suppress(TimeoutError):

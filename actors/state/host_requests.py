@@ -1,7 +1,5 @@
 """What the state actor does with the records that hosts send."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
 from elenco.actors.errors import BadValue
@@ -10,43 +8,65 @@ from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import (
     CallEnded,
     CallSuspended,
+    HostRecord,
     OperationFailed,
     PauseOpened,
-    Record,
     StateChanged,
     StepStarted,
 )
-from elenco.actors.protocol.runs import REPLAY_ERROR
+from elenco.actors.protocol.references import is_reference
+from elenco.actors.protocol.runs import REPLAY_ERROR, RunRequest, require_id
 from elenco.actors.protocol.scopes import stored_scope
+from elenco.actors.protocol.tenants import tenant_of
 from elenco.actors.state import operations
-from elenco.actors.state.run_state import MAX_RECORDS, Call
+from elenco.actors.state.call import Call, CallState
+from elenco.actors.state.dispatch import Dispatcher
+from elenco.actors.state.recovery import Recovery
+from elenco.actors.state.run_state import MAX_RECORDS
 from elenco.actors.state.runs import CANCELLED, Runs
-from elenco.actors.stores.store import Store
+from elenco.actors.stores.blobs import Holder
+from elenco.actors.stores.reader import version_of
+from elenco.actors.stores.store import StateKey, Store
 
 
-class Calls:
+class HostRequests:
     def __init__(
-        self, runs: Runs, store: Store, revive: Callable[[Call], None], pause_timeout: float | None
+        self,
+        store: Store,
+        runs: Runs,
+        dispatcher: Dispatcher,
+        recovery: Recovery,
+        pause_timeout: float | None,
     ) -> None:
-        self._runs = runs
         self._store = store
-        self._revive = revive
+        self._runs = runs
+        self._dispatcher = dispatcher
+        self._recovery = recovery
         self._pause_timeout = pause_timeout
 
-    def handle(self, request: wire.FromCall) -> wire.Response:
+    def expect(self, change: wire.Change) -> None:
+        if run_state := self._runs.at_work(change.run, change.incarnation):
+            self._store.expect_value(_key_of(change.record, run_state.run_request))
+
+    def call_of(self, request: wire.FromCall) -> Call | None:
+        """The call, unless the attempt that made the request is over."""
         run_state = self._runs.at_work(request.run, request.incarnation)
-        call = run_state.current(request.call, request.attempt) if run_state else None
-        if call is None:
-            return wire.Stale()
+        return run_state.current(request.call, request.attempt) if run_state else None
+
+    async def handle(self, call: Call, request: wire.FromCall) -> wire.Response:
         if len(call.run_state.records) >= MAX_RECORDS:
             return self._stop(call, f"the most records that a run may have, {MAX_RECORDS:,}")
+        if isinstance(request, wire.Write | wire.Ask | wire.Change | wire.Return):
+            record = request.record
+            if (record.call, record.attempt) != (call.position, call.attempt):
+                raise ValueError(f"call {call.position} sent a record of another")
         match request:
             case wire.Write() if not call.recorded(request.record):
                 return self._write(call, request.record)
             case wire.Ask():
                 return self._ask(call, request)
             case wire.Change():
-                return self._change(call, request)
+                return await self._change(call, request)
             case wire.Return():
                 self._return(call, request.record)
             case wire.Check():
@@ -61,7 +81,7 @@ class Calls:
                     self._runs.abort(child, CANCELLED)
         return None
 
-    def _write(self, call: Call, record: Record) -> wire.Response:
+    def _write(self, call: Call, record: HostRecord) -> wire.Response:
         match record:
             case OperationFailed() if isinstance(done := call.recorded(record, StateChanged), StateChanged):
                 return wire.Changed(done)
@@ -83,12 +103,14 @@ class Calls:
             runs.append(run_state, ask.record)
             child = run_state.calls[ask.record.position]
             child.ask = ask
-            runs.dispatcher.dispatch(child)
-        elif child.outcome or run_state.still_waits(child):
+            self._dispatcher.dispatch(child)
+        elif child.parent is not call:
+            raise ValueError(f"call {call.position} asked for a child of another")
+        elif child.state is CallState.ENDED or run_state.still_waits(child):
             runs.report(child)
-        else:
+        elif child.state not in (CallState.QUEUED, CallState.QUARANTINED):  # those have their ask
             child.ask = ask
-            self._revive(child)
+            self._recovery.revive(child)
         return None
 
     def _return(self, call: Call, record: CallEnded | CallSuspended) -> None:
@@ -97,36 +119,40 @@ class Calls:
             self._runs.abort_descendants(call)
             if call.parent is None:  # the root's notes are stored once, with the session's history
                 notes, record = record.notes, replace(record, notes=values.NOTHING)
-        self._runs.dispatcher.release(call)
+        self._dispatcher.release(call)
         self._runs.append(call.run_state, record)
         self._runs.report(call, notes)
 
-    def _change(self, call: Call, change: wire.Change) -> wire.Response:
-        record, run_request = change.record, call.run_state.run_request
+    async def _change(self, call: Call, change: wire.Change) -> wire.Response:
+        record = change.record
         if isinstance(done := call.recorded(record), StateChanged):
             return wire.Changed(done)
         if call.recorded(record, OperationFailed):  # a delayed request, which its host has given up
             return wire.Retry()
-        scope = stored_scope(record.scope, run_request.session, run_request.user)
-        if record.scope in ("user", "app"):
-            self._store.lock_shared_state()
-        stored = self._store.values(scope, record.key).get(record.key)
-        if record.operation == "update" and stored != change.expected:
+        if not record.value or is_reference(record.value):
+            raise ValueError("the operand of a state operation is not a value")
+        stored = await self._store.value(key := _key_of(record, call.run_state.run_request))
+        if record.operation == "update" and version_of(stored) != change.expected:
             return wire.Retry()
         try:
-            value, result = operations.apply(record.operation, record.key, stored, record.value)
+            record = replace(
+                record, value=operations.apply(self._store, record.operation, key, stored, record.value)
+            )
         except BadValue as error:
             record = replace(record, value=values.NOTHING, failure=Failure.of(error, call.path))
-        else:
-            record = replace(record, value=result)
-            if value != stored:
-                self._store.set_value(scope, record.key, value)
+        self._store.blobs.hold(record.value, Holder.run(call.run_state.id))
         self._runs.append(call.run_state, record)
         return wire.Changed(record)
 
     def _stop(self, call: Call, limit: str, culprits: str = "") -> wire.Response:
         self._runs.reach_limit(call.run_state, limit, call.path, culprits)
         return wire.Stale()
+
+
+def _key_of(record: StateChanged, run_request: RunRequest) -> StateKey:
+    scope = stored_scope(record.scope, run_request.session, run_request.user)
+    key = require_id("a state key", record.key)
+    return StateKey(scope, key, tenant_of(run_request.session), shared=record.scope in ("user", "app"))
 
 
 def _chain_of(call: Call | None, asked: str) -> str:

@@ -1,0 +1,131 @@
+"""One message to an actor, as the state actor keeps it: its state, and its part of the journal."""
+
+import time
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from elenco.actors.protocol import records, values, wire
+from elenco.actors.protocol.records import CallEnded, CallSuspended, Record
+from elenco.actors.protocol.screening import Edit, carried_over
+from elenco.actors.protocol.turns import LEFT_OUT
+
+if TYPE_CHECKING:
+    from elenco.actors.state.connection import Connection
+    from elenco.actors.state.run_state import RunState
+
+
+class CallState(Enum):
+    """The journal says whether a call is suspended or has ended. The other states are only in memory."""
+
+    #: It is open and has no host. It waits to be dispatched, claimed, or asked for by its parent's replay.
+    UNASSIGNED = auto()
+    #: It is suspected of killing hosts, and waits for its turn to be tried.
+    QUARANTINED = auto()
+    #: It waits for room in a mailbox.
+    QUEUED = auto()
+    #: A host has it.
+    ASSIGNED = auto()
+    #: It has unwound, to wait for an answer to a pause.
+    SUSPENDED = auto()
+    ENDED = auto()
+
+
+#: The states that may follow each. Whatever happens to a call that is on its way, it is first taken back.
+TRANSITIONS = {
+    CallState.UNASSIGNED: {
+        CallState.QUARANTINED,
+        CallState.QUEUED,
+        CallState.ASSIGNED,  # a host claims it
+        CallState.SUSPENDED,
+        CallState.ENDED,
+    },
+    CallState.QUARANTINED: {CallState.QUEUED, CallState.UNASSIGNED},
+    CallState.QUEUED: {CallState.ASSIGNED, CallState.UNASSIGNED},
+    CallState.ASSIGNED: {CallState.UNASSIGNED},
+    CallState.SUSPENDED: {CallState.UNASSIGNED, CallState.ENDED},
+    CallState.ENDED: set(),
+}
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    run_state: "RunState"
+    position: str
+    parent: "Call | None"
+    path: str
+    message: bytes
+    depth: int
+    since: float  # when it was last handed out
+    state: CallState = CallState.UNASSIGNED
+    #: While it is assigned, the connection of its host.
+    holder: "Connection | None" = None
+    #: While it is suspended, and once it has ended, the record that says so.
+    reply: CallEnded | CallSuspended | None = None
+    quiet: bool = False
+    attempt: int = 1
+    crashes: int = 0
+    #: What a new attempt needs for replay, by type of record, position and attempt.
+    journal: dict[tuple[type, str, int], Record] = field(default_factory=dict)
+    children: dict[str, "Call"] = field(default_factory=dict)  # those that have not ended
+    #: Its definition and history are never stored. After a restart the parent sends its ask again.
+    ask: wire.Ask | None = None
+    #: The message as `before_run` hooks have left it, here or further down, or None if one refused it.
+    screened: bytes | None = None
+    #: What the hooks of those that it asked made of their messages. It has yet to be applied to `screened`.
+    edits: list[Edit] = field(default_factory=list)
+
+    def become(self, state: CallState) -> None:
+        if state not in TRANSITIONS[self.state]:
+            raise AssertionError(f"call {self.position} cannot go from {self.state.name} to {state.name}")
+        self.state = state
+
+    @property
+    def is_open(self) -> bool:
+        """Whether its current attempt may still write."""
+        return self.state is not CallState.SUSPENDED and self.state is not CallState.ENDED
+
+    @property
+    def awaited_pauses(self) -> tuple[str, ...]:
+        return self.reply.pauses if isinstance(self.reply, CallSuspended) else ()
+
+    @property
+    def mailbox(self) -> str:
+        return wire.SPAWNED if self.ask and self.ask.definition else self.path
+
+    def screen(self) -> bytes | None:
+        """Its message, without what any hook at or below it took out, or None if one refused it."""
+        calls = [self]
+        for call in calls:
+            calls += call.children.values()
+        for call in reversed(calls):
+            if call.edits and call.screened is not None:
+                call.screened = carried_over(call.screened, set(call.edits))
+            call.edits.clear()
+            if call.parent and call.screened != call.message:
+                call.parent.edits.append((call.message, call.screened))
+        return self.screened
+
+    def visible_message(self) -> bytes:
+        return self.screen() or values.encode(LEFT_OUT)
+
+    def recorded(self, record: Record, kind: type[Record] | None = None) -> Record | None:
+        """What its attempt has at its position already, of its own type or of another."""
+        return self.journal.get((kind or type(record), record.position, record.attempt))
+
+    def descends_from(self, other: "Call") -> bool:
+        return self.run_state is other.run_state and self.position.startswith(f"{other.position}.")
+
+    def in_doubt(self) -> list[records.StepStarted]:
+        """The guarded steps, here and below, that began and have not ended."""
+        ended = {each.position for each in self.journal.values() if isinstance(each, records.StepEnded)}
+        started = (each for each in self.journal.values() if isinstance(each, records.StepStarted))
+        own = [step for step in started if step.guarded and step.position not in ended]
+        return own + [step for child in self.children.values() for step in child.in_doubt()]
+
+    def header(self, position: str) -> tuple[str, str, int, float]:
+        """The first fields of a record about this call that the state actor makes itself."""
+        return position, self.position, self.attempt, time.time()
+
+    def note(self, record: Record) -> None:
+        self.journal[type(record), record.position, record.attempt] = record

@@ -1,0 +1,170 @@
+"""Large values. Each is cut into chunks by its content, and a tenant's equal chunks are stored once.
+
+So an image costs its size once, whichever messages, results and turns hold it. A blob is such a chunk, or
+the log of the items that were appended to a list, which only grows. It stays while it has a holder.
+"""
+
+import hashlib
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pyfastcdc import FastCDC
+
+from elenco.actors.errors import NotFound
+from elenco.actors.protocol.references import Piece, blobs_of, is_reference, pieces_of, reference_to
+from elenco.actors.stores.database import BLOBS, Lock, Rows, Statement
+
+#: A value of this many bytes or more is replaced by a reference.
+LARGE_BYTES = 16 * 2**10
+#: A reference holds its value's first bytes itself, so that a list's header can be read and replaced.
+HEAD_BYTES = 5
+#: An append rewrites only the page of its log in which it starts.
+LOG_PAGE_BYTES = 4000
+
+#: A chunk's id is a hash of this length. A log's id is a UUID, which is shorter.
+_CHUNK_ID_BYTES = 20
+_AVERAGE_CHUNK_BYTES = 32 * 2**10
+
+
+class Holder(NamedTuple):
+    """What refers to blobs: a run, a session's turns, or one key of a scope of state."""
+
+    name: str
+    key: str = ""
+
+    @classmethod
+    def run(cls, run: str) -> "Holder":
+        return cls(f"run/{run}")
+
+    @classmethod
+    def turns(cls, session: str) -> "Holder":
+        return cls(f"turns/{session}")
+
+
+class BlobWriter:
+    """Adds its statements to one transaction's."""
+
+    def __init__(self, writes: list[Statement]) -> None:
+        self._writes = writes
+        self._stored: set[bytes] = set()
+        self._held: set[tuple[Holder, bytes]] = set()
+        self._adds = self._deletes = False
+
+    def locks(self) -> list[Lock]:
+        """Without it, one shard could delete a blob that another had just found stored, and come to hold."""
+        return [Lock(BLOBS, exclusive=self._deletes)] if self._adds or self._deletes else []
+
+    def pack(self, data: bytes, tenant: str, holder: Holder) -> bytes:
+        """What to store for a value: itself, or a reference if it is large."""
+        if len(data) < LARGE_BYTES or is_reference(data):
+            return data
+        pieces: list[Piece] = [data[:HEAD_BYTES]]
+        for chunk in FastCDC(_AVERAGE_CHUNK_BYTES).cut_buf(memoryview(data)[HEAD_BYTES:]):
+            digest = hashlib.sha256(tenant.encode() + b"\0")
+            digest.update(chunk.data)
+            if (id := digest.digest()[:_CHUNK_ID_BYTES]) not in self._stored:
+                self._stored.add(id)
+                self._writes.append(
+                    ("INSERT INTO blobs VALUES ($1, 0, $2) ON CONFLICT DO NOTHING", (id, bytes(chunk.data)))
+                )
+            pieces.append((id, chunk.length))
+        self.hold(reference := reference_to(pieces), holder)
+        return reference
+
+    def extend(self, pieces: list[Piece], data: bytes, holder: Holder) -> bytes:
+        """A reference to these pieces and then `data`. Earlier references to the same log stay true."""
+        last = pieces[-1]
+        if isinstance(last, tuple) and len(last[0]) != _CHUNK_ID_BYTES:
+            pieces, (log, length) = pieces[:-1], last
+        else:
+            log, length = uuid.uuid4().bytes, 0
+            self._hold(log, holder)
+        row = log, length // LOG_PAGE_BYTES, data
+        self._writes.append((f"INSERT INTO blobs VALUES ($1, $2, $3) {_OR_APPEND}", row))
+        return reference_to([*pieces, (log, length + len(data))])
+
+    def hold(self, data: bytes, holder: Holder) -> None:
+        """Keep the blobs that a value refers to, if any, for as long as the holder."""
+        for id in blobs_of(data):
+            self._hold(id, holder)
+
+    def release(self, ids: Iterable[bytes], holder: Holder) -> None:
+        """Let go of these blobs, and delete those that no one else holds."""
+        for id in ids:
+            self._forget(id, holder)
+            self._writes += (
+                ("DELETE FROM blob_holders WHERE holder = $1 AND key = $2 AND blob = $3", (*holder, id)),
+                (f"DELETE FROM blobs WHERE id = $1 AND NOT EXISTS ({_ITS_HOLDERS})", (id,)),
+            )
+
+    def release_all(self, name: str) -> None:
+        """Let go of all that the holders of this name have. This is for a transaction that only deletes."""
+        self._deletes = True
+        theirs = "SELECT blob FROM blob_holders WHERE holder = $1"
+        self._writes += (
+            (
+                f"DELETE FROM blobs WHERE id IN ({theirs}) AND NOT EXISTS ({_ITS_HOLDERS} AND holder <> $1)",
+                (name,),
+            ),
+            ("DELETE FROM blob_holders WHERE holder = $1", (name,)),
+        )
+
+    def _hold(self, id: bytes, holder: Holder) -> None:
+        if (holder, id) not in self._held:
+            self._held.add((holder, id))
+            self._adds = True
+            self._writes.append(
+                ("INSERT INTO blob_holders VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", (*holder, id))
+            )
+
+    def _forget(self, id: bytes, holder: Holder) -> None:
+        self._deletes = True
+        self._stored.discard(id)
+        self._held.discard((holder, id))
+
+
+_ITS_HOLDERS = "SELECT 1 FROM blob_holders WHERE blob = blobs.id"
+# In SQLite `||` gives text, hence the cast.
+_OR_APPEND = "ON CONFLICT (id, page) DO UPDATE SET data = CAST(blobs.data || excluded.data AS BYTEA)"
+
+
+def reads_for(stored: Iterable[bytes]) -> list[Statement]:
+    """The statements that read every blob that these values refer to."""
+    lengths: dict[bytes, int] = {}
+    for data in stored:
+        for id, length in blobs_of(data).items():
+            lengths[id] = max(length, lengths.get(id, 0))
+    return [
+        (
+            "SELECT id, data FROM blobs WHERE id = $1 AND page <= $2 ORDER BY page",
+            (id, length // LOG_PAGE_BYTES),
+        )
+        for id, length in lengths.items()
+    ]
+
+
+class Blobs:
+    """The blobs that the statements of `reads_for` found."""
+
+    def __init__(self, results: Iterable[Rows] = ()) -> None:
+        pages: defaultdict[bytes, list[bytes]] = defaultdict(list)
+        for rows in results:
+            for id, data in rows:
+                pages[id].append(data)
+        self._data = {id: memoryview(b"".join(parts)) for id, parts in pages.items()}
+
+    def unpack(self, data: bytes) -> bytes:
+        """The value itself, from what was stored for it."""
+        return b"".join(map(self._bytes_of, pieces_of(data))) if is_reference(data) else data
+
+    def _bytes_of(self, piece: Piece) -> bytes | memoryview:
+        if isinstance(piece, bytes):
+            return piece
+        id, length = piece
+        if len(data := self._data.get(id, b"")) < length:
+            raise NotFound(
+                "a large value is no longer in the store. Its run or its session has been deleted."
+            )
+        return data[:length]

@@ -1,0 +1,83 @@
+"""Deleting runs, sessions and state. Each of these needs a transaction that does nothing else."""
+
+import time
+
+from elenco.actors.protocol.scopes import stored_scope
+from elenco.actors.stores.blobs import Holder
+from elenco.actors.stores.database import Rows
+from elenco.actors.stores.rows import decode_run_request
+from elenco.actors.stores.schema import ENDED_RUN
+from elenco.actors.stores.store import PAGE_RUNS, Store
+
+#: For this long after a run began, its start may arrive again, and must not bring a deleted run back.
+TOMBSTONE_SECONDS = 600
+
+#: The request is read only where it is needed, since that of an old store can be large.
+_RUNS = 'SELECT id, session, created, CASE WHEN created > $1 THEN "order" END FROM runs'
+
+
+async def delete_run(store: Store, run: str) -> None:
+    """Delete a run and its journal. A recent run leaves a tombstone, in case its start is repeated."""
+    _delete_runs(store, await _runs(store, "id = $2", run))
+
+
+async def delete_session(store: Store, session: str) -> bool:
+    """Delete a page of a session's runs and, with the last, all the rest of it. Says whether it has gone."""
+    _delete_runs(store, runs := await _runs(store, "session = $2 LIMIT $3", session, PAGE_RUNS))
+    if gone := len(runs) < PAGE_RUNS:
+        _delete_empty_session(store, session)
+    return gone
+
+
+async def delete_shared_state(store: Store, scope: str) -> None:
+    """Delete every key of a scope that other shards may be changing."""
+    store.expect_lock(scope)
+    if await store.select(("SELECT 1 FROM state WHERE scope = $1 LIMIT 1", (scope,))):
+        _delete_state(store, scope)
+
+
+async def prune(store: Store, before: float) -> tuple[int, int]:
+    """Delete a page of the runs that ended before then, and of the old sessions that have no runs left."""
+    old_runs = f"{ENDED_RUN} AND updated < $2 AND {store.ours} ORDER BY updated LIMIT $3"
+    _delete_runs(store, runs := await _runs(store, old_runs, before, PAGE_RUNS))
+    old_sessions = f"is_empty = 1 AND updated < $1 AND {store.ours} ORDER BY updated LIMIT $2"
+    sessions = await store.select((f"SELECT id FROM sessions WHERE {old_sessions}", (before, PAGE_RUNS)))
+    for (session,) in sessions:
+        _delete_empty_session(store, session)
+    return len(runs), len(sessions)
+
+
+async def _runs(store: Store, condition: str, *parameters: object) -> Rows:
+    return await store.select((f"{_RUNS} WHERE {condition}", (time.time() - TOMBSTONE_SECONDS, *parameters)))
+
+
+def _delete_runs(store: Store, runs: Rows) -> None:
+    for run, session, created, run_request in runs:
+        for table, column in (("journal", "run"), ("inbox", "run"), ("runs", "id")):
+            store.write(f"DELETE FROM {table} WHERE {column} = $1", run)
+        store.blobs.release_all(Holder.run(run).name)
+        store.write(
+            "UPDATE sessions SET is_empty = 1 WHERE id = $1 "
+            "AND NOT EXISTS (SELECT 1 FROM runs WHERE session = $1)",
+            session,
+        )
+        if run_request:
+            incarnation = decode_run_request(run_request).incarnation
+            store.write(
+                "INSERT INTO deleted_runs VALUES ($1, $2) ON CONFLICT DO NOTHING", incarnation, created
+            )
+    if runs:
+        store.write("DELETE FROM deleted_runs WHERE created < $1", time.time() - TOMBSTONE_SECONDS)
+
+
+def _delete_empty_session(store: Store, session: str) -> None:
+    store.write("DELETE FROM turns WHERE session = $1", session)
+    store.blobs.release_all(Holder.turns(session).name)
+    _delete_state(store, stored_scope("session", session))
+    _delete_state(store, stored_scope("private", session))
+    store.write("DELETE FROM sessions WHERE id = $1", session)
+
+
+def _delete_state(store: Store, scope: str) -> None:
+    store.write("DELETE FROM state WHERE scope = $1", scope)
+    store.blobs.release_all(scope)
