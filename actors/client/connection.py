@@ -114,7 +114,7 @@ class Client:
             notice.records = notice.records[subscription.cursor - notice.cursor :]
             subscription.cursor += len(notice.records)
             subscription.settled, subscription.state = notice.settled, notice.state
-            subscription.updates.put_nowait(notice)
+            subscription.updates.put_nowait(notice.failure.error() if notice.failure else notice)
 
     def unreachable(self, error: ElencoError) -> None:
         """Fail every request that waits. The link then drops it, so it is not carried out later."""

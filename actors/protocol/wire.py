@@ -385,6 +385,7 @@ class JournalUpdate(_Message):
     records: list[Record]
     settled: bool
     state: dict[str, bytes] | None = None  # as in Journal, once the run has settled
+    failure: Failure | None = None  # why the run cannot be read
 
 
 Notice = Deliver | Reply | Drop | Granted | JournalUpdate

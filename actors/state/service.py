@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Protocol
 
-from elenco.actors.errors import StoreError
+from elenco.actors.errors import ClusterError, StoreError
 from elenco.actors.observer import Observer
 from elenco.actors.protocol import link, wire
 from elenco.actors.protocol.channel import Channel, Receiver
@@ -191,7 +191,18 @@ class StateActor:
     async def _tick(self, scheduler: Scheduler) -> None:
         while True:
             await self._run(scheduler.tick)
+            self._close_mute_connections()
             await asyncio.sleep(TICK_SECONDS)
+
+    def _close_mute_connections(self) -> None:
+        """Those whose peers have not said who they are. `Recovery` watches the others."""
+        for connection in self._connections:
+            if not connection.peer:
+                connection.mute_ticks += 1
+                if connection.mute_ticks * TICK_SECONDS > min(
+                    link.SILENCE_SECONDS, self._settings.host_timeout
+                ):
+                    connection.close(ClusterError("a connection must begin with a greeting."))
 
     async def _look_for_chores(self, scheduler: Scheduler) -> None:
         """Asks the read-only connection whether there are any, so that an idle shard takes no lock."""

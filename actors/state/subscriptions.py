@@ -11,6 +11,7 @@ from itertools import islice
 
 from elenco.actors.errors import NotFound, RequestError, StoreError
 from elenco.actors.protocol import wire
+from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import Record, RunStatus
 from elenco.actors.protocol.runs import UNSETTLED
 from elenco.actors.state.connection import Connection
@@ -147,13 +148,15 @@ class Subscriptions:
         await asyncio.gather(*news)
 
     async def _catch_up(self, subscriber: _Subscriber, cursor: int, progress: Progress | None) -> None:
-        follow, journal = subscriber.follow, None
+        follow, journal, failure = subscriber.follow, None, None
         try:
             if progress:
                 journal = await self._reader.journal(follow.run, follow.incarnation, progress.session, cursor)
         except NotFound:
             pass
-        except (StoreError, RequestError) as error:
+        except RequestError as error:
+            failure = Failure.of(error)
+        except StoreError as error:
             return subscriber.connection.close(error)
         is_subscribed = (
             self._runs.get(follow.run, {}).get((subscriber.connection, follow.follower)) is subscriber
@@ -161,7 +164,9 @@ class Subscriptions:
         if not is_subscribed or follow.cursor != cursor:  # it has been told more from memory meanwhile
             return None
         if journal is None or progress is None:
-            return subscriber.connection.send_now(self._update(subscriber, [], True, None))
+            update = self._update(subscriber, [], True, None)
+            update.failure = failure
+            return subscriber.connection.send_now(update)
         statuses = [record.status for record in journal.records if isinstance(record, RunStatus)]
         settled = statuses[-1] not in UNSETTLED if statuses else progress.settled
         return subscriber.connection.send_now(

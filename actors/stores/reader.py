@@ -8,10 +8,11 @@ from copy import copy
 from itertools import chain
 from typing import NamedTuple
 
-from elenco.actors.errors import BadValue, StoreError
+from elenco.actors.errors import BadValue, NotFound, RequestError, StoreError
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.references import is_reference
 from elenco.actors.protocol.runs import UNSETTLED
+from elenco.actors.protocol.tenants import bare
 from elenco.actors.stores import rows
 from elenco.actors.stores.blobs import Blobs, reads_for
 from elenco.actors.stores.database import Database, Rows, Statement
@@ -83,7 +84,14 @@ class StoreReader:
             lambda results: chain(_last_column(results[1]), _small_values(results[2])),
         )
         rows.require_run(rows.run_in(found), run, incarnation)
-        return wire.Journal([decode_record(blobs.unpack(data)) for (data,) in records], _state(state, blobs))
+        try:
+            decoded = [decode_record(blobs.unpack(data)) for (data,) in records]
+        except (ValueError, IndexError, NotFound):
+            raise RequestError(
+                f"the journal of run {bare(run)!r} is damaged. "
+                "Restore the store from a backup, or delete the run."
+            ) from None
+        return wire.Journal(decoded, _state(state, blobs))
 
     async def small_state(self, session: str) -> dict[str, bytes] | None:
         """A session's state, or None if it is over `rows.SMALL_STATE_BYTES`."""

@@ -12,15 +12,17 @@ from msgspec.structs import replace
 from elenco.actors.agents.tool_calls import ToolCallRunner
 from elenco.actors.host.replay import Replay
 from elenco.actors.protocol import failures, records, wire
-from elenco.actors.protocol.scopes import stored_scope
-from elenco.actors.state import history
+from elenco.actors.state import history, host_requests
 from elenco.actors.state.actions import CallTree
-from elenco.actors.state.run_state import Call, RunState
+from elenco.actors.state.call import Call
+from elenco.actors.state.run_state import RunState
 from elenco.actors.state.scheduler import Scheduler
+from elenco.actors.stores import reader, rows
+from elenco.actors.stores.blobs import BlobWriter
+from elenco.actors.stores.leases import Lease
 from elenco.actors.stores.store import Store
 from simulation.guarantees import CHECKS
 from simulation.injection import RATES
-from simulation.people import USER
 from simulation.scenario import simulate
 
 SEEDS = range(200)
@@ -138,8 +140,9 @@ def alter_requests(monkeypatch, kind, alter):
     """Have the state actor handle `alter(store, request)` in the place of each request of this kind."""
     handle = Scheduler.handle
 
-    def handle_altered(scheduler, request):
-        return handle(scheduler, alter(scheduler._store, request) if isinstance(request, kind) else request)
+    async def handle_altered(scheduler, connection, request):
+        altered = await alter(scheduler._store, request) if isinstance(request, kind) else request
+        return await handle(scheduler, connection, altered)
 
     monkeypatch.setattr(Scheduler, "handle", handle_altered)
 
@@ -151,24 +154,41 @@ def alter_requests(monkeypatch, kind, alter):
         ("Answer", "nothing_of_a_deleted_run_reaches_another"),
         ("Cancel", "nothing_of_a_deleted_run_reaches_another"),
         ("DeleteRun", "nothing_of_a_deleted_run_reaches_another"),
-        ("Read", "an_old_handle_finds_nothing"),
         ("Follow", "an_old_handle_finds_nothing"),
     ],
 )
 def test_an_ignored_incarnation_is_caught(monkeypatch, outcomes, request_name, check):
-    def for_the_latest_run(store, request):
-        stored = store.run(request.run)
+    async def for_the_latest_run(store, request):
+        stored = await store.run(request.run)
         return replace(request, incarnation=stored.run_request.incarnation) if stored else request
 
     alter_requests(monkeypatch, getattr(wire, request_name), for_the_latest_run)
     assert caught_by(check, reaching(outcomes, f"a late {request_name} finds its id taken"))
 
 
+def test_a_read_that_ignores_the_incarnation_is_caught(monkeypatch, outcomes):
+    require_run = rows.require_run
+    monkeypatch.setattr(rows, "require_run", lambda stored, run, incarnation: require_run(stored, run))
+    assert caught_by("an_old_handle_finds_nothing", reaching(outcomes, "a late Read finds its id taken"))
+
+
+def test_a_commit_without_a_fencing_token_is_caught(monkeypatch):
+    monkeypatch.setattr(Lease, "fence", lambda lease: ("SELECT 1", ()))
+    assert caught_by("nothing_breaks")
+
+
+def test_shared_state_without_its_lock_is_caught(monkeypatch, outcomes):
+    monkeypatch.setattr(Store, "expect_lock", lambda *_: None)
+    assert caught_by("balances_are_exact")
+
+
+def test_a_deleted_runs_blobs_that_stay_are_caught(monkeypatch):
+    monkeypatch.setattr(BlobWriter, "release_all", lambda *_: None)
+    assert caught_by("blobs_last_as_long_as_their_holders", SEEDS[::3])
+
+
 def test_a_repeated_start_that_revives_a_deleted_run_is_caught(monkeypatch, outcomes):
-    before_adding = Store.before_adding
-    monkeypatch.setattr(
-        Store, "before_adding", lambda store, request: (before_adding(store, request)[0], False)
-    )
+    monkeypatch.setattr(Store, "was_deleted", AsyncMock(return_value=False))
     assert caught_by("a_deleted_run_stays_deleted", reaching(outcomes, "a late Start finds its id free"))
 
 
@@ -191,11 +211,8 @@ def test_a_refusal_that_loses_its_type_is_caught(monkeypatch, outcomes):
 
 
 def test_an_update_that_overwrites_another_is_caught(monkeypatch, outcomes):
-    def expecting_what_is_there(store, change):
-        scope = stored_scope(change.record.scope, user=USER)
-        return replace(change, expected=store.values(scope).get(change.record.key))
-
-    alter_requests(monkeypatch, wire.Change, expecting_what_is_there)
+    for module in (host_requests, reader):
+        monkeypatch.setattr(module, "version_of", lambda stored: None)
     assert caught_by("balances_are_exact", reaching(outcomes, LOST_RACE))
 
 

@@ -11,7 +11,7 @@ from support.server import completion, refusal
 import elenco as e
 from elenco.actors.agents.transcript import checked
 from elenco.actors.agents.window import Window
-from elenco.actors.stores.store import Store
+from elenco.actors.stores.reader import StoreReader
 from elenco.testing import check_replay
 
 TEXT = st.integers(1, 900).map(lambda length: "é" * length)
@@ -203,10 +203,13 @@ async def test_turns_past_history_turns_are_shown_or_summed_up(inline, root, tok
 
 
 async def test_turns_that_a_summary_stands_for_are_not_read_again(inline, monkeypatch):
-    read, turns = [], Store.turns
-    monkeypatch.setattr(
-        Store, "turns", lambda *given: read.append(len((page := turns(*given)).turns)) or page
-    )
+    read, turns = [], StoreReader.turns
+
+    async def counting(*given):
+        read.append(len((page := await turns(*given)).turns))
+        return page
+
+    monkeypatch.setattr(StoreReader, "turns", counting)
     async with inline(remembering(tokens=300), history_turns=2) as rt:
         for number in range(40):
             read.clear()

@@ -32,7 +32,7 @@ class Desk:
         self.quotas.acquire(self, wire.Claim(self.last_ticket + 1, self.quota, session, units, guess))
 
     def release(self, ticket, units=0, rest=0):
-        self.quotas.release(self, wire.Release("", ticket, units, rest))
+        self.quotas.release(self, wire.Release(ticket, units, rest))
 
     def wait(self, seconds):
         for _ in range(round(seconds * 5)):

@@ -105,7 +105,7 @@ async def test_deleting_a_session_leaves_nothing_of_it_and_spares_the_others(inl
 
 
 async def test_pruning_takes_only_what_is_old_and_over(inline, monkeypatch):
-    monkeypatch.setattr("elenco.actors.stores.queries.PRUNE_BATCH", 2)
+    monkeypatch.setattr("elenco.actors.stores.deletion.PAGE_RUNS", 2)
     async with inline(root) as rt:
         await asyncio.gather(*(rt.run("go") for _ in range(5)), rt.run("wait", session_id="waiting"))
         assert await rt.prune(older_than=3600) == 0

@@ -5,16 +5,14 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
+from support.databases import outage
 from support.gates import until
 from support.scripts import saying
 
 import elenco as e
-from elenco.actors.protocol import link
-from elenco.actors.state.service import StateActor
-from elenco.actors.stores import store as stores
+from elenco.actors.stores import leases
 from elenco.cluster.runtime.store_client import writing
 
 
@@ -55,30 +53,13 @@ async def test_a_handle_on_a_deleted_run_does_not_reach_the_run_that_has_its_id(
         assert (await (await rt.attach("job")).peek()).status == "paused"
 
 
-@contextmanager
-def outage(monkeypatch, *, after_the_commit=False):
-    """Yields the batches that were sent during it."""
-    push, batches = StateActor.push, []
-
-    async def failing(state, batch):
-        batches.append(batch)
-        if after_the_commit:
-            await push(state, batch)
-        raise e.StoreError("the store is away.")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(link, "UNREACHABLE_AFTER_SECONDS", 0.1)
-        patch.setattr(StateActor, "push", failing)
-        yield batches
-
-
 @pytest.mark.parametrize("committed", [False, True])
 async def test_a_start_that_fails_is_dropped_or_names_the_run_that_may_exist(inline, monkeypatch, committed):
     async with inline(saying("a")) as rt:
         earlier = await rt.run("so the link is up")
-        with outage(monkeypatch, after_the_commit=committed) as batches:
+        with outage(monkeypatch, after_the_commit=committed) as lost:
             sent = asyncio.create_task(rt.start("first"))
-            await until(lambda: any(b"first" in batch for batch in batches))
+            await until(lambda: lost.begun and not rt._client.queries.connections[0]._link._sent)
             unknown, dropped = await asyncio.gather(sent, rt.run("second"), return_exceptions=True)
         assert f"Run {unknown.run_id!r} may have started" in str(unknown)
         assert dropped.run_id is None and "Nothing was stored" in str(dropped)
@@ -113,9 +94,10 @@ e.run_sync(e.Agent("a", model=e.ScriptedModel(e.call_tool("pay")), tools=[pay]),
 
 @pytest.mark.parametrize("stopped", [False, True], ids=["blocked", "at a breakpoint"])
 async def test_a_live_program_keeps_its_runs_and_a_dead_one_loses_them(store, inline, monkeypatch, stopped):
-    monkeypatch.setattr(stores, "LEASE", 0.05)
-    checks, dead_owners = [], stores.Store.dead_owners
-    monkeypatch.setattr(stores.Store, "dead_owners", lambda store: checks.append(1) or dead_owners(store))
+    monkeypatch.setattr(leases, "LEASE_SECONDS", 0.05)
+    monkeypatch.setattr("elenco.actors.state.service.TICKS_PER_LEASE_CHECK", 1)
+    checks, dead_owners = [], leases.Lease.dead_owners
+    monkeypatch.setattr(leases.Lease, "dead_owners", lambda *given: checks.append(1) or dead_owners(*given))
 
     def pay() -> str:
         return "paid again"

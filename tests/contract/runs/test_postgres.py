@@ -6,19 +6,20 @@ import signal
 import socket
 import sys
 import traceback
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
 import pytest
+from support.databases import execute, registered
 from support.postgres import sql
 from support.scripts import desk, saying
 
 import elenco as e
 from elenco.actors.protocol import link
 from elenco.actors.protocol.runs import RunRequest
-from elenco.actors.stores import postgres, urls
-from elenco.actors.stores.store import Store
+from elenco.actors.protocol.shards import Shard
+from elenco.actors.stores import pipeline, postgres, urls
+from elenco.actors.stores.store import StateKey
 
 
 @pytest.fixture
@@ -64,18 +65,21 @@ async def test_restarts_under_load_lose_nothing_and_repeat_no_tool(inline, tally
 
 
 async def test_commits_whose_confirmation_is_lost_count_once(inline, tally, monkeypatch):
-    commits = 0
+    commits, run = 0, pipeline.Pipeline.run
 
-    def unconfirmed(connection):
+    async def unconfirmed(self, statements):
         nonlocal commits
-        psycopg.Connection.commit(connection)
-        if (commits := commits + 1) % 5 == 0 and commits < 40:
-            connection.close()
+        rows = await run(self, statements)
+        if (
+            any("INTO journal" in text for text, _ in statements)
+            and (commits := commits + 1) % 5 == 0 < 40 - commits
+        ):
             raise psycopg.OperationalError("server closed the connection unexpectedly")
+        return rows
 
-    monkeypatch.setattr("elenco.actors.state.scheduler.GRACE", 0.3)
+    monkeypatch.setattr("elenco.actors.state.recovery.GRACE_SECONDS", 0.3)
     async with inline(counting(tally)) as rt:
-        monkeypatch.setattr(postgres._Connection, "commit", unconfirmed)
+        monkeypatch.setattr(pipeline.Pipeline, "run", unconfirmed)
         results = await asyncio.gather(*(rt.run(f"o{n}", session_id=f"s{n % 4}") for n in range(20)))
         await assert_exact(rt, results, tally, 4)
     assert commits > 15
@@ -108,75 +112,114 @@ async def test_on_ray_a_killed_state_actor_carries_on_from_the_database(on_ray, 
         await assert_exact(rt, results, tally, 1)
 
 
-def test_transactions_do_not_interleave_whatever_the_default_isolation(store):
+async def test_a_batch_takes_one_round_trip_to_read_and_one_to_commit(inline, monkeypatch):
+    trips, run = [], pipeline.Pipeline.run
+
+    async def counting_trips(self, statements):
+        trips.append([text for text, _ in statements])
+        return await run(self, statements)
+
+    async with inline(saying("a")) as rt:
+        await asyncio.gather(*(rt.run("first", session_id=f"s{n}") for n in range(100)))
+        monkeypatch.setattr(pipeline.Pipeline, "run", counting_trips)
+        await asyncio.gather(*(rt.run("again", session_id=f"s{n}") for n in range(100)))
+
+    def having(words):
+        return [trip for trip in trips if any(words in text for text in trip)]
+
+    assert len(having("FROM sessions")) == len(having("INTO runs")) == 1
+    assert len(having("SELECT number, turn")) < 10
+    assert all(trip[-1] == "COMMIT" for trip in having("INTO journal"))
+
+
+async def test_changes_of_shared_state_do_not_interleave_whatever_the_default_isolation(store):
     url = f"{store}&options=-cdefault_transaction_isolation%3Dserializable"
+    key = StateKey("app", "n", "", shared=True)
 
-    def add(_):
-        with closing(Store(urls.connect(url), "owner")) as view:
+    async def add(shard):
+        with closing(urls.connect(url, shard)) as database:
+            view = await registered(database, f"owner{shard.number}", shard)
             for _ in range(50):
-                with view.transaction():
-                    view.set_value("s", "n", view.values("s").get("n", b"") + b"+")
+                old = await view.value(key)
+                view.set_value(key, (old or b"") + b"+", replacing=old)
+                await view.commit()
 
-    with ThreadPoolExecutor(4) as pool:
-        list(pool.map(add, range(4)))
+    await asyncio.gather(*(add(Shard(number, 4)) for number in range(4)))
     assert sql(store, "SELECT length(value) FROM state") == [(200,)]
 
 
-def test_long_keys_and_requests_fit_the_indexes(store):
-    session, key = ("".join(chr(0x20000 + (n * step) % 40000) for n in range(256)) for step in (7919, 4567))
-    request = os.urandom(100_000)
-    with closing(Store(urls.connect(store), "owner")) as view, view.transaction():
-        view.set_value(session, key, b"\0")
-        view.add_run(RunRequest("run", session, "root", b"", e.Limits(), False), "running")
+async def test_long_keys_and_requests_fit_the_indexes(store):
+    session, name = ("".join(chr(0x20000 + (n * step) % 40000) for n in range(256)) for step in (7919, 4567))
+    request, key = os.urandom(100_000), StateKey(f"session/{session}", name, "", shared=False)
+    with closing(urls.connect(store)) as database:
+        view = await registered(database)
+        stored = view.set_value(key, request, replacing=None)
+        view.add_run(
+            RunRequest("run", session, "root", b"", e.Limits(), False), await view.session(session), "running"
+        )
         view.post("run", request)
         view.post("run", request)
-        assert (view.values(session), view.collect_post()) == ({key: b"\0"}, [request])
+        await view.commit()
+        assert (await view.value(key), await view.collect_post()) == (stored, [request])
 
 
-def test_commits_are_synchronous_even_where_the_default_is_not(store):
+async def test_commits_are_synchronous_even_where_the_default_is_not(store):
     with closing(urls.connect(f"{store}&options=-csynchronous_commit%3Doff")) as database:
-        assert database.execute("SHOW synchronous_commit") == [("on",)]
+        assert await execute(database, "SHOW synchronous_commit") == [("on",)]
 
 
-def test_each_schema_is_a_store_with_its_own_lock(store):
+async def test_each_schema_is_a_store_with_its_own_lock(store):
     sql(store, "CREATE SCHEMA other")
     first, second = urls.connect(store), urls.connect(f"{store}&options=-csearch_path%3Dother")
-    with closing(first), closing(second), first.transaction(), second.transaction():
-        second.execute("INSERT INTO state VALUES ($1, 'why?', $2)", "s", b"")
+    with closing(first), closing(second):
+        await first.exchange([], commit=False)
+        await execute(second, "INSERT INTO state VALUES ($1, 'why?', $2)", "s", b"")
     assert (sql(store, "SELECT key FROM other.state"), sql(store, "TABLE state")) == ([("why?",)], [])
 
 
-def test_a_held_lock_is_reported_and_its_idle_holder_is_cut_off(store, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(postgres, "LOCK_SECONDS", 0.05)
-        hasty = urls.connect(store)
-    with closing(hasty), closing(urls.connect(store)) as holder, closing(urls.connect(store)) as patient:
-        assert holder.execute("SHOW idle_in_transaction_session_timeout") == [("5s",)]
-        with pytest.raises(e.StoreError, match="cannot be used"), holder.transaction():
-            holder.execute("INSERT INTO state VALUES ('s', 'k', '')")
-            with pytest.raises(e.StoreError, match="stayed locked"), hasty.transaction():
-                pytest.fail("two transactions ran at once")
-            holder.execute("SET idle_in_transaction_session_timeout = 50")
-            with patient.transaction():
-                assert patient.execute("TABLE state") == []
+async def test_a_held_lock_is_reported_and_its_idle_holder_is_cut_off(store, monkeypatch):
+    hasty, holder, patient = (urls.connect(store) for _ in range(3))
+    with closing(hasty), closing(holder), closing(patient):
+        with monkeypatch.context() as patch:
+            patch.setattr(postgres, "LOCK_SECONDS", 0.05)
+            await hasty.exchange([], commit=True)
+        assert await execute(holder, "SHOW idle_in_transaction_session_timeout") == [("5s",)]
+        await execute(holder, "INSERT INTO state VALUES ('s', 'k', '')", commit=False)
+        with pytest.raises(e.StoreError, match="stayed locked"):
+            await hasty.exchange([], commit=False)
+        await execute(holder, "SET idle_in_transaction_session_timeout = 50", commit=False)
+        assert await execute(patient, "TABLE state") == []
+        with pytest.raises(e.StoreError, match="cannot be used"):
+            await holder.exchange([], commit=True)
         for database in (hasty, holder):
-            with database.transaction():
-                assert database.execute("TABLE state") == []
+            assert await execute(database, "TABLE state") == []
 
 
-def test_a_frozen_server_is_given_up_on(store, monkeypatch):
+async def test_a_frozen_server_is_given_up_on(store, monkeypatch):
     with closing(urls.connect(store)) as database:
-        [(backend,)] = database.execute("SELECT pg_backend_pid()")
+        [(backend,)] = await execute(database, "SELECT pg_backend_pid()")
         os.kill(backend, signal.SIGSTOP)
         try:
-            with monkeypatch.context() as patch:
-                patch.setattr(postgres, "SILENCE_SECONDS", 0.2)
-                with pytest.raises(e.StoreError, match="was silent"), database.transaction():
-                    pytest.fail("a frozen server answered")
+            with monkeypatch.context() as patch, pytest.raises(e.StoreError, match="was silent"):
+                patch.setattr(pipeline, "SILENCE_SECONDS", 0.2)
+                await database.exchange([], commit=True)
         finally:
             os.kill(backend, signal.SIGCONT)
-        with database.transaction():
-            assert database.execute("SELECT pg_backend_pid()") != [(backend,)]
+        assert await execute(database, "SELECT pg_backend_pid()") != [(backend,)]
+
+
+async def test_reads_go_on_while_a_commit_waits_for_a_lock(inline, store):
+    async with inline(saying("a")) as rt:
+        done = await rt.run("first", session_id="s")
+        with closing(urls.connect(store)) as rival:
+            await rival.exchange([], commit=False)
+            waiting = asyncio.create_task(rt.run("second"))
+            while not sql(store, "SELECT 1 FROM pg_locks WHERE NOT granted"):
+                await asyncio.sleep(0.01)
+            assert [run.id for run in (await rt.runs()).items] == [done.run_id]
+            assert (await (await rt.attach(done.run_id)).peek()).output == "a(first)"
+            assert not waiting.done()
+        assert (await waiting).output == "a(second)"
 
 
 async def test_a_server_that_stays_down_is_reported(inline, postgres_server, monkeypatch, caplog):
@@ -190,10 +233,10 @@ async def test_a_server_that_stays_down_is_reported(inline, postgres_server, mon
 
 
 def test_a_newer_format_is_refused_and_left_alone(store):
-    urls.connect(store).close()
+    e.run_sync(saying("a"), "go", store=store, engine="inline")
     sql(store, "UPDATE elenco_format SET version = 99")
     assert "has format 99" in refusal(store)
-    assert (sql(store, "TABLE elenco_format"), sql(store, "TABLE owners")) == ([(99,)], [])
+    assert (sql(store, "TABLE elenco_format"), sql(store, "TABLE leases")) == ([(99,)], [])
 
 
 def test_another_programs_table_is_refused_and_left_alone(store):

@@ -8,9 +8,10 @@ from pathlib import Path
 import psycopg
 import pytest
 from support import released, stored
+from support.databases import sql
 from support.released import CASES, World
 
-from elenco.actors.stores import urls
+from elenco.actors.stores import postgres, urls
 
 pytestmark = pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
 
@@ -42,9 +43,11 @@ def copy_to_postgres(source, url):
                     copy.write_row(row)
 
 
-async def test_format_2_opens_whole_and_resumes(store, inline):
+@pytest.mark.parametrize("shards", [1, 3])
+async def test_format_2_opens_whole_and_resumes(store, inline, shards, monkeypatch):
+    monkeypatch.setattr(postgres, "MIGRATION_PAGE_ROWS", 2)
     restore(stored.FOLDER / "v2.db", store)
-    async with inline(stored.topology()) as rt:
+    async with inline(stored.topology(), state_shards=shards) as rt:
         assert {run.id for run in (await rt.runs()).items} == set(stored.RUNS)
         finished, paused, interrupted = [await rt.attach(name) for name in stored.RUNS]
         assert (await finished.result()).output == "finished shipped"
@@ -54,6 +57,10 @@ async def test_format_2_opens_whole_and_resumes(store, inline):
         assert (await interrupted.result()).output == "interrupted shipped"
         assert await rt.state("interrupted") == {"seen": [stored.SAMPLE]}
         assert "finished shipped" in (await rt.run("recall", session_id="finished")).output
+        assert await rt.prune(older_than=1e-9) == 4 and not (await rt.sessions()).items
+    # Every transaction of that release reads this table, so one that still has the store open cannot write.
+    with pytest.raises((sqlite3.OperationalError, psycopg.errors.UndefinedTable)):
+        sql(store, "SELECT 1 FROM owners")
 
 
 async def finish(rt, case, order):

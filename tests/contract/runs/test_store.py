@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from support.databases import execute, registered
 from support.scripts import desk, saying
 
 import elenco as e
@@ -17,7 +18,6 @@ from elenco.actors.protocol import link
 from elenco.actors.protocol.runs import RunRequest
 from elenco.actors.stores import urls
 from elenco.actors.stores.sqlite import SQLite
-from elenco.actors.stores.store import Store
 
 
 def sql(path, script):
@@ -30,7 +30,13 @@ def sql(path, script):
     [
         (lambda path: path.write_text("my notes " * 100), "not a database"),
         (lambda path: sql(path, "CREATE TABLE pets (name)"), "another program's database"),
-        (lambda path: (SQLite(path).close(), sql(path, "PRAGMA user_version = 99")), "has format 99"),
+        (
+            lambda path: (
+                e.run_sync(saying("a"), "go", store=f"sqlite:///{path}", engine="inline"),
+                sql(path, "PRAGMA user_version = 99"),
+            ),
+            "has format 99",
+        ),
     ],
 )
 def test_a_file_that_is_not_our_store_is_refused_and_left_alone(tmp_path, prepare, fact):
@@ -63,37 +69,37 @@ def test_the_default_store_is_under_the_working_directory_and_synced(tmp_path, m
     assert e.run_sync(saying("a"), "go", engine="inline").output == "a(go)"
     assert (tmp_path / ".elenco/a.db").is_file()
     with closing(SQLite(tmp_path / ".elenco/a.db")) as database:
-        assert database.execute("PRAGMA synchronous") == [(2,)]
+        assert asyncio.run(execute(database, "PRAGMA synchronous")) == [(2,)]
 
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"], indirect=True)
-def test_a_replaced_state_actor_cannot_write(store):
-    old, new = Store(urls.connect(store), "owner"), Store(urls.connect(store), "owner")
-    for each in (old, new):
-        with each.transaction():
-            each.register(replace=True)
-    with pytest.raises(e.StoreError, match="taken for dead"), old.transaction():
-        old.register(replace=False)
-        old.check_epoch()
-    old.close()
-    new.close()
+async def test_a_replaced_state_actor_cannot_write(store):
+    with closing(urls.connect(store)) as first, closing(urls.connect(store)) as second:
+        old, _ = await registered(first), await registered(second)
+        old.post("run", b"")
+        with pytest.raises(e.StoreError, match="taken for dead"):
+            await old.commit()
+        with pytest.raises(e.StoreError, match="taken for dead"):
+            await old.lease.register(first)
+        first.rollback()
+        assert await execute(second, "SELECT * FROM inbox") == []
 
 
 async def test_failed_commits_lose_nothing_and_repeat_no_tool(inline, tally, monkeypatch):
-    writes, execute_many = 0, SQLite.execute_many
+    writes, exchange = 0, SQLite.exchange
 
-    def flaky(database, statement, rows):
+    async def flaky(database, statements, **options):
         nonlocal writes
-        if (writes := writes + 1) % 3 == 0:
-            raise sqlite3.OperationalError("disk I/O error")
-        execute_many(database, statement, rows)
+        if any("INTO journal" in text for text, _ in statements) and (writes := writes + 1) % 3 == 0:
+            statements = [*statements, ("SELECT the_disk_fails()", ())]
+        return await exchange(database, statements, **options)
 
     async def lookup(ctx: e.Context, order_id: str) -> int:
         tally.add(order_id)
         return await ctx.state.incr("n")
 
-    monkeypatch.setattr(SQLite, "execute_many", flaky)
-    monkeypatch.setattr("elenco.actors.state.scheduler.GRACE", 0.3)
+    monkeypatch.setattr(SQLite, "exchange", flaky)
+    monkeypatch.setattr("elenco.actors.state.recovery.GRACE_SECONDS", 0.3)
     async with inline(desk(lookup)) as rt:
         results = await asyncio.gather(*(rt.run(f"o{n}") for n in range(10)))
     assert writes > 6 and [result.output for result in results] == ["1"] * 10
@@ -101,12 +107,12 @@ async def test_failed_commits_lose_nothing_and_repeat_no_tool(inline, tally, mon
 
 
 async def test_a_store_that_stays_broken_is_reported(inline, monkeypatch):
-    def full(*_):
+    async def full(database, connection):
         raise sqlite3.OperationalError("database or disk is full")
 
     monkeypatch.setattr(link, "UNREACHABLE_AFTER_SECONDS", 0.05)
     async with inline(saying("a")) as rt:
-        monkeypatch.setattr(SQLite, "execute_many", full)
+        monkeypatch.setattr(SQLite, "_commit", full)
         with pytest.raises(e.StoreError, match="disk is full"):
             await rt.run("go")
 
@@ -164,7 +170,7 @@ async def test_runs_of_a_newer_format_are_left_alone_and_stop_no_other(inline):
     newer = mock.patch("elenco.cluster.runtime.client.RunRequest", partial(RunRequest, format=99))
     async with inline(asking) as rt:
         old = await rt.run("wait", run_id="old", session_id="s")
-        with newer, mock.patch("elenco.actors.stores.store.FORMAT", 99):
+        with newer, mock.patch("elenco.actors.stores.rows.FORMAT", 99):
             await rt.start("next", run_id="queued", session_id="s")
             await rt.run("wait", run_id="due")
         await (run := await rt.attach("old")).answer(old.pauses[0].id)
@@ -172,5 +178,5 @@ async def test_runs_of_a_newer_format_are_left_alone_and_stop_no_other(inline):
         assert (await rt.run("work")).output == "work"
         with pytest.raises(e.RequestError, match="has record format 99"):
             await rt.attach("due")
-        with mock.patch("elenco.actors.stores.store.FORMAT", 99):
+        with mock.patch("elenco.actors.stores.rows.FORMAT", 99):
             assert (await (await rt.attach("queued")).result()).output == "next"

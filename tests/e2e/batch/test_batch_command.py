@@ -149,7 +149,7 @@ async def test_the_same_command_finishes_after_a_kill(shell):
     with (shell.folder / "out.jsonl").open("r+") as output:  # as after a power cut
         output.truncate(20_000)
     with closing(sqlite3.connect(shell.folder / ".elenco" / "root.db")) as store, store:
-        store.execute("UPDATE owners SET seen = 0")  # spares the wait for the dead runtime's lease
+        store.execute("UPDATE leases SET seen = 0")  # spares the wait for the dead runtime's lease
     (shell.folder / "gate").touch()
     assert shell.elenco(*COMMAND).returncode == 0
     assert outputs(shell) == [row.upper() for row in (*rows, "held", *rows)]

@@ -1,5 +1,6 @@
 """`elenco runs` and `elenco show` leave a store as they found it, and find the right one."""
 
+import asyncio
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 from cli_process import Shell
 from support import stored
+from support.databases import execute
 from support.postgres import sql
 
 import elenco as e
@@ -53,8 +55,8 @@ def test_reading_changes_nothing_and_waits_for_no_writer(shell, store):
     before = contents(store)
     assert read(shell, store, "job") == "paused"
     assert contents(store) == before
-    with closing(urls.connect(store)) as writer, writer.transaction():
-        writer.execute("UPDATE runs SET status = 'failed'")
+    with closing(urls.connect(store)) as writer:
+        asyncio.run(execute(writer, "UPDATE runs SET status = 'failed'", commit=False))
         assert read(shell, store, "job") == "paused"
 
 

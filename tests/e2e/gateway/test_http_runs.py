@@ -253,7 +253,7 @@ async def test_actors_show_their_places_and_counts_and_probes_follow_the_store(s
         assert (await http.get("/readyz")).status_code == 200
         monkeypatch.setattr("elenco.cluster.serving.gateway.routes.cluster.READY_TIMEOUT_SECONDS", 0.1)
         monkeypatch.setattr("elenco.cluster.serving.gateway.gateway.CACHE_SECONDS", 0)
-        http.runtime.connections[0]._link._transport.close()
+        await http.runtime.connections[0]._link._transport._accept.__self__.close()
         assert [(await http.get(probe)).status_code for probe in ("/healthz", "/readyz")] == [200, 503]
 
 

@@ -14,6 +14,7 @@ from support.scripts import broken, saying
 import elenco as e
 from elenco.actors.client.result import Result
 from elenco.actors.protocol import link, wire
+from elenco.actors.stores.store import Store
 from elenco.cluster.runtime.runtime import InspectableRuntime
 
 JAVASCRIPT = Path(__file__).with_name("javascript")
@@ -90,8 +91,7 @@ def waiting_actor(tally, gate):
 def outage(http, monkeypatch, *, stored):
     """The store is lost during the first start of each message, after or before it has been sent the run."""
     [client], seen = http.runtime.connections, set()
-    transport, send = client._link._transport, client.send
-    push, first_starts = transport.push, []
+    send, commit, first_starts = client.send, Store.commit, []
 
     def send_and_note(request):
         if isinstance(request, wire.Start) and request.run_request.message not in seen:
@@ -102,15 +102,15 @@ def outage(http, monkeypatch, *, stored):
             return future
         return send(request)
 
-    async def push_and_lose_the_reply(batch):
-        reply = await push(batch)
-        if client._link.in_flight().intersection(first_starts):
+    async def commit_and_lose_the_reply(store, *arguments):
+        committed = await commit(store, *arguments)
+        if committed.records and client._link.in_flight().intersection(first_starts):
             raise e.StoreError("the store is away.")
-        return reply
+        return committed
 
     monkeypatch.setattr(link, "UNREACHABLE_AFTER_SECONDS", 0)
     monkeypatch.setattr(client, "send", send_and_note)
-    monkeypatch.setattr(transport, "push", push_and_lose_the_reply)
+    monkeypatch.setattr(Store, "commit", commit_and_lose_the_reply)
 
 
 def failing_starts(monkeypatch, *, stored):
