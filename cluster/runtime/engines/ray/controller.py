@@ -13,7 +13,7 @@ from elenco.actors.errors import ClusterError, ElencoError
 from elenco.actors.protocol.link import log
 from elenco.actors.protocol.wire import SPAWNED
 from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec
-from elenco.cluster.runtime.engines.ray import nodes
+from elenco.cluster.runtime.engines.ray import nodes, shard_placement
 from elenco.cluster.runtime.engines.ray.drain import HostDrain
 from elenco.cluster.runtime.engines.ray.fleet import Fleet
 from elenco.cluster.runtime.metrics.readings import Reading
@@ -41,6 +41,9 @@ class Controller:
         self._watcher: asyncio.Task[None] | None = None
         self._sampled_at = -math.inf
         self._ready = False
+        self._state_nodes: list[str] = []  # Those that are alive and not draining.
+        self._spread_over: list[str] = []
+        self._moving: dict[str, str] = {}
 
     async def start(self) -> None:
         await self._on_thread(self._launch)
@@ -121,8 +124,7 @@ class Controller:
 
     def _launch(self) -> None:
         plans = self._planner.first(nodes.alive)
-        for name, settings in self._spec.shards.items():
-            self._fleet.start_state(name, settings)
+        self._fleet.start_shards()
         for plan in plans:
             self._fleet.start_host(plan, self._shards)
 
@@ -155,6 +157,7 @@ class Controller:
                     self._drains[name].hurry(expiring[name])
                 for name in self._fleet.hosts.keys() - before:
                     tasks.create_task(self._await_new_host(name))
+                await _logged(self._spread_shards())
 
     async def _follow_load(self) -> None:
         demand, now = self._planner.demand, time.monotonic()
@@ -179,12 +182,27 @@ class Controller:
             where |= {name: node for name, (_, node) in found.items()}
         expiring = {name: draining[node] for name, node in where.items() if node in draining}
         usable = [node for node in alive if node.id not in draining]
+        self._state_nodes = sorted(shard_placement.state_nodes(usable))
         started, drained = self._planner.changes(self._fleet.hosts, usable, expiring)
         for plan in started:
             await self._on_thread(self._fleet.start_host, plan, self._shards)
         if lost or started or drained:
             log.info("on %d nodes, %d hosts start and %d drain", len(usable), len(started), len(drained))
         return expiring
+
+    async def _spread_shards(self) -> None:
+        """Keep the shards even over the state nodes, as those come and go."""
+        wanted = self._state_nodes
+        if not self._moving and wanted and wanted != self._spread_over and self._fleet.shards_can_move:
+            up = await self._fleet.call("ready", self._shards, 1)
+            if len(up) == len(self._shards):  # Otherwise Ray has yet to say where it restarts one.
+                self._moving = shard_placement.moves({name: node for name, (_, node) in up.items()}, wanted)
+                self._spread_over = wanted
+        # A move that fails may leave its shard with no process, so it is kept until it has been made.
+        for name, node in list(self._moving.items()):
+            log.info("%s moves to the node %s", name, node)
+            await self._on_thread(self._fleet.move_shard, name, node)
+            del self._moving[name]
 
     async def _await_new_host(self, name: str) -> None:
         self._planner.starting.add(name)
@@ -212,5 +230,5 @@ async def _logged(work: Awaitable[T]) -> T | None:
     try:
         return await work
     except Exception as error:  # Ray's head may be out of reach for a while
-        log.warning("hosts could not follow the cluster, and will try again: %s", error)
+        log.warning("the actors could not follow the cluster, and will try again: %s", error)
         return None

@@ -15,21 +15,17 @@ import ray
 from elenco.actors.client.connection import Client
 from elenco.actors.errors import ClusterError, ElencoError
 from elenco.actors.protocol import wire
+from elenco.actors.protocol.channel import Transport
 from elenco.actors.protocol.link import log
 from elenco.cluster.runtime.engines.engine import ActorInfo
 from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.bundle import Bundle
+from elenco.cluster.runtime.engines.ray.calls import NAMESPACE, find, outcome
 from elenco.cluster.runtime.engines.ray.controller import Controller
 from elenco.cluster.runtime.engines.ray.drain import MAX_DRAIN_SECONDS
 from elenco.cluster.runtime.engines.ray.fleet import Fleet, remote
-from elenco.cluster.runtime.engines.ray.processes import (
-    NAMESPACE,
-    OPTIONS,
-    RayTransport,
-    find,
-    outcome,
-    was_restarted,
-)
+from elenco.cluster.runtime.engines.ray.processes import OPTIONS, was_restarted
+from elenco.cluster.runtime.engines.ray.transport import transports
 from elenco.cluster.runtime.metrics.readings import Reading
 
 #: How often a program tells the controller that it still uses the deployment.
@@ -176,14 +172,14 @@ class ControllerProcess:
             log.info("%s retires", self._entry.removeprefix(_VERSIONS))
             with suppress(TimeoutError, ElencoError):
                 async with asyncio.timeout(seconds / 2):
-                    await asyncio.gather(*map(self._drain, self._shards))
+                    await asyncio.gather(*map(self._drain, transports(self._fleet.name, self._shards)))
             await self._controller.finish_steps(seconds / 2)
         if self._controller:
             await self._controller.close()
         await asyncio.to_thread(self._fleet.destroy)
 
-    async def _drain(self, shard: str) -> None:
-        client = Client(RayTransport(self._fleet.processes[shard]))
+    async def _drain(self, shard: Transport) -> None:
+        client = Client(shard)
         try:
             await client.open()
             await client.request(wire.Drain())

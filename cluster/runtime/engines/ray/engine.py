@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from elenco.actors.api.actor import Actor
-from elenco.actors.protocol.link import Transport
+from elenco.actors.protocol.channel import Transport
 from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec, Engine
 from elenco.cluster.runtime.engines.ray.bundle import Bundle
 from elenco.cluster.runtime.engines.ray.controller import Controller
 from elenco.cluster.runtime.engines.ray.fleet import Fleet
 from elenco.cluster.runtime.engines.ray.output import relay
-from elenco.cluster.runtime.engines.ray.processes import RayTransport
+from elenco.cluster.runtime.engines.ray.transport import transports
 from elenco.cluster.runtime.metrics.readings import Reading
 
 
@@ -31,7 +31,7 @@ class RayEngine(Engine):
         self._joining = asyncio.ensure_future(asyncio.to_thread(self._join))
         await asyncio.shield(self._joining)  # a thread cannot be cancelled, so `stop` waits for it
         await self._controller.start()
-        return [RayTransport(self._fleet.processes[name]) for name in self._spec.shards]
+        return transports(self._fleet.name, self._spec.shards)
 
     async def finish_steps(self, seconds: float) -> None:
         await self._controller.finish_steps(seconds)

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -10,13 +11,16 @@ import ray
 from ray import cloudpickle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from elenco.actors.errors import DefinitionError
-from elenco.actors.state.settings import Settings
+from elenco.actors.errors import ClusterError, DefinitionError
 from elenco.actors.stores import urls
-from elenco.cluster.runtime.engines.ray import internals
+from elenco.cluster.runtime.engines.ray import internals, nodes, shard_placement
 from elenco.cluster.runtime.engines.ray.bundle import Bundle
-from elenco.cluster.runtime.engines.ray.processes import OPTIONS, HostProcess, StateProcess, outcome, plan_key
-from elenco.cluster.runtime.placement.plans import HostPlan
+from elenco.cluster.runtime.engines.ray.calls import find, outcome
+from elenco.cluster.runtime.engines.ray.processes import OPTIONS, HostProcess, StateProcess, plan_key
+from elenco.cluster.runtime.placement.plans import HostPlan, Node
+
+#: How long Ray may take to free the name of an actor that was killed.
+NAME_RELEASE_SECONDS = 10.0
 
 
 class Fleet:
@@ -46,14 +50,40 @@ class Fleet:
 
     def adopt(self, shards: Sequence[str]) -> None:
         """Find the processes that another started, and start those that it did not get to."""
-        for name in shards:
-            self.start_state(name, self._bundle.spec.shards[name])
+        self.start_shards()
         for key in internals.kv_keys(plan_key(self.name, "")):
             self.start_host(cloudpickle.loads(internals.kv_get(key)), shards)
 
-    def start_state(self, name: str, settings: Settings) -> None:
-        telemetry = self._bundle.spec.telemetry
-        self._start(name, StateProcess, self._state_scheduling(settings), settings, telemetry)
+    @property
+    def shards_can_move(self) -> bool:
+        """A SQLite file is only on the node of the program that opened it."""
+        return all(urls.is_server(settings.store) for settings in self._bundle.spec.shards.values())
+
+    def start_shards(self) -> None:
+        shards, origin = list(self._bundle.spec.shards), self._bundle.origin
+        if not self.shards_can_move:
+            for name in shards:
+                self._start_shard(
+                    name, {"scheduling_strategy": NodeAffinitySchedulingStrategy(origin, soft=False)}
+                )
+            return
+        usable = _usable_nodes()
+        for name, node in shard_placement.first_nodes(shards, usable, origin, elastic=self._elastic).items():
+            self._start_shard(name, shard_placement.scheduling(node, usable, elastic=self._elastic))
+
+    def move_shard(self, name: str, node: str) -> None:
+        """Ray cannot restart an actor on a node of our choice, so a new actor takes the name."""
+        options = shard_placement.scheduling(node, _usable_nodes(), elastic=self._elastic)
+        if process := self.processes.get(name):
+            ray.kill(process)
+        with self._changing:
+            self.processes = {each: process for each, process in self.processes.items() if each != name}
+        deadline = time.monotonic() + NAME_RELEASE_SECONDS
+        while self._exists(name):
+            if time.monotonic() > deadline:
+                raise ClusterError("Ray has not ended its old process. See `ray status`.", place=name)
+            time.sleep(0.02)
+        self._start_shard(name, options)
 
     def start_host(self, plan: HostPlan, shards: Sequence[str]) -> None:
         internals.kv_put(plan_key(self.name, plan.name), cloudpickle.dumps(plan))
@@ -109,18 +139,25 @@ class Fleet:
             # Replace the dict, since another thread may be reading the old one.
             self.processes = self.processes | {name: process}
 
-    def _state_scheduling(self, settings: Settings) -> dict[str, Any]:
-        here = self._bundle.origin
-        if not urls.is_server(settings.store):
-            # A SQLite file is only on the node of the program that opened it.
-            return {"scheduling_strategy": NodeAffinitySchedulingStrategy(here, soft=False)}
-        if self._detached or self._bundle.spec.autoscale:
-            return {
-                "resources": {internals.HEAD_RESOURCE: 0.001}
-            }  # The autoscaler may remove any other node.
-        if settings.shard.number:
-            return {"scheduling_strategy": "SPREAD"}
-        return {"label_selector": {"ray.io/node-id": here}, "fallback_strategy": [{"label_selector": {}}]}
+    def _start_shard(self, name: str, options: Mapping[str, Any]) -> None:
+        spec = self._bundle.spec
+        self._start(name, StateProcess, options, spec.shards[name], spec.telemetry)
+
+    def _exists(self, name: str) -> bool:
+        try:
+            find(self.name, name)
+        except ValueError:
+            return False
+        return True
+
+    @property
+    def _elastic(self) -> bool:
+        return self._detached or self._bundle.spec.autoscale is not None
+
+
+def _usable_nodes() -> list[Node]:
+    draining = nodes.draining()
+    return [node for node in nodes.alive() if node.id not in draining]
 
 
 @cache

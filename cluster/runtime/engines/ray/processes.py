@@ -9,29 +9,26 @@ from typing import Any
 import msgspec
 import ray
 from ray import cloudpickle
-from ray.exceptions import RayError, RayTaskError
 
 from elenco.actors.api.directory import Directory
 from elenco.actors.api.responder import Responder
-from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
+from elenco.actors.errors import DefinitionError, ElencoError
 from elenco.actors.host.host import Host
-from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.link import log
+from elenco.actors.protocol.sockets import Endpoint
 from elenco.actors.state.service import StateActor
 from elenco.actors.state.settings import Settings
-from elenco.actors.stores import urls
-from elenco.cluster.runtime.engines.engine import STATE, state_name
-from elenco.cluster.runtime.engines.ray import internals, output
+from elenco.cluster.runtime.engines.engine import state_name
+from elenco.cluster.runtime.engines.ray import internals, output, transport
 from elenco.cluster.runtime.engines.ray.bundle import Bundle, loading
+from elenco.cluster.runtime.engines.ray.calls import NAMESPACE, find
 from elenco.cluster.runtime.engines.ray.pickling import PickleCodec
-from elenco.cluster.runtime.engines.ray.session import last_line
 from elenco.cluster.runtime.metrics.meter import Meter
 from elenco.cluster.runtime.placement.plans import HostPlan
 from elenco.cluster.runtime.telemetry.reporter import Reporter
 from elenco.cluster.runtime.telemetry.settings import Telemetry
 from elenco.cluster.runtime.tuning import collect_garbage_rarely
 
-NAMESPACE = "elenco"
 RELOAD_DELAY_SECONDS = 3
 # Ray restarts a dead process. Whether its messages are tried again is the state actor's decision.
 OPTIONS: dict[str, Any] = {
@@ -43,11 +40,6 @@ OPTIONS: dict[str, Any] = {
 }
 
 
-def find(runtime: str, name: str) -> Any:
-    """Blocks, and raises ValueError if there is no such process."""
-    return ray.get_actor(f"{runtime}/{name}", NAMESPACE)
-
-
 def plan_key(runtime: str, host: str) -> str:
     return f"{runtime}/hosts/{host}"
 
@@ -57,30 +49,8 @@ def was_restarted() -> bool:
         return bool(ray.get_runtime_context().was_current_actor_reconstructed)
 
 
-class RayTransport:
-    def __init__(self, state: Any) -> None:
-        self._state = state
-
-    async def push(self, batch: bytes) -> bytes:
-        responses: bytes = await outcome(self._state.push.remote(batch), STATE)
-        return responses
-
-    async def pull(self, connection: str, cursor: int) -> bytes | None:
-        notices: bytes | None = await outcome(self._state.pull.remote(connection, cursor), STATE)
-        return notices
-
-
-async def outcome(call: Any, who: str) -> Any:
-    try:
-        return await call
-    except RayError as error:
-        if isinstance(error, RayTaskError) and isinstance(error.cause, ElencoError):
-            raise Failure.of(error.cause).error() from None
-        raise ClusterError(f"it is out of reach: {last_line(str(error))}", place=who) from None
-
-
 def _exit_if_failed(started: asyncio.Task[None]) -> None:
-    """Nobody awaits a restarted host, so if it cannot load, it exits and Ray starts it again."""
+    """Nobody awaits a restarted process, so if it cannot start, it exits and Ray starts it again."""
     if not started.cancelled() and (error := started.exception()):
         log.warning("%s It tries again in %d s.", error, RELOAD_DELAY_SECONDS)
         started.get_loop().call_later(RELOAD_DELAY_SECONDS, os._exit, 1)
@@ -95,6 +65,8 @@ class _Process:
         self._restarted = was_restarted()
         self._stack = ExitStack()
         self._started = asyncio.get_running_loop().create_task(self._start())
+        if self._restarted:
+            self._started.add_done_callback(_exit_if_failed)
 
     async def _start(self) -> None:
         self._stack.enter_context(self._meter.watching_loop())
@@ -113,32 +85,33 @@ class StateProcess(_Process):
         self._runtime = runtime
         os.environ.update(telemetry.variables)
         telemetry.start_logs()
-        self._reporter = Reporter(name := state_name(settings.shard), telemetry)
+        self._name = state_name(settings.shard)
+        self._reporter = Reporter(self._name, telemetry)
         super().__init__(self._reporter)
-        self._settings = settings
-        self._state: StateActor | None = None
+        self._state = StateActor(settings, self._meter, self._replace)
         if self._restarted:
-            self._meter.host_restarted(name)
+            self._meter.host_restarted(self._name)
 
-    async def push(self, batch: bytes) -> bytes:
-        return await self._opened().push(batch)
+    async def _start(self) -> None:
+        try:
+            self._listener = transport.listen(self._state.accept)
+        except ElencoError as error:
+            # The controller would take a ClusterError for the death of this process.
+            raise DefinitionError(str(error), place=self._name) from None
+        await super()._start()
 
-    async def pull(self, connection: str, cursor: int) -> bytes | None:
-        return await self._opened().pull(connection, cursor)
+    async def endpoint(self) -> Endpoint:
+        await asyncio.shield(self._started)
+        return self._listener.endpoint
 
     async def lose(self, hosts: list[str], crashed: bool) -> None:
-        self._opened().lose(hosts, crashed=crashed)
+        await self._state.lose(hosts, crashed=crashed)
 
     async def close(self) -> None:
-        self._opened().close()
+        await asyncio.shield(self._started)
+        self._listener.close()
+        await self._state.close()
         await asyncio.to_thread(self._reporter.close)
-
-    def _opened(self) -> StateActor:
-        if self._state is None:  # if the store cannot be opened now, the next call tries again
-            self._state = StateActor(
-                self._settings, urls.connect(self._settings.store), self._meter, self._replace
-            )
-        return self._state
 
     def _replace(self, host: str) -> None:
         """Ray does not notice a frozen process. Once it is killed, Ray restarts it."""
@@ -158,10 +131,10 @@ class HostProcess(_Process):
         self._host: Host | None = None
         self._holding = False
         super().__init__(Meter(name))
-        if self._restarted:
-            self._started.add_done_callback(_exit_if_failed)
 
     async def _start(self) -> None:
+        # This reads Ray's settings from the environment, which loading may replace.
+        transports = transport.transports(self._runtime, self._shards)
         loading.set()
         try:
             # On a thread, since a user's module may run its own event loop.
@@ -170,7 +143,7 @@ class HostProcess(_Process):
                 self._plan.name,
                 responder,
                 self._plan.mailboxes,
-                transports=await asyncio.to_thread(self._transports),
+                transports=transports,
                 observer=self._meter,
                 restarted=self._restarted,
             )
@@ -188,9 +161,6 @@ class HostProcess(_Process):
             loading.clear()
         await super()._start()
         await self._host.ready()
-
-    def _transports(self) -> list[RayTransport]:
-        return [RayTransport(find(self._runtime, shard)) for shard in self._shards]
 
     def _load(self) -> Responder:
         codec = PickleCodec()

@@ -9,11 +9,13 @@ from typing import Any
 
 from elenco.actors.api.actor import Actor
 from elenco.actors.errors import ClusterError, DefinitionError, ElencoError
-from elenco.actors.protocol.link import Transport, log
+from elenco.actors.protocol.channel import Transport
+from elenco.actors.protocol.link import log
 from elenco.cluster.runtime.engines.engine import ActorInfo, DeploymentSpec, Engine
 from elenco.cluster.runtime.engines.ray import deployments
 from elenco.cluster.runtime.engines.ray.bundle import Bundle
-from elenco.cluster.runtime.engines.ray.processes import RayTransport, find, outcome
+from elenco.cluster.runtime.engines.ray.calls import outcome
+from elenco.cluster.runtime.engines.ray.transport import transports
 from elenco.cluster.runtime.engines.ray.versions import fingerprint
 from elenco.cluster.runtime.metrics.readings import Reading
 
@@ -51,7 +53,7 @@ class SharedEngine(Engine):
         log.info("joined version %s of %s", version, self._root.name)
         self.labels = {"version": version}
         self._heartbeats = asyncio.create_task(self._send_heartbeats())
-        return [RayTransport(await asyncio.to_thread(find, fleet, name)) for name in self._spec.shards]
+        return transports(fleet, self._spec.shards)
 
     async def lost(self) -> None:
         assert self._heartbeats
