@@ -37,12 +37,10 @@ def head_pod(cluster):
     return pod
 
 
-def worker_pod(cluster):
+def worker_pod(cluster, group):
     metadata = cluster["metadata"]
     head = f"{metadata['name']}-head-svc.{metadata['namespace']}.svc.cluster.local:6379"
-    pod = _pod(
-        cluster, *cluster["spec"]["workerGroupSpecs"], "worker", {"address": head}, {"RAY_ADDRESS": head}
-    )
+    pod = _pod(cluster, group, "worker", {"address": head}, {"RAY_ADDRESS": head})
     ray = pod["spec"]["containers"][0]
     wait = f"until ray health-check --address {head} &>/dev/null; do sleep 5; done"
     pod["spec"]["initContainers"] = [
@@ -81,17 +79,21 @@ def changes(cluster, pods):
     ours = [
         pod for pod in pods if pod["metadata"]["labels"].get("ray.io/cluster") == cluster["metadata"]["name"]
     ]
-    (group,) = cluster["spec"]["workerGroupSpecs"]
-    unwanted = group.get("scaleStrategy", {}).get("workersToDelete") or []
+    groups = cluster["spec"]["workerGroupSpecs"]
+    unwanted = [
+        name for each in groups for name in each.get("scaleStrategy", {}).get("workersToDelete") or []
+    ]
     doomed = [
         pod["metadata"]["name"]
         for pod in ours
         if "deletionTimestamp" not in pod["metadata"]
         and (pod["metadata"]["name"] in unwanted or _ray_has_ended(pod))
     ]
-    kinds = [pod["metadata"]["labels"]["ray.io/node-type"] for pod in ours]
-    heads = [] if "head" in kinds else [head_pod(cluster)]
-    return heads + [worker_pod(cluster)] * (group["replicas"] - kinds.count("worker")), doomed
+    present = [pod["metadata"]["labels"]["ray.io/group"] for pod in ours]
+    wanted = [] if "headgroup" in present else [head_pod(cluster)]
+    for group in groups:
+        wanted += [worker_pod(cluster, group)] * (group["replicas"] - present.count(group["groupName"]))
+    return wanted, doomed
 
 
 def _ray_has_ended(pod):
@@ -117,6 +119,8 @@ def _pod(cluster, group, kind, options, variables):
             "memory": int(ray["resources"]["limits"]["memory"].removesuffix("Gi")) * 2**30,
         }
     )
+    if ray_labels := group.get("labels"):
+        options["labels"] = ",".join(f"{key}={value}" for key, value in ray_labels.items())
     flags = " ".join(f"--{key}" if value is None else f"--{key}={value}" for key, value in options.items())
     identity = {
         "RAY_CLUSTER_NAME": name,
@@ -133,7 +137,9 @@ def _pod(cluster, group, kind, options, variables):
         "livenessProbe": probe | {"initialDelaySeconds": 30, "failureThreshold": 120},
     }
     metadata = _metadata(
-        cluster, generateName=f"{name}-{kind}-", labels=template["metadata"]["labels"] | labels
+        cluster,
+        generateName=f"{name}-{group.get('groupName', kind)}-",
+        labels=template["metadata"]["labels"] | labels,
     )
     spec = template["spec"] | {"restartPolicy": "Never"}
     return {"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"] | metadata, "spec": spec}

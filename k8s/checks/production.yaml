@@ -20,6 +20,7 @@ workers:
   memory: 8Gi
   drainSeconds: 300
   tolerations: [{key: spot, operator: Exists}]
+state: {shards: 5, cpu: 2, memory: 4Gi, nodeSelector: {pool: steady}}
 head:
   tokenSecret: ray
   dashboard: true

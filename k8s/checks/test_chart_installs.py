@@ -10,6 +10,8 @@ import kuberay
 import pytest
 import yaml
 
+from elenco.cluster.runtime.engines.ray.shard_placement import STATE_NODE_LABELS
+
 CONFIGURATIONS = {
     "defaults": {},
     "production": yaml.safe_load(Path(__file__).with_name("production.yaml").read_text()),
@@ -17,6 +19,7 @@ CONFIGURATIONS = {
         "app": {"target": "app.py:desk", "mockModel": True},
         "gateway": {"replicas": 1},
         "workers": {"min": 1, "max": 1},
+        "state": {"shards": 40, "cpu": 40},
         "store": {"trial": {"storageClass": "fast"}},
         "ingress": {"host": "shop.example.com"},
         "networkPolicy": {"enabled": False},
@@ -32,7 +35,8 @@ class Release:
         kube.create(namespace, yaml.safe_load(kube.run("helm", "get", "hooks", "shop", "-n", namespace)))
         self.objects = kube.items(namespace, KINDS, "--selector=app.kubernetes.io/part-of=elenco")
         (self.ray,) = self.all("RayCluster")
-        pods = [kuberay.head_pod(self.ray), kuberay.worker_pod(self.ray)]
+        pods = [kuberay.head_pod(self.ray)]
+        pods += [kuberay.worker_pod(self.ray, group) for group in self.ray["spec"]["workerGroupSpecs"]]
         pods += map(_pod_of, self.all("Deployment", "StatefulSet", "Job"))
         self.pods = {pod["metadata"]["labels"]["app.kubernetes.io/component"]: pod for pod in pods}
 
@@ -95,7 +99,7 @@ def release(request, releases):
 
 def test_every_pod_is_admitted_as_restricted(release):
     trial = set() if "secret" in release.values.get("store", {}) else {"postgres", "model"}
-    assert set(release.pods) == {"head", "worker", "gateway", "load-test"} | trial
+    assert set(release.pods) == {"head", "worker", "state", "gateway", "load-test"} | trial
     kube.create(release.namespace, *release.pods.values(), dry=True)
 
 
@@ -122,7 +126,7 @@ def test_services_and_budgets_select_their_own_pods(release):
 
 def test_no_ray_container_calls_out(release):
     (config,) = [each for each in release.all("ConfigMap") if "ray_bootstrap_config.yaml" in each["data"]]
-    for spec in (release.pods[name]["spec"] for name in ("head", "worker", "gateway")):
+    for spec in (release.pods[name]["spec"] for name in ("head", "worker", "state", "gateway")):
         assert config["metadata"]["name"] in [
             each.get("configMap", {}).get("name") for each in spec["volumes"]
         ]
@@ -144,6 +148,21 @@ def test_bounds_and_grace_periods_follow_the_values(releases):
     assert release.pods["gateway"]["spec"]["terminationGracePeriodSeconds"] > 120 + 5
 
 
+def test_shards_have_pods_that_get_no_hosts_and_that_the_autoscaler_cannot_remove(releases):
+    release = releases["production"]
+    group = release.ray["spec"]["workerGroupSpecs"][1]
+    assert (group["replicas"], group["minReplicas"], group["maxReplicas"]) == (3, 3, 3)
+    assert group["labels"] == STATE_NODE_LABELS
+    assert "--num-cpus=0" in release.container("state")["args"][0]
+    assert release.container("state")["resources"]["requests"]["cpu"] == "2"
+    assert "--state-shards=5" in release.container("gateway")["args"]
+
+
+def test_the_trial_server_has_connections_for_the_shards_of_two_versions(releases):
+    script = releases["smallest"].container("postgres")["command"][-1]
+    assert int(re.search(r"max_connections=(\d+)", script)[1]) > 2 * 2 * 40
+
+
 def test_the_apps_settings_reach_only_the_pods_that_run_it(releases):
     release = releases["production"]
     assert release.all("Secret") == []
@@ -154,7 +173,9 @@ def test_the_apps_settings_reach_only_the_pods_that_run_it(releases):
 
 
 def test_who_may_call_whom(releases):
-    ray, defaults, production = {"head", "worker", "gateway"}, releases["defaults"], releases["production"]
+    defaults, production = releases["defaults"], releases["production"]
+    ray = {"head", "worker", "state", "gateway"}
+    assert defaults.callers("state", 43210) == ray  # A link's port is whichever was free.
     assert defaults.callers("head", "gcs-server") == defaults.callers("postgres", "postgres") == ray
     assert defaults.callers("gateway", "http") == ray | {"anyone"}
     assert production.callers("gateway", "http") == ray | {"load-test", "web"}

@@ -28,10 +28,10 @@ def test_a_new_app_leaves_the_secrets_and_the_autoscaled_cluster_alone(namespace
     secret_after, ray_after, gateway = look(namespace)
     assert (secret_after, ray_after["spec"], gateway["image"]) == (secret, ray["spec"], "elenco:next")
 
-    kube.deploy(namespace, {"workers": {"max": 5}}, "--force-conflicts")
+    kube.deploy(namespace, {"workers": {"max": 5}, "state": {"shards": 3}}, "--force-conflicts")
     _, ray_after, _ = look(namespace)
     assert ray_after["metadata"]["uid"] == ray["metadata"]["uid"]
-    assert ray_after["spec"]["workerGroupSpecs"][0]["replicas"] == 5
+    assert [group["replicas"] for group in ray_after["spec"]["workerGroupSpecs"]] == [5, 3]
 
 
 def test_a_new_image_makes_a_new_cluster_and_the_secrets_outlast_the_release(namespace):

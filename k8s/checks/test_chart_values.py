@@ -5,6 +5,8 @@ import kube
 import pytest
 import yaml
 
+from elenco.actors.protocol.shards import MAX_SHARDS
+
 ROOT = kube.CHART.parents[1]
 
 
@@ -21,6 +23,8 @@ ROOT = kube.CHART.parents[1]
         ("app.env.ELENCO_API_KEYS=key", "Set gateway.keysSecret"),
         ("app.env.HOME=/tmp", "the chart sets HOME"),
         ("app.env.OPENAI_BASE_URL=http://model", "For a real model, set app.target"),
+        ("state.shards=2,gateway.args={--state-shards=3}", "Set only state.shards"),
+        ("state.shards=0", "state.shards"),
         ("workers.mxa=3", "mxa"),
         ("workers.min=0", "workers.min"),
         ("workers.cpu=500m", "workers.cpu"),
@@ -38,6 +42,13 @@ def test_bad_values_are_refused(setting, message):
 def test_a_name_that_kuberay_cannot_use_is_refused(name):
     with pytest.raises(kube.Refused, match="the release's name"):
         kube.run("helm", "template", name, kube.CHART)
+
+
+def test_the_chart_allows_as_many_shards_as_a_runtime():
+    template = "helm", "template", "shop", kube.CHART, "--set"
+    assert f"--state-shards={MAX_SHARDS}\n" in kube.run(*template, f"state.shards={MAX_SHARDS}")
+    with pytest.raises(kube.Refused, match=r"state.shards"):
+        kube.run(*template, f"state.shards={MAX_SHARDS + 1}")
 
 
 def test_the_chart_names_the_versions_that_the_image_gets():

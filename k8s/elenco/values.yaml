@@ -40,6 +40,13 @@ workers:
   nodeSelector: {}
   tolerations: []
 
+state:
+  shards: 1 # state actors, up to 1024. They have pods of their own
+  cpu: 1 # whole cores of a pod. Each gets a shard
+  memory: 2Gi
+  nodeSelector: {}
+  tolerations: []
+
 head:
   tokenSecret: "" # has Ray's token in auth_token. Empty generates one
   redis:
@@ -51,7 +58,7 @@ head:
   nodeSelector: {}
   tolerations: []
 
-# For the head, workers and gateways, such as PostgreSQL's certificates.
+# For the head, workers, state pods and gateways, such as PostgreSQL's certificates.
 volumes: []
 volumeMounts: []
 

@@ -81,7 +81,9 @@ async def main(options):
 
 
 parser = argparse.ArgumentParser(prog="rehearsal")
-parser.add_argument("--steps", nargs="+", choices=steps.STEPS, default=["worker", "gateway", "head", "app"])
+parser.add_argument(
+    "--steps", nargs="+", choices=steps.STEPS, default=["worker", "gateway", "state", "head", "app"]
+)
 parser.add_argument("--redis", action="store_true", help="back the head with Redis")
 options = parser.parse_args()
 if not Path(elenco.__file__).is_relative_to(sys.prefix):

@@ -8,6 +8,7 @@ import kube
 
 from rehearsal.cluster import NAMESPACE
 
+RAY_PODS = ("head", "worker", "state", "gateway")
 OWN_APP = {"target": "app.py:desk", "tag": "second", "mockModel": True}
 
 
@@ -19,8 +20,8 @@ async def until(condition, seconds=300):
 
 async def whole(cluster, without=()):
     def is_whole():
-        counts = [len(cluster.ready(component)) for component in ("head", "worker", "gateway")]
-        return counts == [1, 2, 2] and not any(map(cluster.exists, without))
+        counts = [len(cluster.ready(component)) for component in RAY_PODS]
+        return counts == [1, 2, 1, 2] and not any(map(cluster.exists, without))
 
     await until(is_whole)
 
@@ -45,10 +46,19 @@ async def gateway(cluster, values):
     await _evict(cluster, "gateway")
 
 
+async def state(cluster, values):
+    """The shard waits on the head for the next pod, and then moves there."""
+    await _evict(cluster, "state")
+    (pod,) = cluster.ready("state")
+    await until(lambda: "run_id" in pod.logs())  # A shard logs each run that ends.
+
+
 async def head(cluster, values):
     (pod,) = cluster.ready("head")
     pod.containers["ray"].send(signal.SIGKILL)
-    lost = [] if "head" in values else cluster.ready("worker")  # with Redis, workers stay
+    lost = (
+        [] if "head" in values else cluster.ready("worker") + cluster.ready("state")
+    )  # with Redis, they stay
     gateways = [each.containers["gateway"] for each in cluster.ready("gateway")]
     starts = [each.starts for each in gateways]
     await whole(cluster, without=[pod, *lost])
@@ -68,7 +78,7 @@ async def app(cluster, values):
 
 
 async def image(cluster, values):
-    old = [pod for component in ("head", "worker", "gateway") for pod in cluster.ready(component)]
+    old = [pod for component in RAY_PODS for pod in cluster.ready(component)]
     await deploy(values | {"app": OWN_APP | {"tag": ""}, "image": {"tag": "third"}})
     await whole(cluster, without=old)
     await until(lambda: "code from third" in cluster.logs("worker"))
@@ -83,12 +93,11 @@ async def metrics(cluster, values):
     address = (await cluster.api("GET", "services/shop-gateway"))["spec"]["clusterIP"]
     token = {"Authorization": f"Bearer {await cluster.generated('auth_token')}"}
     targets = [(f"{address}:9090", {}, "elenco_")]
-    targets += [
-        (f"{pod.address}:8080", token, "ray_") for pod in cluster.ready("head") + cluster.ready("worker")
-    ]
+    for component in ("head", "worker", "state"):
+        targets += [(f"{pod.address}:8080", token, "ray_") for pod in cluster.ready(component)]
     for target, headers, prefix in targets:
         async with aiohttp.request("GET", f"http://{target}/metrics", headers=headers) as answer:
             assert f"\n{prefix}" in await answer.text(), f"{target} answers {answer.status}, without metrics"
 
 
-STEPS = {step.__name__: step for step in (worker, gateway, head, app, image, loadtest, metrics)}
+STEPS = {step.__name__: step for step in (worker, gateway, state, head, app, image, loadtest, metrics)}

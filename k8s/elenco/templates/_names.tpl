@@ -21,6 +21,7 @@ pods running beside new ones, and a gateway could join a head of another version
 */}}
 {{- define "elenco.cluster" -}}
 {{- $parts := list (include "elenco.clusterOptions" . | fromYaml) (include "elenco.workerGroup" . | fromYaml) }}
+{{- $parts = append $parts (include "elenco.stateGroup" . | fromYaml) }}
 {{- .Release.Name }}-{{ toJson $parts | sha256sum | trunc 6 }}
 {{- end }}
 

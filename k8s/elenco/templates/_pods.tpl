@@ -26,7 +26,7 @@ resources:
   limits: {memory: {{ .memory }}}
 {{- end }}
 
-{{/* The pod of a Ray node, from (list $ VALUES): the head, a worker or a gateway. */}}
+{{/* The pod of a Ray node, from (list $ VALUES): the head, a worker, a state pod or a gateway. */}}
 {{- define "elenco.nodePod" -}}
 {{ include "elenco.pod" (list (first .) 1000) }}
 {{- with (last .).nodeSelector }}
@@ -89,6 +89,11 @@ serviceAccountName: {{ quote . }}
 {{- else -}}
 automountServiceAccountToken: false
 {{- end }}
+{{ include "elenco.spread" . }}
+{{- end }}
+
+{{/* From (list $ COMPONENT). */}}
+{{- define "elenco.spread" -}}
 topologySpreadConstraints:
   - maxSkew: 1
     topologyKey: kubernetes.io/hostname

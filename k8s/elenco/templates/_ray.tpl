@@ -1,4 +1,4 @@
-{{/* The RayCluster's spec, but for its workers. KubeRay adds the commands, the token and the probes. */}}
+{{/* The RayCluster's spec, but for its groups of workers. KubeRay adds the commands, the token and the probes. */}}
 {{- define "elenco.clusterOptions" -}}
 rayVersion: {{ .Chart.Annotations.rayVersion }}
 authOptions:
@@ -73,6 +73,28 @@ template:
         {{- include "elenco.appEnv" . | indent 8 }}
 {{- end }}
 
+{{/* The nodes of the shards. Elenco finds them by their Ray label, which KubeRay takes from `labels`. */}}
+{{- define "elenco.stateGroup" -}}
+groupName: state
+labels: {elenco/role: state}
+rayStartParams:
+  num-cpus: "0"
+  object-store-memory: "134217728"
+template:
+  metadata:
+    labels: {{- include "elenco.labels" (list . "state") | nindent 6 }}
+  spec:
+    {{- include "elenco.nodePod" (list . .Values.state) | nindent 4 }}
+    {{- include "elenco.spread" (list . "state") | nindent 4 }}
+    automountServiceAccountToken: false
+    terminationGracePeriodSeconds: {{ add .Values.workers.drainSeconds 15 }}
+    containers:
+      - name: ray
+        ports:
+          - {name: metrics, containerPort: 8080}
+        {{- include "elenco.rayContainer" (list . .Values.state) | nindent 8 }}
+{{- end }}
+
 {{/* From (list $ VALUES). It ends in `env`. */}}
 {{- define "elenco.rayContainer" -}}
 {{- $ := first . -}}
@@ -82,6 +104,6 @@ imagePullPolicy: {{ $.Values.image.pullPolicy }}
 volumeMounts: {{- include "elenco.nodeMounts" $ | nindent 2 }}
 env:
   {{- include "elenco.nodeEnv" $ | nindent 2 }}
-  # After SIGTERM, Ray marks the node as draining for this long. The head stays while its workers drain.
+  # After SIGTERM, Ray marks the node as draining for this long. The head and the shards stay while workers drain.
   - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ quote $.Values.workers.drainSeconds }}}
 {{- end }}

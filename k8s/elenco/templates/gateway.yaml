@@ -45,6 +45,7 @@ spec:
             - --metrics-port=9090
             - --min-cpus={{ mul $workers.min $workers.cpu }}
             - --max-cpus={{ mul $workers.max $workers.cpu }}
+            - --state-shards={{ .Values.state.shards }}
             - --drain-timeout={{ $gateway.drainSeconds }}
             - --log-format=json
             {{- range $gateway.args }}

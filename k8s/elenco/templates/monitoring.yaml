@@ -24,7 +24,7 @@ spec:
   selector:
     matchLabels: {{- include "elenco.release" . | nindent 6 }}
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [head, worker]}
+      - {key: app.kubernetes.io/component, operator: In, values: [head, worker, state]}
   podMetricsEndpoints:
     - port: metrics
       authorization:

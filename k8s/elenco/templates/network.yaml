@@ -12,10 +12,10 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {{- include "elenco.metadata" (list . "ray") | nindent 2 }}
 spec:
-  {{- include "elenco.peer" (list . "head, worker, gateway") | nindent 2 }}
+  {{- include "elenco.peer" (list . "head, worker, state, gateway") | nindent 2 }}
   ingress:
-    - from: # Ray's processes call each other on any port
-        - {{- include "elenco.peer" (list . "head, worker, gateway") | nindent 10 }}
+    - from: # Ray's processes call each other on any port, and a shard listens for links on any port
+        - {{- include "elenco.peer" (list . "head, worker, state, gateway") | nindent 10 }}
     - from:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: {{ quote .Values.monitoring.namespace }}}
@@ -43,5 +43,5 @@ spec:
   {{- include "elenco.peer" (list . "postgres, model") | nindent 2 }}
   ingress:
     - from:
-        - {{- include "elenco.peer" (list . "head, worker, gateway") | nindent 10 }}
+        - {{- include "elenco.peer" (list . "head, worker, state, gateway") | nindent 10 }}
 {{- end }}

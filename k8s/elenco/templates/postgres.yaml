@@ -30,7 +30,8 @@ spec:
                 mv /data/new /data/postgres
               fi
               chmod 700 /data/postgres # mounting the volume opens it to the group
-              exec postgres -D /data/postgres -h '*' -k /tmp
+              # A shard has two connections, and in an upgrade two versions have their shards at once.
+              exec postgres -D /data/postgres -h '*' -k /tmp -c max_connections={{ mul 4 .Values.state.shards | add 100 }}
           env:
             - name: PASSWORD
               valueFrom:

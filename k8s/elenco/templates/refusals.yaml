@@ -31,6 +31,9 @@
   "--min-cpus" "Set workers.min" "--max-cpus" "Set workers.max" "--drain-timeout" "Set gateway.drainSeconds"
   "--store" "Set store.secret" "--allow-anonymous" "Use a key" "--address" "Drop it" "--engine" "Drop it"
   "--host" "Drop it" "--port" "Drop it" "--metrics-port" "Drop it" }}
+{{- if gt (int $v.state.shards) 1 }}
+{{- $_ := set $options "--state-shards" "Set only state.shards" }}
+{{- end }}
 {{- range $v.gateway.args }}
 {{- $option := splitList "=" . | first }}
 {{- with get $options $option }}
