@@ -1,7 +1,6 @@
 """Channels on real loopback sockets, on both event loops."""
 
 import asyncio
-import datetime
 import functools
 import os
 import random
@@ -15,16 +14,13 @@ from dataclasses import replace
 
 import pytest
 import uvloop
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from support.certificates import Authority
 
 from elenco.actors.errors import ClusterError
 from elenco.actors.protocol import handshake, sockets
 from elenco.actors.protocol.channel import MAX_REQUEST_FRAME_BYTES
 from elenco.actors.protocol.frames import FrameReader, FrameTooLarge, framed
 from elenco.actors.protocol.sockets import Listener, connect
-from elenco.actors.protocol.tls import Credentials
 from elenco.cluster.runtime.tuning import allow_many_connections
 
 LOOPBACK = "127.0.0.1"
@@ -120,34 +116,6 @@ def is_open(sock):
         return bool(sock.recv(1, socket.MSG_PEEK))
     except OSError as error:
         return isinstance(error, BlockingIOError)
-
-
-class Authority:
-    def __init__(self, folder):
-        folder.mkdir()
-        self._folder, self._key = folder, ec.generate_private_key(ec.SECP256R1())
-        self.file = self._certify("authority", self._key)
-
-    def issue(self, name, trusting=None):
-        key, file = ec.generate_private_key(ec.SECP256R1()), self._folder / f"{name}.key"
-        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        file.write_bytes(key.private_bytes(*form))
-        return Credentials(self._certify(name, key), str(file), (trusting or self).file)
-
-    def _certify(self, name, key):
-        now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-        issuer, subject = (x509.Name.from_rfc4514_string(f"CN={each}") for each in ("authority", name))
-        certificate = (
-            x509.CertificateBuilder(
-                issuer, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
-            )
-            .add_extension(x509.BasicConstraints(ca=name == "authority", path_length=None), critical=True)
-            .sign(self._key, hashes.SHA256())
-        )
-        (file := self._folder / f"{name}.crt").write_bytes(
-            certificate.public_bytes(serialization.Encoding.PEM)
-        )
-        return str(file)
 
 
 @pytest.fixture

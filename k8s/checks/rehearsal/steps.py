@@ -50,7 +50,7 @@ async def state(cluster, values):
     """The shard waits on the head for the next pod, and then moves there."""
     await _evict(cluster, "state")
     (pod,) = cluster.ready("state")
-    await until(lambda: "run_id" in pod.logs())  # A shard logs each run that ends.
+    await until(lambda: "elenco.runs" in pod.logs())  # A shard logs each run that ends.
 
 
 async def head(cluster, values):

@@ -7,6 +7,7 @@ import signal
 import time
 from collections import Counter
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -237,6 +238,31 @@ async def test_hosts_follow_a_node_that_joins_and_leaves(on_ray, cluster, tally,
         assert guest.node_id not in {each.node_id for each in await hosts(3)}
     assert pids(tally, "hot")[newcomer] == 2
     assert len({line.split()[2] for line in tally.entries}) == 8
+
+
+async def test_work_leaves_a_killed_node_without_word_from_ray(on_ray, cluster, tally, gate, monkeypatch):
+    from elenco.cluster.runtime.engines.ray import nodes
+
+    doomed = cluster.add_node(num_cpus=1, object_store_memory=100 * 2**20)
+    try:
+        async with on_ray(holding("hot", tally, gate), placement="packed", host_timeout=600) as rt:
+            [victim] = {each.pid for each in await rt.actors() if each.node_id == doomed.node_id}
+            # The controller never learns of the death, so only the closed link can move the work.
+            monkeypatch.setattr(nodes, "alive", lambda before=nodes.alive(): before)  # noqa: B008
+            results = asyncio.gather(*(rt.run("go") for _ in range(8)))
+            await tally.reaches(8)
+            psutil.Process(victim).parent().kill()  # The raylet goes first, or it would restart the host.
+            os.kill(victim, signal.SIGKILL)
+            T0 = time.monotonic()
+            await tally.reaches(10)
+            print("MOVED", time.monotonic() - T0)
+            gate.open()
+            assert [result.output for result in await results] == ["1"] * 8
+            await asyncio.to_thread(cluster.remove_node, doomed)
+    finally:
+        if doomed in cluster.worker_nodes:
+            cluster.remove_node(doomed)
+    assert pids(tally, "hot")[victim] == 2 and len(tally.entries) == 10
 
 
 @pytest.mark.parametrize("placement", ["packed", "dedicated"])
