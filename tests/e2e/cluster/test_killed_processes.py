@@ -113,7 +113,9 @@ async def test_a_host_moves_when_its_node_dies(on_ray, cluster, tally, gate):
             await tally.reaches(5)
             gate.open()
             assert [result.output for result in await results] == [0, 1, 2, 3]
-            nodes = [actor.node_id for actor in await rt.actors()]
+            async with asyncio.timeout(90):  # Its work moves before Ray knows that the node is dead.
+                while len(nodes := [actor.node_id for actor in await rt.actors()]) < 5:
+                    await asyncio.sleep(0.1)
     finally:
         if doomed in cluster.worker_nodes:
             cluster.remove_node(doomed)

@@ -29,13 +29,12 @@ PROGRAM = """
 async def test_links_use_rays_certificates_and_the_allowed_ports(caller, tmp_path):
     authority = Authority(tmp_path / "authority")
     certificate, key = authority.files("node")
-    with (
-        socket.socket() as reserved
-    ):  # While it is bound, the system gives the port to no one else.
+    # While a port is bound, the system gives it to no one who does not ask for it.
+    with socket.socket() as reserved:
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind(("127.0.0.1", 0))
         port = reserved.getsockname()[1]
-        *links, output = await caller.run(
+        caller.start(
             PROGRAM,
             RAY_USE_TLS="1",
             RAY_TLS_SERVER_CERT=certificate,
@@ -43,6 +42,9 @@ async def test_links_use_rays_certificates_and_the_allowed_ports(caller, tmp_pat
             RAY_TLS_CA_CERT=authority.file,
             ELENCO_LINK_PORTS=f"{port}-{port}",
         )
+        code, out, err = await caller.finish()
+    assert code == 0 and "Traceback" not in err, err  # With TLS, Ray's gRPC prints a warning at exit.
+    *links, output = out.splitlines()
     assert (set(links), output) == ({f"127.0.0.1 {port} TLS"}, "hello")
 
 

@@ -253,9 +253,7 @@ async def test_work_leaves_a_killed_node_without_word_from_ray(on_ray, cluster, 
             await tally.reaches(8)
             psutil.Process(victim).parent().kill()  # The raylet goes first, or it would restart the host.
             os.kill(victim, signal.SIGKILL)
-            T0 = time.monotonic()
             await tally.reaches(10)
-            print("MOVED", time.monotonic() - T0)
             gate.open()
             assert [result.output for result in await results] == ["1"] * 8
             await asyncio.to_thread(cluster.remove_node, doomed)

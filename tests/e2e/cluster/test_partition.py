@@ -21,6 +21,7 @@ PROGRAM = """
 """
 # A host gives up a run at its first refusal, so each kind of late write needs a run of its own.
 LATE_WRITES = ("result", "incr")
+LINK_PORT = 21_000
 
 
 def clerk(effects, gates):
@@ -81,9 +82,7 @@ async def story():
     nodes = TwoNodes()
     await nodes.start()
     async with e.Runtime(clerk(effects, gates), address=ADDRESS, host_timeout=4) as rt:
-        before = await processes()
-        old_host, state = before["actor", "far"], before["state", "near"]
-        (port,) = {each.laddr.port for each in state.net_connections() if each.status == psutil.CONN_LISTEN}
+        old_host = (await processes())["actor", "far"]
         jobs = {late: await start_on_far(late) for late in LATE_WRITES}
 
         nodes.cut()
@@ -98,7 +97,7 @@ async def story():
 
         # The fence must be all that is left to stop these writes. So they arrive while the successor
         # is still at work, and ahead of Ray's order to kill the old host, which waits at the cut too.
-        nodes.heal_port(port)
+        nodes.heal_port(LINK_PORT)
         await seen(f"{jobs['incr']} far was refused", f"{jobs['incr']} far counted")
         nodes.heal()
         for late in LATE_WRITES:
@@ -128,6 +127,7 @@ async def story():
 async def test_a_host_that_comes_back_from_a_partition_is_refused(caller):
     variables = joining() | {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",  # or a node stays on loopback, and none can join it
+        "ELENCO_LINK_PORTS": f"{LINK_PORT}-{LINK_PORT}",
         "RAY_AUTH_MODE": "token",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
