@@ -25,7 +25,7 @@ def main() -> None:
     options, plan = _options()
     for name in plan.names:
         try:
-            environments.python_for(LINEUP[name].module)
+            environments.python_for(LINEUP[name].environment)
         except subprocess.CalledProcessError:
             sys.exit(f"{name}: its environment could not be installed. The error is above.")
     if options.install:
@@ -51,11 +51,17 @@ def _options() -> tuple[argparse.Namespace, Plan]:
     add = parser.add_argument
     add("--only", nargs="+", choices=LINEUP, default=list(LINEUP), metavar="NAME", help="contenders to run")
     add("--measure", nargs="+", choices=MEASURES, default=list(MEASURES), help="measures to take")
-    add("--seconds", type=float, default=2.5, help="of a measurement; Elenco gets three times under load")
+    add(
+        "--seconds",
+        type=float,
+        default=2.5,
+        help="of a measurement; twice when paced, and three times for Elenco under load",
+    )
     add("--rounds", type=int, default=3, help="times that each contender runs")
     add("--in-flight", type=int, default=500, help="Elenco's sessions at once")
     add("--trial", nargs="+", type=int, default=[1, 10, 50, 200, 500], metavar="N", help="for the others")
     add("--rate", type=float, default=20, help="sessions a second in the paced measure")
+    add("--model-seconds", type=float, default=0.25, help="of each model call in the paced measure")
     add("--chunk-ms", type=float, default=0, help="the model's pause between the chunks of a stream")
     add("--plot", type=Path, metavar="FILE", help="write an SVG chart of the busy measure")
     add("--json", type=Path, metavar="FILE", help="write the raw figures")
@@ -70,11 +76,12 @@ def _options() -> tuple[argparse.Namespace, Plan]:
         trial=sorted(set(options.trial)),
         rate=options.rate,
         chunk_ms=options.chunk_ms,
+        model_seconds=options.model_seconds,
     )
     if not all(0 < n < math.inf for n in (plan.seconds, plan.rounds, plan.in_flight, plan.rate, *plan.trial)):
         parser.error("--seconds, --rounds, --in-flight, --trial and --rate must be above 0.")
-    if not 0 <= plan.chunk_ms < math.inf:
-        parser.error("--chunk-ms must be 0 or more.")
+    if not all(0 <= n < math.inf for n in (plan.chunk_ms, plan.model_seconds)):
+        parser.error("--chunk-ms and --model-seconds must be 0 or more.")
     if not any(map(plan.measures_of, plan.names)):
         parser.error(f"only these stream: {', '.join(name for name in LINEUP if LINEUP[name].streams)}.")
     if options.plot and "busy" not in plan.measures:

@@ -1,7 +1,7 @@
-"""What the measurements come to, and whether that meets the targets."""
+"""What the measurements come to."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -12,15 +12,10 @@ from schedule import Results
 Figure = Callable[[Measurement], float]
 
 
-class Target(NamedTuple):
+class Comparison(NamedTuple):
     what: str
     peer: str
-    limit: float
     ratios: list[float]  # of Elenco to the peer, in each round
-
-    @property
-    def met(self) -> bool:
-        return median(self.ratios) <= self.limit
 
 
 def cpu(taken: Measurement) -> float:
@@ -45,20 +40,25 @@ def ratios(own: Sequence[Measurement], other: Sequence[Measurement], figure: Fig
     return [figure(a) / figure(b) for a, b in zip(own, other, strict=False) if figure(b)]
 
 
-def targets(results: Results) -> list[Target]:
+def kept_up(taken: Mapping[str, Sequence[Measurement]]) -> dict[str, Sequence[Measurement]]:
+    return {name: rounds for name, rounds in taken.items() if sustained(rounds)}
+
+
+def comparisons(results: Results) -> list[Comparison]:
     """Those for which both sides ran."""
-    busy = results.rounds.get("busy", {})
-    stored = [name for name in busy if LINEUP[name].store and name != OURS]
-    best = min(stored, key=lambda name: median(map(cpu, busy[name])), default="")
+    rounds = results.rounds | {"paced": kept_up(results.rounds.get("paced", {}))}
+    in_memory = ["agno-stock", "agno"]
+    stored = [name for name, peer in LINEUP.items() if peer.store and name != OURS]
     wanted = [
-        ("CPU per session", "busy", cpu, "agno", 0.5),
-        (f"CPU per session, against the best of {len(stored)} with a store", "busy", cpu, best, 0.2),
-        ("CPU per session, streaming", "streaming", cpu, "agno", 0.5),
-        ("A lone session's median latency", "lone", latency, "agno-sqlite", 1.0),
+        ("CPU per session, under load", "busy", cpu, in_memory + stored),
+        ("CPU per session, streaming", "streaming", cpu, in_memory),
+        (f"CPU per session, at {results.plan.rate:g} a second", "paced", cpu, in_memory + stored),
+        ("A lone session's median latency", "lone", latency, stored),
     ]
     found = []
-    for what, measure, figure, peer, limit in wanted:
-        taken = results.rounds.get(measure, {})
-        if each_round := ratios(taken.get(OURS, ()), taken.get(peer, ()), figure):
-            found.append(Target(what, peer, limit, each_round))
+    for what, measure, figure, peers in wanted:
+        taken = rounds.get(measure, {})
+        for peer in peers:
+            if each_round := ratios(taken.get(OURS, ()), taken.get(peer, ()), figure):
+                found.append(Comparison(what, peer, each_round))
     return found

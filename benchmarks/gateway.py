@@ -3,7 +3,6 @@
 import argparse
 import asyncio
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -42,7 +41,7 @@ FULL, QUICK = Size(2_000, 5, 7.5, 500), Size(100, 1, 0.5, 20)
 
 
 def streams(url: str, size: Size) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    with harness.scratch_folder() as folder:
         own, whole = uvloop.run(_hold_streams(url, store := Path(folder, "desk.db"), size.streams))
         check_store(store, range(WARM_UP + size.streams))
     text = (

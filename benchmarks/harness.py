@@ -1,5 +1,6 @@
 """Runs a contender in a process of its own, measures it from outside, and checks its work."""
 
+import inspect
 import json
 import os
 import select
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,11 +17,13 @@ from typing import Any
 
 import environments
 import psutil
+import uvloop
 import workload
 from checks import BenchmarkError, check_answers, check_calls, check_store
+from contenders import replies
 from lineup import Contender
 from loads import Load
-from process_tree import ProcessTree
+from process_tree import ProcessTree, kill_tree
 
 _SAMPLE_SECONDS = 1
 _PATIENCE_SECONDS = 180  # for the sessions that are in flight when a load ends
@@ -34,8 +37,7 @@ class Measurement:
     cpu_ms: float  # per session
     memory_mb: float
     processes: int
-    latencies_ms: list[float]  # only of lone sessions, as is the next
-    ray_calls: float | None  # per session
+    latencies_ms: list[float]  # only of lone sessions
 
 
 class Running:
@@ -50,21 +52,21 @@ class Running:
 
     def measure(self, load: Load) -> Measurement:
         lone = load.gap > 0
-        calls_before = self._ray_calls() if lone else None
+        control(self._url, f"delay?seconds={load.model_seconds}")
         tree = ProcessTree(self._measured.pid)
         began = time.perf_counter()
         self._send({"load": asdict(load), "first": self.sessions})
+        steady_cpu_seconds = self._steady_cpu_seconds(load) if load.rate else None
         while not select.select([self._process.stdout], [], [], _SAMPLE_SECONDS)[0]:
             if time.perf_counter() > began + load.seconds + _PATIENCE_SECONDS:
                 raise BenchmarkError(f"its sessions had not ended {_PATIENCE_SECONDS} s after the load.")
             if not lone:  # a sample takes a core for milliseconds, and locks the memory maps that it reads
                 tree.sample_cpu()
                 tree.sample_memory()
-        seconds = time.perf_counter() - began
+        seconds = time.perf_counter() - began - load.ramp_seconds
         tree.sample_cpu()
         tree.sample_memory()
         done = self._receive()
-        calls = None if calls_before is None else (self._ray_calls() - calls_before) / len(done)
 
         sessions = range(self.sessions, self.sessions + len(done))
         self.sessions = sessions.stop
@@ -75,16 +77,20 @@ class Running:
             load=load,
             sessions=len(done),
             sessions_per_second=len(done) / seconds,
-            cpu_ms=1000 * tree.cpu_seconds / len(done),
+            cpu_ms=1000
+            * (tree.cpu_seconds / len(done) if steady_cpu_seconds is None else steady_cpu_seconds),
             memory_mb=tree.peak_bytes / 1e6,
             processes=tree.processes,
             latencies_ms=[1000 * took for _, _, took in done] if lone else [],
-            ray_calls=calls,
         )
 
-    def _ray_calls(self) -> Any:
-        self._send("ray_calls")
-        return self._receive()
+    def _steady_cpu_seconds(self, load: Load) -> float:
+        """Per session, between the ramp and the last arrival, so that no emptier time is charged."""
+        time.sleep(load.ramp_seconds)
+        tree, began = ProcessTree(self._measured.pid), time.perf_counter()
+        time.sleep(load.seconds - load.ramp_seconds)
+        tree.sample_cpu()
+        return tree.cpu_seconds / (load.rate * (time.perf_counter() - began))
 
     def _send(self, order: object) -> None:
         with suppress(BrokenPipeError):  # the next read says that it has ended
@@ -100,7 +106,7 @@ class Running:
 @contextmanager
 def model_server(chunk_gap: float = 0) -> Iterator[str]:
     """Gives the base URL. The server is no contender's child, so its CPU is never counted."""
-    with _started(Path(sys.executable), "model_server", str(chunk_gap)) as server:
+    with started(Path(sys.executable), "model_server", str(chunk_gap)) as server:
         assert server.stdout
         if not (url := server.stdout.readline().strip()):
             raise BenchmarkError("the model server did not start. Its error is above.")
@@ -109,24 +115,23 @@ def model_server(chunk_gap: float = 0) -> Iterator[str]:
 
 @contextmanager
 def running(contender: Contender, url: str) -> Iterator[Running]:
-    python = environments.python_for(contender.module)
-    # /tmp is often in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(prefix="elenco-desk-", dir="/var/tmp") as folder:
+    python = environments.python_for(contender.environment)
+    with scratch_folder() as folder:
         store = Path(folder, "desk.db")
         arguments = url, str(store) if contender.store else ""
-        with _started(python, f"contenders.{contender.module}", *arguments) as process:
-            started = Running(process, url, client=contender.client)
+        with started(python, f"contenders.{contender.module}", *arguments) as process:
+            ready = Running(process, url, client=contender.client)
             _counted_calls(url)  # forget those of a contender that failed
-            yield started
+            yield ready
         if process.returncode:
             raise BenchmarkError(f"its process ended with {process.returncode}. Its error is above.")
         check_calls(_counted_calls(url), range(0))  # none may come after the answers
         if contender.store:
-            check_store(store, range(started.sessions))
+            check_store(store, range(ready.sessions))
 
 
 @contextmanager
-def _started(python: Path, module: str, *arguments: str) -> Iterator[subprocess.Popen[str]]:
+def started(python: Path, module: str, *arguments: str) -> Iterator[subprocess.Popen[str]]:
     """These processes end when their input closes, so they do not outlive a harness that is killed."""
     process = subprocess.Popen(
         [python, "-m", module, *arguments],
@@ -144,6 +149,40 @@ def _started(python: Path, module: str, *arguments: str) -> Iterator[subprocess.
         except subprocess.TimeoutExpired:
             process.kill()
             process.wait()
+
+
+def trial(module: str, name: str, *arguments: object, timeout: float = 1800) -> Any:
+    """Call a function in a process of its own, whose module ends with `serve_trial`, and give its result."""
+    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
+    with subprocess.Popen(
+        [sys.executable, "-m", module, name, json.dumps(arguments)],
+        cwd=environments.HERE,
+        env=environment | {"NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"},
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        try:
+            output, _ = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            kill_tree(process.pid)
+            raise BenchmarkError(f"{name} had not ended after {timeout:g} s.") from None
+    if process.returncode:
+        raise BenchmarkError(f"{name} failed. Its error is above.")
+    print(name, output.strip(), file=sys.stderr)
+    return json.loads(output)
+
+
+def serve_trial(*functions: Callable[..., Any]) -> None:
+    """The other end of `trial`."""
+    caller = replies()
+    function = {each.__name__: each for each in functions}[sys.argv[1]]
+    result = function(*json.loads(sys.argv[2]))
+    print(json.dumps(uvloop.run(result) if inspect.iscoroutine(result) else result), file=caller, flush=True)
+
+
+def scratch_folder() -> tempfile.TemporaryDirectory[str]:
+    """Not in /tmp, which is often in memory, where a sync costs nothing."""
+    return tempfile.TemporaryDirectory(prefix="elenco-", dir="/var/tmp")
 
 
 def control(url: str, command: str) -> Any:

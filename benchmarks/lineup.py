@@ -5,18 +5,25 @@ from typing import NamedTuple
 
 class Contender(NamedTuple):
     label: str
-    module: str  # in contenders/, and the name of its requirements, if it has any
+    module: str  # in contenders/
     store: bool = False
     streams: bool = False
     #: Its own process only generates the load. What is measured is the one server that it starts.
     client: bool = False
 
+    @property
+    def environment(self) -> str:
+        """The name of its requirements, if it has any."""
+        return self.module.removesuffix("_stock")
+
 
 LINEUP = {
     "floor": Contender("Bare aiohttp loop", "floor", streams=True),
     "elenco": Contender("Elenco on Ray, journal synced", "elenco", store=True, streams=True),
-    "agno": Contender("Agno, in memory", "agno", streams=True),
-    "agno-sqlite": Contender("Agno, SQLite", "agno", store=True),
+    "agno-stock": Contender("Agno, stock, in memory", "agno_stock", streams=True),
+    "agno-stock-sqlite": Contender("Agno, stock, SQLite", "agno_stock", store=True),
+    "agno": Contender("Agno, tuned, in memory", "agno", streams=True),
+    "agno-sqlite": Contender("Agno, tuned, SQLite", "agno", store=True),
     "openai-agents": Contender("OpenAI Agents SDK, in memory", "openai_agents"),
     "openai-agents-sqlite": Contender("OpenAI Agents SDK, SQLite", "openai_agents", store=True),
     "langgraph": Contender("LangGraph supervisor, in memory", "langgraph"),

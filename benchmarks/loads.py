@@ -19,6 +19,12 @@ class Load:
     gap: float = 0  # idle seconds after each session
     rate: float = 0  # sessions a second, which then start whether or not the earlier ones have ended
     stream: bool = False
+    model_seconds: float = 0  # that each model call takes
+
+    @property
+    def ramp_seconds(self) -> float:
+        """How long a session waits for its model, and so how long an even load takes to build up."""
+        return workload.CALLS_PER_SESSION * self.model_seconds
 
 
 async def drive(ask: Ask, load: Load, first: int) -> list[Done]:

@@ -1,4 +1,4 @@
-"""An instant Chat Completions server that plays the desk. It prints its URL and ends when its input does.
+"""A Chat Completions server that plays the desk. It prints its URL and ends when its input does.
 
 Its argument, if any, is the seconds between the chunks of a stream.
 """
@@ -25,6 +25,7 @@ CHUNK_GAP = web.AppKey("chunk_gap", float)
 calls: Counter[int] = Counter()
 holding = asyncio.Event()
 held: list[asyncio.Event] = []
+reply_seconds = 0.0
 
 
 async def complete(request: web.Request) -> web.StreamResponse:
@@ -37,6 +38,8 @@ async def complete(request: web.Request) -> web.StreamResponse:
     if LOOK_UP in tools and holding.is_set():
         held.append(released := asyncio.Event())
         await released.wait()
+    if reply_seconds:
+        await asyncio.sleep(reply_seconds)
     finish = "tool_calls" if "tool_calls" in message else "stop"
     head = {"id": f"chatcmpl-{session}-{calls[session]}", "created": 0, "model": body["model"]}
     if not body.get("stream"):
@@ -58,6 +61,13 @@ async def count(_: web.Request) -> web.Response:
     counted = list(calls.items())
     calls.clear()
     return web.json_response(counted)
+
+
+async def delay(request: web.Request) -> web.Response:
+    """Take this many `seconds` over each call from now on."""
+    global reply_seconds
+    reply_seconds = float(request.query["seconds"])
+    return web.json_response(reply_seconds)
 
 
 async def hold(_: web.Request) -> web.Response:
@@ -137,7 +147,7 @@ async def main(chunk_gap: float = 0) -> None:
     app = web.Application(client_max_size=2**26)
     app[CHUNK_GAP] = chunk_gap
     app.router.add_post("/v1/chat/completions", complete)
-    app.add_routes(web.post(f"/v1/{control.__name__}", control) for control in (count, hold, release))
+    app.add_routes(web.post(f"/v1/{control.__name__}", control) for control in (count, delay, hold, release))
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()

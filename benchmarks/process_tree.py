@@ -10,12 +10,33 @@ def memory_of(process: psutil.Process) -> int:
     return process.memory_full_info().pss if psutil.LINUX else process.memory_info().rss
 
 
+def family(pid: int) -> list[psutil.Process]:
+    root = psutil.Process(pid)
+    return [root, *root.children(recursive=True)]
+
+
+def cpu_by_process(pid: int) -> dict[psutil.Process, float]:
+    """The user and system seconds so far of a process and of each descendant."""
+    seconds = {}
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            seconds[process] = times.user + times.system
+    return seconds
+
+
+def kill_tree(pid: int) -> None:
+    for process in family(pid):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
 class ProcessTree:
     """Counts from when it is made to its last sample."""
 
     def __init__(self, pid: int) -> None:
         self.peak_bytes = 0
-        self._root = psutil.Process(pid)
+        self._pid = pid
         # Kept by process, or one that exits would take its start-up off the others' total.
         self._cpu: dict[psutil.Process, float] = {}
         self.sample_cpu()
@@ -30,10 +51,7 @@ class ProcessTree:
         return len(self._cpu)
 
     def sample_cpu(self) -> None:
-        for process in [self._root, *self._root.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                times = process.cpu_times()
-                self._cpu[process] = times.user + times.system
+        self._cpu.update(cpu_by_process(self._pid))
 
     def sample_memory(self) -> int:
         held = 0

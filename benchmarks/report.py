@@ -27,12 +27,14 @@ def render(results: Results) -> str:
             rounds.get("streaming", {})
         ),
         "A lone session": _lone(rounds.get("lone", {})),
-        f"At {plan.rate:g} sessions a second": _paced(rounds.get("paced", {})),
+        f"At {plan.rate:g} sessions a second, with {plan.model_seconds:g} s a model call": _paced(
+            rounds.get("paced", {})
+        ),
         "The trial: CPU ms per session, by sessions in flight": _trials(results),
-        "Targets": _targets(results),
+        "Elenco's ratios": _comparisons(results),
     }
     parts = [f"Rounds: {plan.rounds}. Medians, with the range. Ratios are taken within each round."]
-    parts += [f"### {title}\n\n{_table(rows)}" for title, rows in sections.items() if rows[1:]]
+    parts += [f"### {title}\n\n{table(rows)}" for title, rows in sections.items() if rows[1:]]
     notes = [f"- Hardware: {hardware()}"]
     for name, versions in results.versions.items():
         notes.append(f"- {name}: {', '.join(map(' '.join, versions.items()))}")
@@ -49,13 +51,13 @@ def hardware() -> str:
 
 
 def _closed_loop(taken: Rounds) -> Rows:
-    costs = ["CPU ms per session", "Ratio to Agno in memory"]
+    costs = ["CPU ms per session", "Ratio to stock Agno in memory"]
     return [["Contender", "In flight", *costs, "Sessions per second", "Memory, MB", "Processes"]] + [
         [
             LINEUP[name].label,
             str(rounds[0].load.in_flight),
             spread(map(cpu, rounds), 2),
-            spread(ratios(rounds, taken.get("agno", ()), cpu), 2),
+            spread(ratios(rounds, taken.get("agno-stock", ()), cpu), 2),
             f"{median(each.sessions_per_second for each in rounds):.0f}",
             f"{median(each.memory_mb for each in rounds):.0f}",
             str(max(each.processes for each in rounds)),
@@ -65,7 +67,7 @@ def _closed_loop(taken: Rounds) -> Rows:
 
 
 def _lone(taken: Rounds) -> Rows:
-    rows = [["Contender", "Median, ms", "p95, ms", "Ratio to Agno with SQLite", "Sessions", "Ray calls each"]]
+    rows = [["Contender", "Median, ms", "p95, ms", "Ratio to stock Agno with SQLite", "Sessions"]]
     for name, rounds in taken.items():
         pooled = [took for each in rounds for took in each.latencies_ms]
         rows.append(
@@ -73,19 +75,18 @@ def _lone(taken: Rounds) -> Rows:
                 LINEUP[name].label,
                 spread(map(latency, rounds), 1),
                 f"{figures.percentile(pooled, 0.95):.1f}",
-                spread(ratios(rounds, taken.get("agno-sqlite", ()), latency), 2),
+                spread(ratios(rounds, taken.get("agno-stock-sqlite", ()), latency), 2),
                 str(len(pooled)),
-                spread((each.ray_calls for each in rounds if each.ray_calls is not None), 1),
             ]
         )
     return rows
 
 
 def _paced(taken: Rounds) -> Rows:
-    kept_up = {name: rounds for name, rounds in taken.items() if figures.sustained(rounds)}
-    rows = [["Contender", "CPU ms per session", "Ratio to Agno in memory", "Sessions per second"]]
+    kept_up = figures.kept_up(taken)
+    rows = [["Contender", "CPU ms per session", "Ratio to stock Agno in memory", "Sessions per second"]]
     for name, rounds in taken.items():
-        costs = [spread(map(cpu, rounds), 2), spread(ratios(rounds, kept_up.get("agno", ()), cpu), 2)]
+        costs = [spread(map(cpu, rounds), 2), spread(ratios(rounds, kept_up.get("agno-stock", ()), cpu), 2)]
         rate = f"{median(each.sessions_per_second for each in rounds):.1f}"
         rows.append([LINEUP[name].label, *(costs if name in kept_up else ["not sustained", "-"]), rate])
     return rows
@@ -100,16 +101,10 @@ def _trials(results: Results) -> Rows:
     ]
 
 
-def _targets(results: Results) -> Rows:
-    return [["Measure", "Peer", "Elenco's ratio", "Target", "Result"]] + [
-        [
-            target.what,
-            LINEUP[target.peer].label,
-            spread(target.ratios, 3),
-            f"at most {target.limit:g}",
-            "met" if target.met else "missed",
-        ]
-        for target in figures.targets(results)
+def _comparisons(results: Results) -> Rows:
+    return [["Measure", "Peer", "Elenco's ratio", "In each round"]] + [
+        [what, LINEUP[peer].label, spread(each_round, 3), ", ".join(f"{ratio:.3f}" for ratio in each_round)]
+        for what, peer, each_round in figures.comparisons(results)
     ]
 
 
@@ -117,10 +112,10 @@ def verdicts(rows: Iterable[Row], *, judged: bool = True) -> str:
     body = [
         [text, target, ("met" if met else "missed") if judged else "not judged"] for text, target, met in rows
     ]
-    return f"{_table([['Measured', 'Target', 'Result'], *body])}\n\n- Hardware: {hardware()}"
+    return f"{table([['Measured', 'Target', 'Result'], *body])}\n\n- Hardware: {hardware()}"
 
 
-def _table(rows: Rows) -> str:
+def table(rows: Rows) -> str:
     heading, *body = (f"| {' | '.join(row)} |" for row in rows)
     return "\n".join([heading, "|---" * len(rows[0]) + "|", *body])
 

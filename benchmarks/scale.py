@@ -1,18 +1,14 @@
 """Try Elenco with many sessions, many agents, many runs and too much load. README.md has the method."""
 
 import argparse
-import json
-import os
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from statistics import linear_regression, mean
 from typing import Any
 
-import environments
 import harness
 import report
+from checks import BenchmarkError
 from report import Row
 
 from elenco.cluster.runtime.tuning import allow_many_connections
@@ -66,20 +62,11 @@ def overload() -> Iterator[Row]:
 
 
 def _trial(name: str, size: int) -> Any:
-    environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
-    with harness.model_server() as url, tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        ended = subprocess.run(
-            [sys.executable, "-m", "scale_trials", name, url, f"{folder}/scale.db", str(size)],
-            cwd=environments.HERE,
-            env=environment | {"no_proxy": "127.0.0.1"},
-            stdout=subprocess.PIPE,
-            text=True,
-            timeout=1800,
-        )
-    if ended.returncode:
-        sys.exit(f"{name}: the trial failed. Its error is above.")
-    print(name, size, ended.stdout.strip(), file=sys.stderr)
-    return json.loads(ended.stdout)
+    try:
+        with harness.model_server() as url, harness.scratch_folder() as folder:
+            return harness.trial("scale_trials", name, url, f"{folder}/scale.db", size)
+    except BenchmarkError as error:
+        sys.exit(str(error))
 
 
 def main() -> None:

@@ -2,22 +2,19 @@
 
 import asyncio
 import itertools
-import json
 import os
 import re
-import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import uvloop
 import workload
 from checks import BenchmarkError, check_answers, check_calls
 from contenders import elenco as desk
 from figures import percentile
-from harness import control
+from harness import control, serve_trial
 from process_tree import ProcessTree
 
 from elenco import Actor, OpenAIModel, Overloaded, Runtime, Team, actor
@@ -27,7 +24,7 @@ IN_FLIGHT = 500
 FAN_OUT = 10
 
 
-async def crowd(url: str, store: Path, sessions: int) -> Figures:
+async def crowd(url: str, store: str, sessions: int) -> Figures:
     """All start at once, and the server answers no member until every one of them is waiting."""
     async with Runtime(desk.team(url), store=f"sqlite:///{store}") as runtime:
         await _serve(runtime, iter(range(sessions, sessions + 50)), 10)
@@ -43,7 +40,7 @@ async def crowd(url: str, store: Path, sessions: int) -> Figures:
     return {"kb_each": (held - before) / sessions / 1e3, "mb": held / 1e6}
 
 
-async def hierarchy(url: str, store: Path, depth: int) -> Figures:
+async def hierarchy(url: str, store: str, depth: int) -> Figures:
     @actor
     async def opener(ctx: object, message: object) -> None: ...
 
@@ -76,7 +73,7 @@ async def hierarchy(url: str, store: Path, depth: int) -> Figures:
     return {"agents": len(agents), "ready": ready - began, "run": ended - ready, "mb": peak / 1e6}
 
 
-async def soak(url: str, store: Path, runs: int) -> Figures:
+async def soak(url: str, store: str, runs: int) -> Figures:
     """Ten equal parts, each measured by itself."""
     parts, size = [], runs // 10
     async with Runtime(desk.team(url), store=f"sqlite:///{store}") as runtime:
@@ -85,7 +82,7 @@ async def soak(url: str, store: Path, runs: int) -> Figures:
             await _serve(runtime, iter(range(first, first + size)), IN_FLIGHT)
             seconds = time.perf_counter() - began
             tree.sample_cpu()
-            stored = sum(each.stat().st_size for each in store.parent.glob(f"{store.name}*"))
+            stored = sum(each.stat().st_size for each in Path(store).parent.iterdir())
             parts.append(
                 {
                     "runs": first + size,
@@ -99,7 +96,7 @@ async def soak(url: str, store: Path, runs: int) -> Figures:
     return {"parts": parts}
 
 
-async def overload(url: str, store: Path, max_runs: int) -> Figures:
+async def overload(url: str, store: str, max_runs: int) -> Figures:
     """Find the peak with a fixed number in flight, then offer twice that on a schedule."""
     numbers = itertools.count()
     ends: list[float] = []
@@ -168,6 +165,4 @@ def _memory() -> int:
 
 
 if __name__ == "__main__":
-    name, url, store, size = sys.argv[1:]
-    trial = {each.__name__: each for each in (crowd, hierarchy, soak, overload)}[name]
-    print(json.dumps(uvloop.run(trial(url, Path(store), int(size)))))
+    serve_trial(crowd, hierarchy, soak, overload)

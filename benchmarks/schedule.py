@@ -26,6 +26,7 @@ class Plan:
     trial: Sequence[int]  # the others' choices, rising
     rate: float
     chunk_ms: float
+    model_seconds: float  # of a call in the paced measure
 
     def measures_of(self, name: str) -> list[str]:
         return [each for each in self.measures if each != "streaming" or LINEUP[name].streams]
@@ -78,7 +79,8 @@ def _take_turn(name: str, url: str, results: Results, number: int) -> None:
         results.versions[name] = contender.versions
         for measure in results.plan.measures_of(name):
             load = _load(measure, name, results)
-            contender.measure(replace(load, seconds=load.seconds / 10))  # opens every connection
+            # The warm-up opens every connection.
+            contender.measure(replace(load, seconds=load.seconds / 10, model_seconds=0))
             taken = contender.measure(load)
             results.rounds.setdefault(measure, {}).setdefault(name, []).append(taken)
             _say(f"Round {number}, {name}, {measure}: {taken.cpu_ms:.2f} CPU ms, {taken.sessions} sessions")
@@ -89,7 +91,8 @@ def _load(measure: str, name: str, results: Results) -> Load:
     if measure == "lone":
         return Load(plan.seconds, gap=_IDLE_GAP)
     if measure == "paced":
-        return Load(plan.seconds, rate=plan.rate)
+        steady = Load(2 * plan.seconds, rate=plan.rate, model_seconds=plan.model_seconds)
+        return replace(steady, seconds=steady.ramp_seconds + steady.seconds)
     stream = measure == "streaming"
     if name == OURS:  # longer, since with so many in flight the first and last sessions would be most
         return Load(3 * plan.seconds, plan.in_flight, stream=stream)

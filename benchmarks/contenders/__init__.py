@@ -10,11 +10,11 @@ import json
 import os
 import platform
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TextIO
 
 import uvloop
 from loads import Ask, Load, drive
@@ -24,15 +24,15 @@ from loads import Ask, Load, drive
 class Desk:
     ask: Ask
     stream: Ask | None = None  # gives all the text that was streamed
-    ray_calls: Callable[[], Awaitable[float | None]] | None = None  # so far
 
 
 def serve(
-    opened: Callable[[str, str | None], AbstractAsyncContextManager[Desk]], packages: Iterable[str]
+    opened: Callable[[str, str | None], AbstractAsyncContextManager[Desk]],
+    packages: Iterable[str],
+    run: Callable[[Coroutine[Any, Any, None]], None] = uvloop.run,
 ) -> None:
     """Say which versions run, then carry out each order of the harness, until input ends."""
-    harness = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # what a framework prints must not be read as a reply
+    harness = replies()
 
     async def main() -> None:
         async with opened(sys.argv[1], sys.argv[2] or None) as desk:
@@ -41,7 +41,14 @@ def serve(
             while line := await asyncio.to_thread(sys.stdin.readline):
                 print(json.dumps(await _obey(desk, json.loads(line))), file=harness, flush=True)
 
-    uvloop.run(main())
+    run(main())
+
+
+def replies() -> TextIO:
+    """Take standard output for replies alone. What a framework prints goes to standard error instead."""
+    output = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return output
 
 
 def tune_collector() -> None:
@@ -51,8 +58,6 @@ def tune_collector() -> None:
 
 
 async def _obey(desk: Desk, order: Any) -> object:
-    if order == "ray_calls":
-        return await desk.ray_calls() if desk.ray_calls else None
     load = Load(**order["load"])
     if not (ask := desk.stream if load.stream else desk.ask):
         raise NotImplementedError("this contender has no streaming desk.")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import workload
 from agno.agent import Agent
@@ -17,9 +17,9 @@ from contenders.transport import openai_client
 
 
 @asynccontextmanager
-async def desk(url: str, store: str | None) -> AsyncIterator[Desk]:
+async def desk(url: str, store: str | None, *, tuned: bool = True) -> AsyncIterator[Desk]:
     os.environ["AGNO_TELEMETRY"] = "false"  # it would override the flags below
-    async with openai_client(url) as client:
+    async with openai_client(url) if tuned else nullcontext() as client:
         model = OpenAIChat(id=workload.MODEL, base_url=url, api_key="none", async_client=client)
         members = [
             Agent(
@@ -49,7 +49,8 @@ async def desk(url: str, store: str | None) -> AsyncIterator[Desk]:
             events = team.arun(question, session_id=session_id, stream=True)
             return "".join([e.content or "" async for e in events if isinstance(e, MemberText | LeaderText)])
 
-        tune_collector()
+        if tuned:
+            tune_collector()
         yield Desk(ask, stream)
 
 

@@ -1,7 +1,6 @@
 """Elenco with its defaults: the embedded Ray, and a synced journal in SQLite."""
 
 import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -35,12 +34,8 @@ async def desk(url: str, store: str | None) -> AsyncIterator[Desk]:
             run = await runtime.start(question, session_id=session_id, stream=True)
             return "".join([event.text async for event in run.events()])
 
-        async def ray_calls() -> float | None:
-            counts = re.findall(r"^elenco_link_calls_total(?:{.*})? (\S+)", await runtime.metrics(), re.M)
-            return sum(map(float, counts)) if counts else None
-
         await _require_counted(runtime)
-        yield Desk(ask, stream, ray_calls)
+        yield Desk(ask, stream)
         await _require_counted(runtime)  # hosts may have been added under load
 
 

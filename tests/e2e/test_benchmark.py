@@ -23,7 +23,12 @@ MODULES = ("checks", "figures", "harness", "lineup", "loads", "report", "schedul
 def bench(monkeypatch: pytest.MonkeyPatch) -> Iterator[SimpleNamespace]:
     monkeypatch.syspath_prepend(BENCHMARKS)
     yield SimpleNamespace(**{name: importlib.import_module(name) for name in MODULES})
-    for name in (*MODULES, "environments", "process_tree"):  # or later runtimes would ship them to hosts
+    for name in (
+        *MODULES,
+        "contenders",
+        "environments",
+        "process_tree",
+    ):  # or later runtimes would ship them to hosts
         del sys.modules[name]
 
 
@@ -42,20 +47,20 @@ def results(bench: SimpleNamespace, measure: str, figures: dict[str, list[float]
     """Each figure serves as a round's rate, CPU and latency."""
     load = bench.loads.Load(1, rate=20)
     rounds = {
-        name: [bench.harness.Measurement(load, 1, x, x, 1, 1, [x], None) for x in values]
+        name: [bench.harness.Measurement(load, 1, x, x, 1, 1, [x]) for x in values]
         for name, values in figures.items()
     }
-    plan = bench.schedule.Plan(list(figures), [measure], 1, 3, 500, [1], 20, 0)
+    plan = bench.schedule.Plan(list(figures), [measure], 1, 3, 500, [1], 20, 0, 0.25)
     return bench.schedule.Results(plan, {measure: rounds})
 
 
 def test_the_command_takes_every_measure(tmp_path: Path) -> None:
     files = "--json", tmp_path / "raw.json", "--plot", tmp_path / "cpu.svg"
-    done = desk("--seconds", "0.3", "--rounds", "2", "--trial", "1", "5", *files)
+    done = desk("--seconds", "0.3", "--model-seconds", "0.025", "--rounds", "2", "--trial", "1", "5", *files)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("| Bare aiohttp loop |") == 6  # four measures and two trials
     assert "Hardware:" in done.stdout
-    assert "Targets" not in done.stdout
+    assert "Elenco's ratios" not in done.stdout
     assert "Bare aiohttp loop" in ElementTree.parse(tmp_path / "cpu.svg").getroot().itertext()
 
     raw = json.loads((tmp_path / "raw.json").read_text())
@@ -63,7 +68,7 @@ def test_the_command_takes_every_measure(tmp_path: Path) -> None:
         costs = raw["trials"][measure]["floor"]
         chosen = [each["load"]["in_flight"] for each in raw["rounds"][measure]["floor"]]
         assert chosen == [int(min(costs, key=costs.get))] * 2
-    assert [each["sessions"] for each in raw["rounds"]["paced"]["floor"]] == [6, 6]
+    assert [each["sessions"] for each in raw["rounds"]["paced"]["floor"]] == [14, 14]
     assert all(len(each["latencies_ms"]) == each["sessions"] for each in raw["rounds"]["lone"]["floor"])
 
 
@@ -129,17 +134,18 @@ def test_calls_are_checked_for_each_session(bench: SimpleNamespace, calls: dict[
         bench.checks.check_calls(calls, range(2))
 
 
-def test_targets_are_judged_by_ratios_within_rounds(bench: SimpleNamespace) -> None:
-    costs = {"elenco": [4, 9, 6], "agno": [10, 20, 10], "agno-sqlite": [50] * 3, "langgraph-sqlite": [20] * 3}
+def test_ratios_are_taken_within_rounds(bench: SimpleNamespace) -> None:
+    costs = {"elenco": [4, 9, 6], "agno-stock": [10, 20, 10], "langgraph-sqlite": [20] * 3}
     text = bench.report.render(results(bench, "busy", costs))
-    assert "| Agno, in memory | 0.450 (0.400 to 0.600) | at most 0.5 | met |" in text
-    assert "| LangGraph supervisor, SQLite | 0.300 (0.200 to 0.450) | at most 0.2 | missed |" in text
+    assert "| Agno, stock, in memory | 0.450 (0.400 to 0.600) | 0.400, 0.450, 0.600 |" in text
+    assert "| LangGraph supervisor, SQLite | 0.300 (0.200 to 0.450) | 0.200, 0.450, 0.300 |" in text
 
 
 def test_a_contender_that_falls_behind_has_no_paced_figure(bench: SimpleNamespace) -> None:
-    text = bench.report.render(results(bench, "paced", {"agno": [20], "llamaindex": [15]}))
-    assert "| Agno, in memory | 20.00 | 1.00 | 20.0 |" in text
-    assert "| LlamaIndex, in memory | not sustained | - | 15.0 |" in text
+    text = bench.report.render(results(bench, "paced", {"elenco": [20], "agno-stock": [20], "agno": [15]}))
+    assert "| Agno, stock, in memory | 20.00 | 1.00 | 20.0 |" in text
+    assert "| Agno, tuned, in memory | not sustained | - | 15.0 |" in text
+    assert "a second | Agno, stock" in text and "a second | Agno, tuned" not in text
 
 
 async def test_paced_sessions_do_not_wait_for_each_other(bench: SimpleNamespace) -> None:
