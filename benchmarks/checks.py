@@ -13,6 +13,11 @@ class BenchmarkError(Exception):
     """A contender did not do the work."""
 
 
+def check_equal(what: str, found: object, expected: object) -> None:
+    if found != expected:
+        raise BenchmarkError(f"{what} is {found!r:.200}, not {expected!r:.200}.")
+
+
 def check_answers(answers: Mapping[int, object], sessions: range, expected: Callable[[int], str]) -> None:
     for session in sessions:
         if (answer := answers.get(session)) != expected(session):

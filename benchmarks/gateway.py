@@ -22,6 +22,7 @@ from lineup import GATEWAY, LINEUP, OURS
 from loads import Load, drive
 from process_tree import ProcessTree, memory_of
 from report import Row
+from scratch import scratch_folder
 
 from elenco.cluster.runtime.tuning import allow_many_connections
 
@@ -41,7 +42,7 @@ FULL, QUICK = Size(2_000, 5, 7.5, 500), Size(100, 1, 0.5, 20)
 
 
 def streams(url: str, size: Size) -> Iterator[Row]:
-    with harness.scratch_folder() as folder:
+    with scratch_folder() as folder:
         own, whole = uvloop.run(_hold_streams(url, store := Path(folder, "desk.db"), size.streams))
         check_store(store, range(WARM_UP + size.streams))
     text = (

@@ -1,12 +1,13 @@
 """Runs a contender in a process of its own, measures it from outside, and checks its work."""
 
+import argparse
 import inspect
 import json
+import math
 import os
 import select
 import subprocess
 import sys
-import tempfile
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
@@ -24,6 +25,7 @@ from contenders import replies
 from lineup import Contender
 from loads import Load
 from process_tree import ProcessTree, kill_tree
+from scratch import scratch_folder
 
 _SAMPLE_SECONDS = 1
 _PATIENCE_SECONDS = 180  # for the sessions that are in flight when a load ends
@@ -180,9 +182,11 @@ def serve_trial(*functions: Callable[..., Any]) -> None:
     print(json.dumps(uvloop.run(result) if inspect.iscoroutine(result) else result), file=caller, flush=True)
 
 
-def scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    """Not in /tmp, which is often in memory, where a sync costs nothing."""
-    return tempfile.TemporaryDirectory(prefix="elenco-", dir="/var/tmp")
+def positive(text: str) -> float:
+    """The type of a command's option."""
+    if not 0 < (number := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError("must be above 0.")
+    return number
 
 
 def control(url: str, command: str) -> Any:

@@ -40,20 +40,30 @@ async def complete(request: web.Request) -> web.StreamResponse:
         await released.wait()
     if reply_seconds:
         await asyncio.sleep(reply_seconds)
-    finish = "tool_calls" if "tool_calls" in message else "stop"
     head = {"id": f"chatcmpl-{session}-{calls[session]}", "created": 0, "model": body["model"]}
     if not body.get("stream"):
-        choice = {"index": 0, "message": message, "finish_reason": finish}
-        return web.json_response(head | {"object": "chat.completion", "choices": [choice], "usage": USAGE})
+        return _whole(head, message)
 
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for chunk in _chunks(message, finish):
+    for chunk in _chunks(message):
         await response.write(f"data: {json.dumps(head | chunk)}\n\n".encode())
         if gap := request.app[CHUNK_GAP]:
             await asyncio.sleep(gap)
     await response.write_eof(b"data: [DONE]\n\n")
     return response
+
+
+async def complete_readme(request: web.Request) -> web.Response:
+    """The same four calls, for the example in the project's README."""
+    body = await request.json()
+    if (last := body["messages"][-1])["role"] == "tool":
+        message = {"role": "assistant", "content": last["content"]}
+    elif any(tool["function"]["name"] == DELEGATE for tool in body["tools"]):
+        message = _call(DELEGATE, 0, {"member_id": "orders", "task": last["content"]})
+    else:
+        message = _call("lookup", 0, {"order_id": _find(r"(ord-\d+)", last)})
+    return _whole({"id": "chatcmpl-readme", "created": 0, "model": body["model"]}, message)
 
 
 async def count(_: web.Request) -> web.Response:
@@ -116,7 +126,16 @@ def _call(name: str, session: int, arguments: Json) -> Json:
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-def _chunks(message: Json, finish: str) -> Iterator[Json]:
+def _whole(head: Json, message: Json) -> web.Response:
+    choice = {"index": 0, "message": message, "finish_reason": _finish_reason(message)}
+    return web.json_response(head | {"object": "chat.completion", "choices": [choice], "usage": USAGE})
+
+
+def _finish_reason(message: Json) -> str:
+    return "tool_calls" if "tool_calls" in message else "stop"
+
+
+def _chunks(message: Json) -> Iterator[Json]:
     """As OpenAI sends them: an opening, the pieces, the reason for the end, and the usage."""
     if "tool_calls" in message:
         [call] = message["tool_calls"]
@@ -127,7 +146,7 @@ def _chunks(message: Json, finish: str) -> Iterator[Json]:
         deltas = [message | {"tool_calls": [opening]}, *({"tool_calls": [piece]} for piece in pieces)]
     else:
         deltas = [message | {"content": ""}, *({"content": word} for word in _words(message["content"]))]
-    kind = {"object": "chat.completion.chunk"}
+    kind, finish = {"object": "chat.completion.chunk"}, _finish_reason(message)
     for delta in [*deltas, {}]:
         yield kind | {"choices": [{"index": 0, "delta": delta, "finish_reason": None if delta else finish}]}
     yield kind | {"choices": [], "usage": USAGE}
@@ -147,6 +166,7 @@ async def main(chunk_gap: float = 0) -> None:
     app = web.Application(client_max_size=2**26)
     app[CHUNK_GAP] = chunk_gap
     app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_post("/v1/readme/chat/completions", complete_readme)
     app.add_routes(web.post(f"/v1/{control.__name__}", control) for control in (count, delay, hold, release))
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()

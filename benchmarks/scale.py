@@ -10,6 +10,7 @@ import harness
 import report
 from checks import BenchmarkError
 from report import Row
+from scratch import scratch_folder
 
 from elenco.cluster.runtime.tuning import allow_many_connections
 
@@ -63,7 +64,7 @@ def overload() -> Iterator[Row]:
 
 def _trial(name: str, size: int) -> Any:
     try:
-        with harness.model_server() as url, harness.scratch_folder() as folder:
+        with harness.model_server() as url, scratch_folder() as folder:
             return harness.trial("scale_trials", name, url, f"{folder}/scale.db", size)
     except BenchmarkError as error:
         sys.exit(str(error))

@@ -34,12 +34,12 @@ async def desk(url: str, store: str | None) -> AsyncIterator[Desk]:
             run = await runtime.start(question, session_id=session_id, stream=True)
             return "".join([event.text async for event in run.events()])
 
-        await _require_counted(runtime)
+        await require_counted(runtime)
         yield Desk(ask, stream)
-        await _require_counted(runtime)  # hosts may have been added under load
+        await require_counted(runtime)  # hosts may have been added under load
 
 
-async def _require_counted(runtime: Runtime) -> None:
+async def require_counted(runtime: Runtime) -> None:
     """The harness measures this process's tree, so an actor outside it would work for free."""
     tree = {child.pid for child in psutil.Process().children(recursive=True)}
     if outside := [actor for actor in await runtime.actors() if actor.pid not in tree]:
