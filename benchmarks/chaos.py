@@ -7,24 +7,24 @@ import argparse
 import asyncio
 import os
 import random
-import secrets
 import signal
 import statistics
 import sys
-import tempfile
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from nodes import LocalCluster, local_cluster
+from scratch import scratch_folder
 
 import elenco
 
 MEMBERS = ("orders", "billing")
 RUNS_PER_SESSION = 4
-NODE = {"num_cpus": 1, "object_store_memory": 200 * 2**20}
+NODE_CPUS = 1
+READS_AT_ONCE = 50
 
 
 class Act(NamedTuple):
@@ -35,29 +35,38 @@ class Act(NamedTuple):
     nonce: str
 
 
+def note_act(path: Path, ctx: elenco.Context) -> str:
+    with path.open("a") as file:
+        file.write(
+            f"{time.time()} {os.getpid()} {ctx.path} {ctx.idempotency_key} {(nonce := uuid.uuid4())}\n"
+        )
+    return str(nonce)
+
+
 class Log:
     """What the tools did, in a file of their own, so that the product is not asked to count itself."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._acts: list[Act] = []
+        self._read_bytes = 0
         path.touch()
 
-    def add(self, ctx: elenco.Context) -> str:
-        with self._path.open("a") as file:
-            file.write(
-                f"{time.time()} {os.getpid()} {ctx.path} {ctx.idempotency_key} {(nonce := uuid.uuid4())}\n"
-            )
-        return str(nonce)
-
     def acts(self) -> list[Act]:
-        rows = (line.split() for line in self._path.read_text().split("\n")[:-1])
-        return [Act(float(at), int(pid), *rest) for at, pid, *rest in rows]
+        """In the order that they were written. Only the new lines are read."""
+        with self._path.open("rb") as file:
+            file.seek(self._read_bytes)
+            lines = [line for line in file if line.endswith(b"\n")]
+        self._read_bytes += sum(map(len, lines))
+        for at, pid, *rest in (line.decode().split() for line in lines):
+            self._acts.append(Act(float(at), int(pid), *rest))
+        return self._acts
 
 
-def topology(log: Log) -> elenco.Team:
+def topology(log: Path) -> elenco.Team:
     async def act(ctx: elenco.Context) -> str:
         """Do something that must not be done twice."""
-        nonce = log.add(ctx)
+        nonce = note_act(log, ctx)
         await ctx.state.incr("acts")
         await asyncio.sleep(0.3)  # so that kills find work in flight
         return nonce
@@ -71,82 +80,64 @@ def topology(log: Log) -> elenco.Team:
     return elenco.Team("desk", model=leader, members=members, tools=[act], mode="broadcast")
 
 
-@contextmanager
-def three_nodes(folder: str) -> Iterator[Any]:
-    Path(folder, "ray_bootstrap_config.yaml").write_text("{}")  # or Ray asks cloud metadata addresses
-    os.environ.update(
-        HOME=folder,
-        RAY_TMPDIR=folder,
-        RAY_USAGE_STATS_ENABLED="0",
-        RAY_USAGE_STATS_REPORT_URL="disabled://",
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        RAY_AUTH_TOKEN=secrets.token_hex(32),
-    )
-    import ray
-    from ray.cluster_utils import Cluster
-
-    cluster = Cluster(initialize_head=True, head_node_args={**NODE, "include_dashboard": False})
-    try:
-        for _ in range(2):
-            cluster.add_node(**NODE)
-        ray.init(address=cluster.address, logging_level="ERROR", log_to_driver=False)
-        yield cluster
-    finally:
-        ray.shutdown()
-        cluster.shutdown()
-
-
-async def kill_one(rt: elenco.Runtime, cluster: Any, log: Log, dice: random.Random) -> tuple[str, float]:
+async def kill_one(
+    rt: elenco.Runtime, cluster: LocalCluster, log: Log, dice: random.Random
+) -> tuple[str, float]:
     """Returns what was killed, and the seconds until each actor that it took down ran a tool again."""
     actors = await rt.actors()
+    earlier = len(log.acts())
     victim = dice.choice(actors)
-    node = next((node for node in cluster.worker_nodes if node.node_id == victim.node_id), None)
-    if node and dice.random() < 0.25:
+    if victim.node_id in cluster.workers and dice.random() < 0.25:
         kind, dead, since = "node", [a for a in actors if a.node_id == victim.node_id], time.time()
-        cluster.remove_node(node, allow_graceful=False)
-        cluster.add_node(**NODE, wait=False)  # Ray allows this only on the main thread
+        cluster.kill(victim.node_id)
+        cluster.add(NODE_CPUS)
     else:
         kind, dead, since = "state actor" if victim.kind == "state" else "host", [victim], time.time()
         os.kill(victim.pid, signal.SIGKILL)
 
     def first_act(actor: Any) -> float | None:
         # A tool starts only after a commit. The margin passes over commits made just before the kill.
-        acts = (act for act in log.acts() if act.at > since + 0.25 and act.pid != actor.pid)
+        acts = (act for act in log.acts()[earlier:] if act.at > since + 0.25 and act.pid != actor.pid)
         return next((act.at for act in acts if actor.kind == "state" or act.path == actor.path), None)
 
     async with asyncio.timeout(120):
         while None in (times := [first_act(actor) for actor in dead]):
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.05)
     return kind, max(filter(None, times)) - since
 
 
-async def measure(cluster: Any, folder: str, options: argparse.Namespace) -> bool:
-    log, dice = Log(Path(folder, "acts")), random.Random(options.seed)
+async def recorded_nonces(rt: elenco.Runtime, result: elenco.Result) -> set[str]:
+    events = (await rt.attach(result.run_id)).events()
+    return {event.data async for event in events if (event.type, event.name) == ("tool_finished", "act")}
+
+
+async def measure(cluster: LocalCluster, folder: str, options: argparse.Namespace) -> bool:
+    log, dice = Log(path := Path(folder, "acts")), random.Random(options.seed)
     recoveries: defaultdict[str, list[float]] = defaultdict(list)
     runs: list[asyncio.Task[elenco.Result]] = []
-    async with elenco.Runtime(topology(log), store=f"sqlite:///{folder}/chaos.db") as rt:
+    async with elenco.Runtime(topology(path), store=f"sqlite:///{folder}/chaos.db") as rt:
 
         async def kill() -> None:
-            for _ in range(options.kills):
-                await asyncio.sleep(dice.uniform(0.5, 2))
+            for number in range(1, options.kills + 1):
+                await asyncio.sleep(dice.uniform(0.5, 1.5) * options.gap)
                 kind, seconds = await kill_one(rt, cluster, log, dice)
                 recoveries[kind].append(seconds)
-                print(f"Killed a {kind}: moving again in {seconds:.1f} s", file=sys.stderr)
+                print(f"Kill {number}, a {kind}: moving again in {seconds:.1f} s", file=sys.stderr)
 
         killing = asyncio.create_task(kill())
         while not killing.done() or len(runs) < options.runs or len(runs) % RUNS_PER_SESSION:
+            if killing.done():
+                killing.result()  # raises if there was no recovery
             runs.append(asyncio.create_task(rt.run("go", session_id=f"s{len(runs) // RUNS_PER_SESSION}")))
             await asyncio.sleep(1 / options.rate)
         await killing
         await asyncio.wait(runs, timeout=120)
         results = [run.result() for run in runs if run.done() and not run.exception()]
         # A result is the nonce of a try that was recorded. Any try after that one repeated it.
-        recorded = {
-            event.data
-            for result in results
-            async for event in (await rt.attach(result.run_id)).events()
-            if (event.type, event.name) == ("tool_finished", "act")
-        }
+        recorded: set[str] = set()
+        for first in range(0, len(results), READS_AT_ONCE):
+            reads = (recorded_nonces(rt, result) for result in results[first : first + READS_AT_ONCE])
+            recorded.update(*await asyncio.gather(*reads))
         totals = [(await rt.state(f"s{n}")).get("acts") for n in range(len(runs) // RUNS_PER_SESSION)]
 
     tries: defaultdict[str, list[str]] = defaultdict(list)
@@ -167,6 +158,8 @@ async def measure(cluster: Any, folder: str, options: argparse.Namespace) -> boo
     for kind, seconds in recoveries.items():
         middle, worst = statistics.median(seconds), max(seconds)
         print(f"Recovery of a {kind}, {len(seconds)} kills: median {middle:.1f} s, worst {worst:.1f} s")
+    if options.health_check:
+        print(f"Ray checked its nodes every {options.health_check:g} s, where its default is 3 s.")
     return not any(faults.values())
 
 
@@ -174,12 +167,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--runs", type=int, default=2000, help="at least; they go on while the kills do")
+    parser.add_argument("--runs", type=int, default=0, help="at least; they go on while the kills do")
     parser.add_argument("--kills", type=int, default=50)
     parser.add_argument("--rate", type=float, default=8, help="runs started each second")
+    parser.add_argument(
+        "--gap", type=float, default=0.6, help="mean seconds from a recovery to the next kill"
+    )
+    parser.add_argument("--health-check", type=float, help="seconds between Ray's checks of a node, if not 3")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, three_nodes(folder) as cluster:
+    with scratch_folder() as folder, local_cluster([NODE_CPUS] * 3, options.health_check) as cluster:
         sys.exit(not asyncio.run(measure(cluster, folder, options)))
 
 
