@@ -1,8 +1,9 @@
 """A contender that did not do the work has no figures."""
 
+import base64
 import re
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -32,12 +33,26 @@ def check_calls(calls: Mapping[int, int], sessions: range) -> None:
 
 
 def check_store(path: Path, sessions: range) -> None:
+    with closing(sqlite3.connect(path)) as store:
+        tables = store.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        check_rows(
+            (row for (table,) in tables for row in store.execute(f'SELECT * FROM "{table}"')), sessions
+        )
+
+
+def check_rows(rows: Iterable[Sequence[object]], sessions: range) -> None:
     """Every schema is different, so this looks for the final answers in every cell."""
     found: set[str] = set()
-    with closing(sqlite3.connect(path)) as store:
-        for (table,) in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            for row in store.execute(f'SELECT * FROM "{table}"'):
-                found.update(re.findall(r"desk says: [\w :]+\.", repr(row)))
+    for row in rows:
+        found.update(re.findall(r"desk says: [\w :]+\.", repr([*map(_without_base64, row)])))
     for session in sessions:
         if workload.expected_answer(session) not in found:
             raise BenchmarkError(f"the answer of session {session} is not in its store.")
+
+
+def _without_base64(cell: object) -> object:
+    """DBOS stores its values so."""
+    try:
+        return base64.b64decode(cell, validate=True) if isinstance(cell, str) else cell
+    except ValueError:
+        return cell

@@ -26,6 +26,9 @@ def main() -> None:
     for name in plan.names:
         try:
             environments.python_for(LINEUP[name].environment)
+            LINEUP[name].find_server()
+        except BenchmarkError as error:
+            sys.exit(f"{name}: {error}\nOr leave it out with --only.")
         except subprocess.CalledProcessError:
             sys.exit(f"{name}: its environment could not be installed. The error is above.")
     if options.install:

@@ -1,11 +1,25 @@
 """A peer runs in an environment of its own, made from `requirements/<name>.txt`."""
 
+import shutil
 import subprocess
 import sys
 import venv
 from pathlib import Path
 
+from checks import BenchmarkError
+
 HERE = Path(__file__).resolve().parent
+
+
+def temporal_program() -> str:
+    """Temporal's server is a program, which pip cannot install."""
+    folder = HERE / ".envs" / "temporal-server"
+    if found := shutil.which("temporal") or shutil.which("temporal", path=folder / "bin"):
+        return found
+    raise BenchmarkError(
+        "Temporal's server is not installed. Put `temporal` on PATH, or run:\n"
+        f"micromamba create -y -p {folder} -c conda-forge temporalio-cli"
+    )
 
 
 def python_for(name: str) -> Path:

@@ -11,16 +11,17 @@ import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import environments
+import postgres
 import psutil
 import uvloop
 import workload
-from checks import BenchmarkError, check_answers, check_calls, check_store
+from checks import BenchmarkError, check_answers, check_calls, check_rows, check_store
 from contenders import replies
 from lineup import Contender
 from loads import Load
@@ -45,17 +46,20 @@ class Measurement:
 class Running:
     """A contender that has started, and takes one load after another."""
 
-    def __init__(self, process: subprocess.Popen[str], url: str, *, client: bool) -> None:
+    def __init__(
+        self, process: subprocess.Popen[str], url: str, *, client: bool, server: postgres.Server | None
+    ) -> None:
         self._process = process
         self._url = url
         self.sessions = 0
         self.versions: dict[str, str] = self._receive()
-        [self._measured] = psutil.Process(process.pid).children() if client else [process]
+        [measured] = psutil.Process(process.pid).children() if client else [process]
+        self._pids = [measured.pid, server.pid] if server else [measured.pid]
 
     def measure(self, load: Load) -> Measurement:
         lone = load.gap > 0
         control(self._url, f"delay?seconds={load.model_seconds}")
-        tree = ProcessTree(self._measured.pid)
+        tree = ProcessTree(*self._pids)
         began = time.perf_counter()
         self._send({"load": asdict(load), "first": self.sessions})
         steady_cpu_seconds = self._steady_cpu_seconds(load) if load.rate else None
@@ -89,7 +93,7 @@ class Running:
     def _steady_cpu_seconds(self, load: Load) -> float:
         """Per session, between the ramp and the last arrival, so that no emptier time is charged."""
         time.sleep(load.ramp_seconds)
-        tree, began = ProcessTree(self._measured.pid), time.perf_counter()
+        tree, began = ProcessTree(*self._pids), time.perf_counter()
         time.sleep(load.seconds - load.ramp_seconds)
         tree.sample_cpu()
         return tree.cpu_seconds / (load.rate * (time.perf_counter() - began))
@@ -118,17 +122,19 @@ def model_server(chunk_gap: float = 0) -> Iterator[str]:
 @contextmanager
 def running(contender: Contender, url: str) -> Iterator[Running]:
     python = environments.python_for(contender.environment)
-    with scratch_folder() as folder:
+    with scratch_folder() as folder, postgres.serving() if contender.postgres else nullcontext() as server:
         store = Path(folder, "desk.db")
-        arguments = url, str(store) if contender.store else ""
+        arguments = url, server.url if server else str(store) if contender.store else ""
         with started(python, f"contenders.{contender.module}", *arguments) as process:
-            ready = Running(process, url, client=contender.client)
+            ready = Running(process, url, client=contender.client, server=server)
             _counted_calls(url)  # forget those of a contender that failed
             yield ready
         if process.returncode:
             raise BenchmarkError(f"its process ended with {process.returncode}. Its error is above.")
         check_calls(_counted_calls(url), range(0))  # none may come after the answers
-        if contender.store:
+        if server:
+            check_rows(server.rows(), range(ready.sessions))
+        elif contender.store:
             check_store(store, range(ready.sessions))
 
 
@@ -149,7 +155,7 @@ def started(python: Path, module: str, *arguments: str) -> Iterator[subprocess.P
         try:
             process.communicate(timeout=60)
         except subprocess.TimeoutExpired:
-            process.kill()
+            kill_tree(process.pid)
             process.wait()
 
 

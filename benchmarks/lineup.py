@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import environments
+import postgres
+
 
 class Contender(NamedTuple):
     label: str
@@ -10,11 +13,19 @@ class Contender(NamedTuple):
     streams: bool = False
     #: Its own process only generates the load. What is measured is the one server that it starts.
     client: bool = False
+    postgres: bool = False  # its store is a PostgreSQL server, which is measured with it
 
     @property
     def environment(self) -> str:
         """The name of its requirements, if it has any."""
         return self.module.removesuffix("_stock")
+
+    def find_server(self) -> None:
+        """Raise, before anything is measured, if it needs a program that is not installed."""
+        if self.postgres:
+            postgres.binaries()
+        if self.module == "temporal":
+            environments.temporal_program()
 
 
 LINEUP = {
@@ -30,6 +41,9 @@ LINEUP = {
     "langgraph-sqlite": Contender("LangGraph supervisor, SQLite", "langgraph", store=True),
     "llamaindex": Contender("LlamaIndex, in memory", "llamaindex"),
     "llamaindex-sqlite": Contender("LlamaIndex, SQLite", "llamaindex", store=True),
+    "dbos-sqlite": Contender("DBOS with Pydantic AI, SQLite", "dbos", store=True),
+    "dbos-postgresql": Contender("DBOS with Pydantic AI, PostgreSQL", "dbos", store=True, postgres=True),
+    "temporal": Contender("Temporal with Pydantic AI, SQLite", "temporal", store=True),
 }
 OURS = "elenco"
 GATEWAY = Contender("Elenco through its gateway", "gateway", store=True, streams=True, client=True)

@@ -15,6 +15,7 @@ from typing import Any
 
 import psycopg
 from checks import BenchmarkError
+from psycopg.sql import SQL, Identifier
 from scratch import free_port, scratch_folder
 
 _START_SECONDS = 60
@@ -37,6 +38,13 @@ class Server:
             cursor = connection.execute(statement)
             return cursor.fetchall()[0][0] if cursor.description else None
 
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        """Every row of every table."""
+        tables = "SELECT schemaname, relname FROM pg_stat_user_tables"
+        with psycopg.connect(self.url) as connection:
+            for name in connection.execute(tables).fetchall():
+                yield from connection.execute(SQL("SELECT * FROM {}").format(Identifier(*name)))
+
     def wal_bytes(self) -> int:
         return int(self.sql("SELECT pg_current_wal_insert_lsn() - '0/0'"))
 
@@ -47,7 +55,7 @@ class Server:
 
 @contextmanager
 def serving() -> Iterator[Server]:
-    binaries, password = _binaries(), secrets.token_hex(12)
+    programs, password = binaries(), secrets.token_hex(12)
     with scratch_folder() as folder:
         options: dict[str, Any] = {"cwd": folder, "env": {"LC_ALL": "C", "PATH": os.defpath}}
         Path(folder, "password").write_text(password)
@@ -56,12 +64,12 @@ def serving() -> Iterator[Server]:
             options |= {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": []}
             for path in (folder, Path(folder, "password")):
                 os.chown(path, user.pw_uid, user.pw_gid)
-        initdb = [binaries / "initdb", "-D", "data", "-U", "bench", "-E", "UTF8", "--no-sync"]
+        initdb = [programs / "initdb", "-D", "data", "-U", "bench", "-E", "UTF8", "--no-sync"]
         initdb += ["--auth=scram-sha-256", "--pwfile=password"]
         subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **options)
 
         port, log = free_port(), Path(folder, "log")
-        command = [binaries / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+        command = [programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
         with log.open("w") as stderr, subprocess.Popen(command, stderr=stderr, **options) as process:
             try:
                 yield _once_up(Server(process.pid, port, password), process, log)
@@ -79,7 +87,7 @@ def _once_up(server: Server, process: subprocess.Popen[bytes], log: Path) -> Ser
     raise BenchmarkError(f"PostgreSQL did not start:\n{log.read_text()}")
 
 
-def _binaries() -> Path:
+def binaries() -> Path:
     on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
     for initdb in on_path + sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True):
         if initdb.with_name("postgres").exists():

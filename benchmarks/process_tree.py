@@ -32,11 +32,11 @@ def kill_tree(pid: int) -> None:
 
 
 class ProcessTree:
-    """Counts from when it is made to its last sample."""
+    """These processes and their descendants, from when it is made to its last sample."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, *pids: int) -> None:
         self.peak_bytes = 0
-        self._pid = pid
+        self._pids = pids
         # Kept by process, or one that exits would take its start-up off the others' total.
         self._cpu: dict[psutil.Process, float] = {}
         self.sample_cpu()
@@ -51,7 +51,8 @@ class ProcessTree:
         return len(self._cpu)
 
     def sample_cpu(self) -> None:
-        self._cpu.update(cpu_by_process(self._pid))
+        for pid in self._pids:
+            self._cpu.update(cpu_by_process(pid))
 
     def sample_memory(self) -> int:
         held = 0

@@ -14,6 +14,7 @@ from loads import Load
 MEASURES = ("busy", "lone", "paced", "streaming")
 _CLOSED_LOOPS = ("busy", "streaming")
 _IDLE_GAP = 0.02
+_HOPELESS_SHARE = 0.7  # of the paced rate: a contender that ends below it is not paced again
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,9 @@ def _take_turn(name: str, url: str, results: Results, number: int) -> None:
         results.versions[name] = contender.versions
         for measure in results.plan.measures_of(name):
             load = _load(measure, name, results)
+            earlier = results.rounds.get(measure, {}).get(name, [])
+            if any(each.sessions_per_second < _HOPELESS_SHARE * load.rate for each in earlier):
+                continue
             # The warm-up opens every connection.
             contender.measure(replace(load, seconds=load.seconds / 10, model_seconds=0))
             taken = contender.measure(load)

@@ -1,7 +1,7 @@
 """What every contender shares: its line to the harness.
 
 A contender is a module that passes `serve` a context manager. That takes the model's URL and the path of
-a SQLite file, or None to stay in memory, and gives a `Desk`.
+a SQLite file, a PostgreSQL URL, or None to stay in memory, and gives a `Desk`.
 """
 
 import asyncio

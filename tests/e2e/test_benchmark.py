@@ -23,13 +23,9 @@ MODULES = ("checks", "figures", "harness", "lineup", "loads", "report", "schedul
 def bench(monkeypatch: pytest.MonkeyPatch) -> Iterator[SimpleNamespace]:
     monkeypatch.syspath_prepend(BENCHMARKS)
     yield SimpleNamespace(**{name: importlib.import_module(name) for name in MODULES})
-    for name in (
-        *MODULES,
-        "contenders",
-        "environments",
-        "process_tree",
-    ):  # or later runtimes would ship them to hosts
-        del sys.modules[name]
+    for name, module in list(sys.modules.items()):
+        if Path(getattr(module, "__dict__", {}).get("__file__") or "").is_relative_to(BENCHMARKS):
+            del sys.modules[name]  # or later runtimes would ship it to hosts
 
 
 def desk(*options: str | Path) -> subprocess.CompletedProcess[str]:
