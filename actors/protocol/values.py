@@ -31,6 +31,8 @@ from elenco.actors.protocol.adapters import adapter_for, from_mapping
 from elenco.actors.protocol.tables import Frame, Row, Series, Table
 
 MAX_BYTES = 16 * 2**20
+#: What a workflow wraps around outputs, such as the names of its steps, has this much room past the limit.
+_WRAPPING_BYTES = 64 * 2**10
 MAX_NESTED_OBJECTS = 32  # each level costs the decoder 40 KB of C stack
 _TOO_DEEP = f"it holds itself, or objects nested more than {MAX_NESTED_OBJECTS} deep"
 
@@ -64,6 +66,12 @@ _EXTENSIONS = (
     _Extension(19, Frame, Frame.flatten, lambda stored: Frame(*stored)),
 )
 _COLLECTIONS, _INSTANCE, _MODEL = (1, 2, 3), 12, 15
+#: A list of encoded parts, and inside those an earlier part itself, or a copy of it. See `_Parts`.
+_PARTS, _SAME_AS, _COPY_OF = 20, 21, 22
+#: By stored name, the classes that hold outputs, each with the field that repeats other fields if it is set.
+_WRAPPERS = {"step_output": "steps", "step_input": "previous_step_content"}
+#: Text of up to this many characters is repeated, since a reference would save next to nothing.
+_SHORT_TEXT = 32
 _PLAIN: dict[Any, Callable[[Any], Any]] = {
     str: str.__str__,  # what a subclass holds, and not how it prints
     float: float.__float__,
@@ -99,7 +107,7 @@ def encode(value: Any, what: str = "the value") -> bytes:
         raise BadValue(
             f"{what} cannot be stored: {error}. Use plain data, dataclasses or pydantic models."
         ) from None
-    if len(data) > MAX_BYTES:
+    if len(data) > MAX_BYTES and not (_is_wrapper(value) and len(data) <= MAX_BYTES + _WRAPPING_BYTES):
         raise BadValue(
             f"{what} takes {len(data):,} bytes, and the limit is {MAX_BYTES:,}. "
             "Keep it elsewhere and pass a reference to it."
@@ -138,6 +146,10 @@ def contents_of(opaque: msgpack.ExtType) -> list[Any] | None:
     """The items of a tuple or a set, or the fields of an object. A date, a table or a file has none."""
     if opaque.code in _COLLECTIONS:
         return list(decode_opaque(opaque.data))
+    if opaque.code == _PARTS:
+        return list(map(decode_opaque, decode_opaque(opaque.data)))
+    if opaque.code in (_SAME_AS, _COPY_OF):
+        return []
     name, fields, *_ = decode_opaque(opaque.data) if opaque.code in (_INSTANCE, _MODEL) else ("", None)
     if not isinstance(fields, dict):
         return None
@@ -147,7 +159,11 @@ def contents_of(opaque: msgpack.ExtType) -> list[Any] | None:
 
 
 def with_contents(opaque: msgpack.ExtType, contents: list[Any]) -> msgpack.ExtType:
-    if opaque.code not in _COLLECTIONS:
+    if opaque.code in (_SAME_AS, _COPY_OF):
+        return opaque
+    if opaque.code == _PARTS:
+        contents = [_pack(part, 0) for part in contents]
+    elif opaque.code not in _COLLECTIONS:
         name, fields, *rest = decode_opaque(opaque.data)
         contents = [name, dict(zip(fields, contents, strict=True)), *rest]
     return msgpack.ExtType(opaque.code, _pack(contents, 0))
@@ -184,6 +200,8 @@ def _flatten(depth: int, exact: bool, changed: list[type], value: Any) -> Any:
         with suppress(TypeError):
             state = [_name(type(value)), dict(value), sorted(value.model_fields_set)]
             return msgpack.ExtType(_MODEL, _pack(state, depth, exact=True))
+    if _has_repeats(value):
+        return _Parts(depth, exact).of(value)
     if (fields := _fields(value)) is not NotImplemented:
         return msgpack.ExtType(_INSTANCE, _pack([_name(type(value)), fields], depth, exact))
     if extension := _extension_for(value.__class__):
@@ -198,6 +216,84 @@ def _flatten(depth: int, exact: bool, changed: list[type], value: Any) -> Any:
     if depth > MAX_NESTED_OBJECTS:
         raise ValueError(_TOO_DEEP)
     return _flatten(depth + 1, exact, changed, plain)  # msgpack asks only once for each value
+
+
+def _is_wrapper(value: Any) -> bool:
+    return _names.get(type(value)) in _WRAPPERS
+
+
+def _has_repeats(value: Any) -> bool:
+    field = _WRAPPERS.get(_names.get(type(value), ""))
+    return field is not None and not _is_trivial(getattr(value, field))
+
+
+def _is_trivial(value: Any) -> bool:
+    kind = type(value)
+    if kind is str:
+        return len(value) <= _SHORT_TEXT
+    return value is None or kind in (bool, int, float) or (kind in (list, tuple, dict) and not value)
+
+
+class _Parts:
+    """Encodes a workflow's nested outputs as a flat list, in which each content appears once.
+
+    A container's content is that of its last step, or a dict of those of its branches. Written out at each
+    level, it would grow with the depth. So a part refers to earlier parts, and the last is the whole value.
+    """
+
+    def __init__(self, depth: int, exact: bool) -> None:
+        self._pack = partial(_pack, depth=depth, exact=exact)
+        self._parts: list[bytes] = []
+        self._numbers: dict[bytes, int] = {}
+        self._references: dict[int, msgpack.ExtType] = {}  # by the id of an object that the value holds
+
+    def of(self, wrapper: Any) -> msgpack.ExtType:
+        self._refer_to(wrapper)
+        return msgpack.ExtType(_PARTS, self._pack(self._parts))
+
+    def _refer_to(self, value: Any) -> Any:
+        if _is_trivial(value):
+            return value
+        if id(value) not in self._references:
+            part = self._pack(self._with_references(value))
+            number = len(self._parts)
+            if (first := self._numbers.setdefault(part, number)) != number:
+                part = self._pack(msgpack.ExtType(_COPY_OF, self._pack(first)))
+            self._parts.append(part)
+            self._references[id(value)] = msgpack.ExtType(_SAME_AS, self._pack(number))
+        return self._references[id(value)]
+
+    def _with_references(self, value: Any) -> Any:
+        if _is_wrapper(value):
+            # Inner outputs are among the last fields, and must be known before the content made of theirs.
+            fields = [(name, self._refer_to(each)) for name, each in reversed(_fields(value).items())]
+            return msgpack.ExtType(_INSTANCE, self._pack([_name(type(value)), dict(reversed(fields))]))
+        if type(value) is list and all(map(_is_wrapper, value)):
+            return list(map(self._refer_to, value))
+        if type(value) is dict and (
+            all(map(_is_wrapper, value.values()))
+            or not self._references.keys().isdisjoint(map(id, value.values()))
+        ):
+            return {key: self._refer_to(each) for key, each in value.items()}
+        return value
+
+
+def _from_parts(parts: list[bytes]) -> Any:
+    objects: list[Any] = []
+
+    def rebuild(code: int, data: bytes) -> Any:
+        if code == _SAME_AS:
+            return objects[_unpack(data)]
+        return read(parts[_unpack(data)]) if code == _COPY_OF else _rebuild(code, data, read)
+
+    read = partial(_unpack, ext_hook=rebuild)
+    try:
+        for part in parts:
+            objects.append(read(part))
+        return objects[-1]
+    finally:  # the two functions refer to each other, so these would wait for the garbage collector
+        objects.clear()
+        parts.clear()
 
 
 @lru_cache(1024)
@@ -237,10 +333,12 @@ def _fields(value: Any) -> Any:
     return value.value if isinstance(value, Enum) else NotImplemented
 
 
-def _rebuild(code: int, data: bytes) -> Any:
+def _rebuild(code: int, data: bytes, read: Callable[[bytes], Any] = decode) -> Any:
     if code in _REBUILD:
-        return _REBUILD[code](decode(data))
-    name, fields, *given = decode(data)
+        return _REBUILD[code](read(data))
+    if code == _PARTS:
+        return _from_parts(_unpack(data))
+    name, fields, *given = read(data)
     if (cls := _classes.get(name) or _loaded_class(name)) is None:
         return fields
     try:

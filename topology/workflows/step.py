@@ -130,7 +130,7 @@ class Step(Part):
         """A twin whose function is an actor, so that it can run on another host."""
         twin = copy.copy(self)
         if isinstance(self._worker, Callback):
-            twin._worker = Branch(claim(self.name), self._worker)
+            twin._worker = Branch(claim(self.name), self._worker, guarded=bool(self.approval))
         return twin
 
     async def perform(self, flow: Flow, given: StepInput) -> StepOutput:
@@ -188,7 +188,7 @@ class Step(Part):
             value = await worker(ctx, given)
         elif isinstance(worker, Branch):
             # An attachment is not stored, so the journal does not hold every earlier output once per branch.
-            value = await ctx.ask(worker, content, attachment=(given, bool(self.approval)))
+            value = await ctx.ask(worker, content, attachment=given)
         else:
             if getattr(worker, "takes_step_input", False) and (given.additional_data or given.media):
                 content = StepInput(content, additional_data=given.additional_data, media=given.media)
@@ -219,12 +219,13 @@ class Step(Part):
 class Branch(Actor):
     """A function that is a branch of a `Parallel`."""
 
-    def __init__(self, name: str, callback: Callback) -> None:
+    def __init__(self, name: str, callback: Callback, *, guarded: bool) -> None:
         super().__init__(name)
         self.callback = callback
+        self.guarded = guarded
 
     async def receive(self, ctx: Context, message: Any) -> Any:
-        given, guarded = ctx.attachment
+        given, guarded = ctx.attachment, self.guarded
         return await ctx.step(
             self.name, self.callback, ctx, given, kind="function", on_crash="pause" if guarded else "retry"
         )

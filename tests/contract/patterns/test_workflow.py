@@ -5,6 +5,7 @@ import pytest
 from support.scripts import broken, echoing, saying
 
 import elenco as e
+from elenco.actors.protocol import values
 
 
 def adding(name, **options):
@@ -246,3 +247,52 @@ async def test_a_long_loop_does_not_add_up_its_passes(run):
 def test_a_tool_cannot_lose_its_approval_by_becoming_a_step():
     with pytest.raises(e.DefinitionError, match="ignores @tool"):
         flow(e.tool(approval=True, name="stop")(lambda step="": None))
+
+
+CONTAINERS = {
+    "steps": e.Steps,
+    "parallel": lambda part: e.Parallel(part, adding_nothing),
+    "condition": lambda part: e.Condition(True, [part]),
+    "loop": lambda part: e.Loop([part], max_iterations=1),
+    "router": lambda part: e.Router(lambda step: part.name, [part]),
+}
+
+
+def adding_nothing(step):
+    return None
+
+
+async def test_an_output_at_the_limit_fits_in_every_container_and_reaches_later_branches(inline):
+    size = values.MAX_BYTES - 30  # the dict that Parallel makes of it is a value too
+    part = e.Steps(e.Step("large", lambda step: b"x" * size), name="inner")
+    for container in CONTAINERS.values():
+        part = container(part)
+    measure = e.Step("measure", lambda step: len(step.get_step_content("large")))
+    async with inline(flow(part, e.Parallel(measure, name="after"))) as rt:
+        assert (await rt.run("go")).output == {"measure": size}
+
+
+@pytest.mark.parametrize("kind", CONTAINERS)
+async def test_a_container_holds_an_output_once_at_any_depth(inline, kind):
+    rows = [{"row": number} for number in range(5_000)]
+    passed_on = e.Step("passed_on", lambda step: step.previous_step_content)
+    part = e.Steps(e.Step("rows", lambda step: rows), passed_on, name="inner")
+    for _ in range(4):
+        part = CONTAINERS[kind](e.Steps(part, name="level"))
+
+    def check(step):
+        [outermost] = step.previous_step_outputs.values()
+        assert step.get_step_content("rows") == step.get_step_content("passed_on") == rows
+        assert step.get_step_content("rows") is not step.get_step_content("passed_on")
+        return len(values.encode(outermost))
+
+    async with inline(flow(part, check)) as rt:
+        assert (await rt.run("go")).output < 1.1 * len(values.encode(rows))
+
+
+async def test_containers_nest_deeper_than_objects_may(inline):
+    part = adding("a")
+    for _ in range(values.MAX_NESTED_OBJECTS + 1):
+        part = e.Steps(part)
+    async with inline(flow(part)) as rt:
+        assert (await rt.run("go")).output == "go>a"
