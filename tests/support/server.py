@@ -30,7 +30,8 @@ def refusal(status, message, code=None, **headers):
 
 
 class ModelServer:
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.bodies, self.headers, self.paths = [], [], []
         self.in_flight = 0
         self._answers = []
@@ -57,8 +58,8 @@ class ModelServer:
         app.router.add_post("/{path:.*}", self._serve)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.url = f"{'https' if self._tls else 'http'}://127.0.0.1:{self._runner.addresses[0][1]}/v1"
         return self
 
     async def __aexit__(self, *_):

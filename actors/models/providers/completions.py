@@ -13,6 +13,7 @@ from elenco.actors.models import reasoning
 from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, ToolCall
 from elenco.actors.models.media import Image, Media
 from elenco.actors.models.providers import api, endings
+from elenco.actors.models.providers.body import link_to
 from elenco.actors.models.providers.calls import CallAssembler, without_repeats
 from elenco.actors.models.providers.failures import failure
 
@@ -279,7 +280,7 @@ def _keep(kept: dict[str, Any], fields: dict[str, Any], standard: set[str]) -> N
 
 def _part(media: Media) -> dict[str, Any]:
     if isinstance(media, Image):
-        return {"type": "image_url", "image_url": {"url": media.link}}
+        return {"type": "image_url", "image_url": {"url": link_to(media)}}
     if media.url:
         raise ModelError("cannot take a file's URL through Chat Completions. Pass its Path or its bytes.")
-    return {"type": "file", "file": {"filename": media.name or "file", "file_data": media.link}}
+    return {"type": "file", "file": {"filename": media.name or "file", "file_data": link_to(media)}}

@@ -1,24 +1,31 @@
-"""One request through the openai SDK's HTTP client, which knows of proxies and certificates.
+"""One request, on the connections that the openai SDK would use, with its proxies and certificates.
 
-The layers above that client would double a call's cost, and their retries and types are not used here.
+The SDK's layers above those connections would triple a call's cost, and their retries and types are not
+used here.
 """
 
 import asyncio
-from collections.abc import Mapping
-from functools import lru_cache
+import json
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import aiohttp
 import httpx2
 import openai
-from pydantic_core import to_json
+from yarl import URL
 
 from elenco.actors.errors import ModelError, ModelUnavailable
 from elenco.actors.models.model import Attempt
-from elenco.actors.models.providers.api import Exchange
+from elenco.actors.models.providers.api import Exchange, sendable
+from elenco.actors.models.providers.body import Body
 from elenco.actors.models.providers.failures import failure
+from elenco.actors.models.providers.sse import EventReader
 
-_CONNECT_SECONDS = 5
+_TIMEOUT = aiohttp.ClientTimeout(sock_connect=5)  # the model's own timeout covers the rest
+_KEEP_ALIVE_SECONDS = 15
 #: How long a finished stream has to end, so that its connection can be used again.
 _LINGER_SECONDS = 0.25
 _HEADERS = {
@@ -27,69 +34,98 @@ _HEADERS = {
     "Content-Type": "application/json",
     "User-Agent": f"AsyncOpenAI/Python {openai.__version__}",
 }
-_parsed = lru_cache(256)(httpx2.URL)
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    """The way to one URL."""
+
+    session: aiohttp.ClientSession
+    url: URL
+    headers: Mapping[str, str]
+    proxy: URL | None = None
+    proxy_headers: Mapping[str, str] | None = None
 
 
 async def post(
-    url: str, headers: Mapping[str, str], body: dict[str, Any], exchange: Exchange, attempt: Attempt
+    url: str, headers: Mapping[str, str], body: Body, exchange: Exchange, attempt: Attempt
 ) -> None:
     """Send the body, and give the exchange its whole reply."""
-    client = await attempt.ctx.resource((__name__, url), _client)
-    content = to_json(body, inf_nan_mode="null")
-    request = httpx2.Request("POST", _parsed(url), headers={**_HEADERS, **headers}, content=content)
+    route = await attempt.ctx.resource((__name__, url), partial(_route_to, url))
     try:
-        await _read(await client.send(request, stream=True), exchange, attempt)
-    except (httpx2.HTTPError, aiohttp.ClientError, UnicodeEncodeError) as error:  # an odd status line
-        reason = str(error) or type(error).__name__
+        async with route.session.post(
+            route.url,
+            data=body.content(),
+            headers={**route.headers, **headers, "Content-Length": str(body.size)},
+            allow_redirects=False,  # or another host could be sent a key
+            timeout=_TIMEOUT,
+            proxy=route.proxy,
+            proxy_headers=route.proxy_headers,
+        ) as response:
+            await _read(response, exchange, attempt)
+    except aiohttp.ClientError as error:
+        reason = sendable(str(error)) or type(error).__name__
         raise ModelUnavailable(
             f"cannot be reached ({reason}). Check base_url=, the server and any proxy."
         ) from None
 
 
-def _client() -> httpx2.AsyncClient:
-    # The default transport scans its whole pool for each request. Mailboxes bound the connections.
-    return openai.DefaultAioHttpClient(
-        limits=httpx2.Limits(max_connections=0, keepalive_expiry=15),
-        timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
-        follow_redirects=False,  # or another host could be sent a key
-    )
+@asynccontextmanager
+async def _route_to(url: str) -> AsyncIterator[_Route]:
+    parsed = httpx2.URL(url)
+    limits = httpx2.Limits(max_connections=0, keepalive_expiry=_KEEP_ALIVE_SECONDS)  # mailboxes bound them
+    async with openai.DefaultAioHttpClient(limits=limits) as client:
+        # httpx2 has no public way to ask which transport, and so which proxy, the environment gives a URL.
+        transport: Any = client._transport_for_url(parsed)
+        async with transport.get_client() as session:
+            yield _route(session, URL(str(parsed)), transport.proxy)
 
 
-async def _read(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:
+def _route(session: aiohttp.ClientSession, url: URL, proxy: httpx2.Proxy | None) -> _Route:
+    if proxy is None:
+        return _Route(session, url, _HEADERS)
+    # The password goes in a header, since an error may quote the proxy's URL.
+    login = {"Proxy-Authorization": aiohttp.encode_basic_auth(*proxy.auth)} if proxy.auth else {}
+    if url.scheme == "https":  # the proxy reads only the request that opens the tunnel
+        return _Route(session, url, _HEADERS, URL(str(proxy.url)), login)
+    return _Route(session, url, _HEADERS | login, URL(str(proxy.url)))
+
+
+async def _read(response: aiohttp.ClientResponse, exchange: Exchange, attempt: Attempt) -> None:
+    if not 200 <= response.status < 300:
+        raise await _error_of(response)
+    if "text/event-stream" in response.headers.get("Content-Type", ""):
+        await _read_stream(response, exchange, attempt)
+        return
+    exchange.add(await response.read())
+    if not exchange.finished:
+        raise exchange.not_understood("it holds no reply")
+    if attempt.streaming:
+        attempt.write(exchange.message().content)
+
+
+async def _error_of(response: aiohttp.ClientResponse) -> ModelError:
     try:
-        if not response.is_success:
-            await response.aread()
-            raise _error_of(response)
-        if "text/event-stream" in response.headers.get("content-type", ""):
-            await _read_stream(response, exchange, attempt)
-        else:
-            exchange.add(await response.aread())
-            if not exchange.finished:
-                raise exchange.not_understood("it holds no reply")
-            if attempt.streaming:
-                attempt.write(exchange.message().content)
-    finally:
-        await response.aclose()
-
-
-def _error_of(response: httpx2.Response) -> ModelError:
-    try:
-        body = response.json()
+        body = json.loads(await response.read())
     except ValueError:
-        body = response.text.strip()
-    return failure(body or response.reason_phrase, response.status_code, response.headers)
+        body = (await response.text(errors="replace")).strip()
+    return failure(body or sendable(response.reason or ""), response.status, response.headers)
 
 
-async def _read_stream(response: httpx2.Response, exchange: Exchange, attempt: Attempt) -> None:
-    try:
-        async with asyncio.timeout(None) as deadline:
-            async for event in httpx2.EventSource(response):
-                if event.data and not exchange.over:
-                    attempt.write(exchange.add(event.data))
-                    if exchange.over:
-                        deadline.reschedule(asyncio.get_running_loop().time() + _LINGER_SECONDS)
-    except (TimeoutError, httpx2.HTTPError, aiohttp.ClientError):
-        if not exchange.over:
-            raise
+async def _read_stream(response: aiohttp.ClientResponse, exchange: Exchange, attempt: Attempt) -> None:
+    events = EventReader()
+    while not exchange.over and (chunk := await response.content.readany()):
+        for data in events.feed(chunk):
+            if not exchange.over:
+                attempt.write(exchange.add(data))
     if not exchange.finished:
         raise ModelUnavailable("broke off before its reply was complete.")
+    if not response.content.is_eof():
+        await _linger(response)
+
+
+async def _linger(response: aiohttp.ClientResponse) -> None:
+    with suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(_LINGER_SECONDS):
+            while await response.content.readany():
+                pass

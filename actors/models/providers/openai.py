@@ -15,6 +15,7 @@ from elenco.actors.host import threads
 from elenco.actors.models.chat import Message, Prompt
 from elenco.actors.models.model import Attempt, Model, ModelOptions
 from elenco.actors.models.providers.api import Exchange
+from elenco.actors.models.providers.body import Body
 from elenco.actors.models.providers.completions import Completion
 from elenco.actors.models.providers.responses import Response
 from elenco.actors.models.secrets import conceal, fits_a_header, require_headers
@@ -106,7 +107,7 @@ class OpenAIModel(Model):
         # Reasoning is encrypted for one organisation, so another key is another origin.
         exchange = _APIS[api](self.name, _digest(api, self.account()), self._normal_reasons)
         token = self._usable(await threads.call(key)) if callable(key) else key
-        body = exchange.body(prompt, self._settings, stream=attempt.streaming)
+        body = Body(exchange.body(prompt, self._settings, stream=attempt.streaming))
         headers = self._authorization(token) | self._all_headers()
         try:
             await http.post(self._address(exchange.path), headers, body, exchange, attempt)

@@ -9,6 +9,7 @@ import msgspec
 from elenco.actors.models.chat import TOOL_CHOICES, Message, Prompt, ToolCall
 from elenco.actors.models.media import Image, Media
 from elenco.actors.models.providers import api, endings
+from elenco.actors.models.providers.body import link_to
 from elenco.actors.models.providers.calls import adds_to, is_a_version, without_repeats
 from elenco.actors.models.providers.failures import failure
 
@@ -236,7 +237,7 @@ def _translated(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _part(media: Media) -> Item:
     if isinstance(media, Image):
-        return {"type": "input_image", "image_url": media.link, "detail": "auto"}
+        return {"type": "input_image", "image_url": link_to(media), "detail": "auto"}
     if media.url:
         return {"type": "input_file", "file_url": media.url}
-    return {"type": "input_file", "filename": media.name or "file", "file_data": media.link}
+    return {"type": "input_file", "filename": media.name or "file", "file_data": link_to(media)}
