@@ -48,18 +48,22 @@ class Meter(Observer):
 
     @contextmanager
     def watching_loop(self) -> Iterator[None]:
-        task = asyncio.create_task(self._watch_loop())
+        loop = asyncio.get_running_loop()
+
+        # A timer takes one iteration of the loop, where a sleeping task would take two.
+        def set_timer() -> asyncio.TimerHandle:
+            return loop.call_later(_LAG_INTERVAL_SECONDS, on_timer, loop.time() + _LAG_INTERVAL_SECONDS)
+
+        def on_timer(due: float) -> None:
+            nonlocal timer
+            self._observe("event_loop_lag_seconds", max(0.0, loop.time() - due))
+            timer = set_timer()
+
+        timer = set_timer()
         try:
             yield
         finally:
-            task.cancel()
-
-    async def _watch_loop(self) -> None:
-        clock = asyncio.get_running_loop().time
-        while True:
-            due = clock() + _LAG_INTERVAL_SECONDS
-            await asyncio.sleep(_LAG_INTERVAL_SECONDS)
-            self._observe("event_loop_lag_seconds", max(0.0, clock() - due))
+            timer.cancel()
 
     def _observe(self, family: str, seconds: float, *labels: str) -> None:
         counts = self._histograms[family][labels]

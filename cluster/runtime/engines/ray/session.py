@@ -30,6 +30,8 @@ _EMBEDDED_ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_worker_niceness": "0",
 }
+#: Ray's log monitor would search its folder for new workers' files ten times a second.
+_LOG_MONITOR_ENVIRONMENT = {"RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0", "LOG_NAME_UPDATE_INTERVAL_S": "1"}
 
 
 class _Session:
@@ -94,7 +96,8 @@ def _head(private: Mapping[str, str]) -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="elenco-", dir=parent) as folder, tempfile.TemporaryFile() as log:
         # Ray asks cloud metadata addresses where it is, unless its home folder has this file.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        environment = {**os.environ, **private, "HOME": folder, "PYTHONUSERBASE": site.getuserbase()}
+        home = {"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}
+        environment = {**os.environ, **_LOG_MONITOR_ENVIRONMENT, **private, **home}
         command = [sys.executable, "-P", str(Path(__file__).with_name("head.py")), folder]
         with subprocess.Popen(
             command,
