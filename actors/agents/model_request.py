@@ -82,8 +82,10 @@ class ModelRequester:
         calls = transcript.with_usable_ids(changed.tool_calls, taken)
         return replace(reply, content=changed.content, tool_calls=calls)
 
-    async def _model_step(self, name: str, work: Callable[..., Awaitable[Message]], *args: object) -> Message:
-        reply: Message = await self._ctx.step(
+    def _model_step(
+        self, name: str, work: Callable[..., Awaitable[Message]], *args: object
+    ) -> Awaitable[Message]:
+        return self._ctx.step(
             name,
             work,
             *args,
@@ -93,7 +95,6 @@ class ModelRequester:
             cost=ONE_CALL,
             intercepted=True,
         )
-        return reply
 
     async def _request(self, history: Sequence[Message], tools: Sequence[Tool], frame: Prompt) -> Message:
         agent, ctx = self._agent, self._ctx
@@ -108,12 +109,13 @@ class ModelRequester:
             )
         specs = [spec for tool in tools if (spec := await tool.offer(ctx))]
         system = [Message("system", instructions)] if instructions else []
-        frame = replace(frame, messages=system, tools=specs)
+        frame = Prompt(system, specs, frame.path, frame.tool_choice, frame.schema)
         # Text that a hook may yet refuse must not reach listeners.
         stream = None if ctx.hooks.has("after_model") or ctx.hooks.has("after_run") else ctx.text_stream()
         try:
             reply = await _redacting_if_refused(
-                window.messages, lambda shown: self._ask(frame, replace(window, messages=shown), stream)
+                window.messages,
+                lambda shown: self._ask(frame, Window(shown, window.start, window.summary), stream),
             )
         finally:
             if stream:
@@ -134,9 +136,12 @@ class ModelRequester:
                     raise
                 self._budget, shown = budget, shorter
 
-    async def _send(self, prompt: Prompt, stream: TextStream | None) -> Message:
-        if not self._interceptors:
-            return await policy.answer(self._ctx, self._model, prompt, stream)
+    def _send(self, prompt: Prompt, stream: TextStream | None) -> Awaitable[Message]:
+        if self._interceptors:
+            return self._send_intercepted(prompt, stream)
+        return policy.answer(self._ctx, self._model, prompt, stream)
+
+    async def _send_intercepted(self, prompt: Prompt, stream: TextStream | None) -> Message:
         methods = [each.model_call for each in self._interceptors]
         proceed = intercepted(methods, lambda call: policy.answer(call.ctx, call.model, call.prompt, stream))
         reply = await proceed(ModelCall(self._ctx, self._model, prompt))

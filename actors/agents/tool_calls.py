@@ -62,9 +62,8 @@ class ToolCallRunner:
     async def run(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Outcome]:
         """Ordinary calls run together. Then final ones run in turn, until one has acted."""
         ordinary = [call for call in calls if not is_final(call, tools)]
-        numbered = enumerate(ordinary, self._made + 1)
+        branches = [self._call(call, tools, number) for number, call in enumerate(ordinary, self._made + 1)]
         self._made += len(ordinary)
-        branches = (self._call(call, tools, number) for number, call in numbered)
         ends = await self._ctx.gather(*branches, limit=MAX_PARALLEL_CALLS)
         outcomes = {call.id: end for call, end in zip(ordinary, ends, strict=True)}
         over = False
@@ -176,10 +175,13 @@ class ToolCallRunner:
             Context: self._ctx,
             ToolCallContext: ToolCallContext(self._input, self._messages, call),
         }
+        invoke = partial(self._intercepted, tool) if interceptors_of(self._ctx) else tool.invoke
         try:
             value = await self._ctx.step(
                 tool.name,
-                partial(self._intercepted, tool, provided, arguments.parsed),
+                invoke,
+                provided,
+                arguments.parsed,
                 kind="tool",
                 details=arguments.json,
                 effect=tool.effect,
@@ -200,9 +202,7 @@ class ToolCallRunner:
     async def _intercepted(
         self, tool: Tool, provided: Mapping[type, object], arguments: dict[str, Any]
     ) -> Any:
-        if not (interceptors := interceptors_of(self._ctx)):
-            return await tool.invoke(provided, arguments)
-        methods = [each.tool_call for each in interceptors]
+        methods = [each.tool_call for each in interceptors_of(self._ctx)]
         proceed = intercepted(methods, lambda call: tool.invoke(provided, call.arguments))
         return await proceed(
             ToolInvocation(self._ctx, tool.name, arguments, tool.effect, bool(tool.approval))

@@ -52,7 +52,7 @@ def redacted(messages: Iterable[Message]) -> list[Message]:
 def with_earlier_redactions(messages: Sequence[Message]) -> list[Message]:
     """What a provider has refused once is not sent again."""
     end = next((index for index in reversed(range(len(messages))) if messages[index].redacts), 0)
-    return [*redacted(messages[:end]), *messages[end:]]
+    return [*redacted(messages[:end]), *messages[end:]] if end else list(messages)
 
 
 def _redacted(message: Message) -> Message:

@@ -33,6 +33,8 @@ class Window:
         return cls(messages)
 
     def shown(self) -> list[Message]:
+        if not self.start:
+            return list(self.messages)
         asked = last_question(self.messages[: self.start + 1])
         before = enumerate(self.messages[: self.start])
         return [m for index, m in before if m.role == "system" or index == asked] + [

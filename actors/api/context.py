@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar, TypeVarTuple, Unpack, get_args, overload
@@ -32,6 +32,7 @@ _OWN_EVENTS = re.compile(
     r"run_.*|(actor|model|tool)_(started|finished|resumed)|text_(delta|reset)|pause|answer"
 )
 _ON_CRASH, _TAKES = get_args(OnCrash), get_args(Takes)
+_NO_LIMIT = nullcontext()
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -269,7 +270,9 @@ class Context:
             cost: Usage, such as `{"model_calls": 1}`, that is charged to the run's limits before it starts.
             intercepted: The function calls the interceptors itself, as an agent's model and tool calls do.
         """
-        return self._step(name, partial(threads.call, function, *args), **options)
+        is_async = inspect.iscoroutinefunction(function)
+        work = partial(function, *args) if is_async else partial(threads.call, function, *args)
+        return self._step(name, work, **options)
 
     async def gather(self, *branches: Awaitable[T], limit: int = MAX_PARALLEL) -> list[T]:
         """Run coroutines in parallel, `limit` at a time, and return their results in order.
@@ -284,7 +287,7 @@ class Context:
             for branch in filter(inspect.iscoroutine, branches):
                 branch.close()
             raise
-        places = asyncio.Semaphore(limit)
+        places = asyncio.Semaphore(limit) if len(branches) > limit else _NO_LIMIT
 
         async def run(number: int, branch: Awaitable[T]) -> tuple[T] | Exception | Suspended:
             try:

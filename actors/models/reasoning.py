@@ -6,6 +6,7 @@ Only a block that comes before the answer is reasoning. Tags further on are part
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from elenco.actors.errors import DefinitionError
 from elenco.actors.host.text_stream import TextStream
@@ -37,7 +38,7 @@ class Splitter:
 
     def __init__(self, tags: Sequence[Tags]) -> None:
         self._tags = [pair for pair in tags if pair[0]]
-        self._closers = re.compile("|".join(re.escape(closer) for _, closer in self._tags) or "(?!)")
+        self._closers = _any_of(tuple(closer for _, closer in self._tags))
         self._overlap = max((len(closer) for _, closer in tags), default=0)
         self._text = ""  # since the last block
         self._searched = 0  # how much of it is known to close no block
@@ -112,6 +113,17 @@ class Splitter:
         return True
 
 
+@lru_cache(64)
+def _any_of(texts: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, texts)) or "(?!)")
+
+
+@lru_cache(64)
+def _any_tag(tags: tuple[Tags, ...]) -> re.Pattern[str]:
+    """An empty opening tag is found in every text, as it should be."""
+    return _any_of(tuple(tag for pair in tags for tag in pair))
+
+
 def _is_a_mention(before: str, opener: str) -> bool:
     """Whether a closing tag that follows this text is something that an answer talks about."""
     line = before.rpartition("\n")[2]
@@ -160,6 +172,8 @@ class AnswerStream:
 
 def set_apart(reply: Message, tags: Sequence[Tags]) -> Message:
     """The reply with any tagged reasoning moved from `content` to `reasoning`."""
+    if not _any_tag(tuple(tags)).search(reply.content):
+        return reply
     splitter = Splitter(tags)
     splitter.add(reply.content)
     splitter.close()

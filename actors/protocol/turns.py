@@ -9,6 +9,8 @@ from elenco.actors.protocol.runs import Status
 
 #: Takes the place of an input that a hook or a provider refused, or that a hook never got to screen.
 LEFT_OUT = "(This message is left out of the conversation.)"
+#: A smaller turn is not worth searching for repeated files.
+_LARGE_BYTES = 64 * 2**10
 
 
 @values.stored_as("turn")
@@ -41,7 +43,10 @@ class Turn:
     @classmethod
     def decode(cls, data: bytes, *, as_sent: bool = False) -> Self:
         """With `as_sent`, a completed turn has the input that its caller sent, whatever hooks made of it."""
-        input, output, notes, *rest = map(values.decode, values.decode(data))
+        parts = values.decode(data)
+        # An agent's notes repeat the input, and with it any image.
+        decoded = values.decode_together(parts) if len(data) > _LARGE_BYTES else map(values.decode, parts)
+        input, output, notes, *rest = decoded
         if not (rest and isinstance(ending := rest[0], dict)):
             return cls(input, output, notes)
         if "screened" in ending and not as_sent:

@@ -9,7 +9,7 @@ import dataclasses
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, ItemsView, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -137,6 +137,22 @@ def decode(data: bytes) -> Any:
     return _unpack(data, ext_hook=_rebuild)
 
 
+def decode_together(encoded: Iterable[bytes]) -> list[Any]:
+    """Decode these values so that equal images and files share their bytes."""
+    files: dict[bytes, bytes] = {}
+
+    def share(fields: dict[Any, Any]) -> dict[Any, Any]:
+        if type(data := fields.get("data")) is bytes:
+            fields["data"] = files.setdefault(data, data)
+        return fields
+
+    return [_decode_with(share, data) for data in encoded]
+
+
+def _decode_with(hook: Callable[[dict[Any, Any]], Any], data: bytes) -> Any:
+    return _unpack(data, object_hook=hook, ext_hook=partial(_rebuild, read=partial(_decode_with, hook)))
+
+
 def decode_opaque(data: bytes) -> Any:
     """Decode, leaving extension types as they are, for a process that lacks the user's classes."""
     return _unpack(data)
@@ -169,6 +185,9 @@ def with_contents(opaque: msgpack.ExtType, contents: list[Any]) -> msgpack.ExtTy
     return msgpack.ExtType(opaque.code, _pack(contents, 0))
 
 
+_packb: Callable[..., bytes] = partial(
+    msgpack.packb, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
+)
 _unpack = partial(msgpack.unpackb, strict_map_key=False, unicode_errors="surrogatepass")
 
 
@@ -176,11 +195,11 @@ def _pack(value: Any, depth: int, exact: bool = False) -> bytes:
     """With `exact`, a value that would come back as another type raises TypeError."""
     if depth > MAX_NESTED_OBJECTS:
         raise ValueError(_TOO_DEEP)
+    if value is None or type(value) is str:  # most values, and nothing in them needs flattening
+        return _packb(value)
     changed: list[type] = []
     flatten = partial(_flatten, depth + 1, exact, changed)
-    data: bytes = msgpack.packb(
-        value, default=flatten, strict_types=True, unicode_errors="surrogatepass", buf_size=1024
-    )
+    data = _packb(value, default=flatten)
     if changed:
         _unpack(data, object_pairs_hook=_require_distinct_keys)
     return data
@@ -195,13 +214,16 @@ def _require_distinct_keys(pairs: list[tuple[Any, Any]]) -> None:
 
 def _flatten(depth: int, exact: bool, changed: list[type], value: Any) -> Any:
     """`changed` collects the types of the possible keys that will come back as something else."""
+    if _has_repeats(value):
+        return _Parts(depth, exact).of(value)
+    if names := _plain_fields(type(value)):
+        state = [_name(type(value)), {name: getattr(value, name) for name in names}]
+        return msgpack.ExtType(_INSTANCE, _pack(state, depth, exact))
     if isinstance(value, BaseModel) and not _hides_something(type(value)):
         # As it stands if it can be, because validators need not give the same result twice.
         with suppress(TypeError):
             state = [_name(type(value)), dict(value), sorted(value.model_fields_set)]
             return msgpack.ExtType(_MODEL, _pack(state, depth, exact=True))
-    if _has_repeats(value):
-        return _Parts(depth, exact).of(value)
     if (fields := _fields(value)) is not NotImplemented:
         return msgpack.ExtType(_INSTANCE, _pack([_name(type(value)), fields], depth, exact))
     if extension := _extension_for(value.__class__):
@@ -323,6 +345,14 @@ def _hides_something(model: type[BaseModel]) -> bool:
     return bool(model.__private_attributes__) or any(field.exclude for field in model.model_fields.values())
 
 
+@lru_cache(1024)
+def _plain_fields(cls: type) -> tuple[str, ...]:
+    """The fields of a class that is a dataclass and nothing more, as most objects are. Others have none."""
+    if not dataclasses.is_dataclass(cls) or issubclass(cls, Enum | BaseModel | tuple):
+        return ()
+    return tuple(field.name for field in _dataclass_fields(cls))
+
+
 def _fields(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in _dataclass_fields(type(value))}
@@ -363,14 +393,18 @@ def _model(cls: type, fields: dict[str, Any], given: list[str]) -> Any:
 
 
 def _instance(cls: type, fields: Any) -> Any:
+    if _plain_fields(cls):
+        return _dataclass(cls, fields)
     if issubclass(cls, Enum):
         return cls(fields)
     if issubclass(cls, BaseModel):
         return cls.model_validate_json(json.dumps(fields), by_alias=False, by_name=True)
     if issubclass(cls, tuple):
         return cls(**fields)
-    if not dataclasses.is_dataclass(cls):
-        return fields
+    return _dataclass(cls, fields) if dataclasses.is_dataclass(cls) else fields
+
+
+def _dataclass(cls: type, fields: dict[str, Any]) -> Any:
     instance = object.__new__(cls)  # __post_init__ ran when the value was made
     for field in _dataclass_fields(cls):
         object.__setattr__(
