@@ -94,7 +94,7 @@ class Client:
         finally:
             del self._subscriptions[number]
             if not subscription.settled:
-                self._link.send(wire.Unfollow(number, run), urgent=False)
+                self._link.send(wire.Unfollow(number, run), within=POLL_SECONDS)
 
     def greeting(self, peer: str, generation: int) -> wire.Hello:
         """The first message of each connection."""

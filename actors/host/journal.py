@@ -17,7 +17,7 @@ from elenco.actors.host.permits import Permit
 from elenco.actors.host.replay import Replay, describe
 from elenco.actors.host.services import HostServices
 from elenco.actors.host.stopwatch import Stopwatch
-from elenco.actors.host.writer import CallWriter
+from elenco.actors.host.writer import LINGER_SECONDS, LONG_LINGER_SECONDS, CallWriter
 from elenco.actors.protocol import records, values, wire
 from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.records import CallEnded, CallSuspended, Record, Signature, StepEnded
@@ -274,7 +274,7 @@ class Journal:
             finally:
                 self.steps_in_flight.discard(position)
             # Flush now: until this record is stored, a crash or a cancel leaves the effect in doubt.
-            self.writer.write(ended, urgent=step.effect or guarded)
+            self.writer.write(ended, within=0 if step.effect or guarded else LINGER_SECONDS)
             self.services.observer.step_ended(self._mailbox, ended, time.perf_counter() - began)
             return ended
 
@@ -328,7 +328,7 @@ class Journal:
         if started.effect or charged or not self.writer.link.holds_lease():
             await self.writer.confirm(wire.Write(*self.writer.sender, started))
         else:
-            self.writer.write(started)
+            self.writer.write(started, within=LINGER_SECONDS if self.delivery.stream else LONG_LINGER_SECONDS)
 
     async def _execute(self, step: Step, position: str, results: list[Any]) -> StepEnded:
         usage: dict[str, int] = {}

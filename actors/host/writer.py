@@ -10,6 +10,11 @@ from elenco.actors.protocol.link import LEASE_VALID_SECONDS, Link
 from elenco.actors.protocol.records import HostRecord
 from elenco.actors.protocol.references import is_reference
 
+#: Seconds to delay a record that no one waits for. A crash in that time loses it.
+LINGER_SECONDS = 0.02
+#: The same for a record whose loss would repeat no work, and that no stream of text is to follow.
+LONG_LINGER_SECONDS = 0.1
+
 R = TypeVar("R", bound=wire.Response)
 
 
@@ -35,9 +40,9 @@ class CallWriter:
             raise asyncio.CancelledError
         return position, self.sender[2], self.sender[3], time.time()
 
-    def write(self, record: HostRecord, *, urgent: bool = False) -> None:
-        """Send a record without waiting. Unless it is `urgent`, it may be delayed to share a batch."""
-        self.link.send(wire.Write(*self.sender, record), urgent=urgent)
+    def write(self, record: HostRecord, *, within: float = LINGER_SECONDS) -> None:
+        """Send a record without waiting for its commit. It may be delayed that long, to share a batch."""
+        self.link.send(wire.Write(*self.sender, record), within=within)
 
     async def request(self, request: wire.Request) -> wire.Response:
         """Wait until the request, and so all before it, is committed."""

@@ -7,6 +7,7 @@ in order, on the next connection.
 import asyncio
 import itertools
 import logging
+import math
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -19,8 +20,6 @@ from elenco.actors.errors import BadValue, ClusterError, ElencoError
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.channel import MAX_REQUEST_FRAME_BYTES, Channel, Transport
 
-#: Seconds to delay a request that no one waits for, so that it can share a frame and a commit.
-LINGER_SECONDS = 0.02
 #: How long the state actor may be out of reach before the peer is told.
 UNREACHABLE_AFTER_SECONDS = 30.0
 #: A host's calls are not given to another within this long of the state actor hearing from it.
@@ -110,6 +109,7 @@ class Link:
         self._task: asyncio.Task[None] | None = None
         self._flush_is_due = False
         self._linger: asyncio.TimerHandle | None = None
+        self._linger_ends = math.inf
         self._heartbeat: asyncio.TimerHandle | None = None
         self._drained: asyncio.Event | None = None
         self._lease_ends = 0.0
@@ -145,19 +145,20 @@ class Link:
         """The requests that have been sent and not answered, and so may have been carried out."""
         return {each.future for each in (*self._sent.values(), *self._queue) if each.sent_at is not None}
 
-    def send(self, request: wire.Request, *, urgent: bool = True) -> None:
-        self._enqueue(request, None, urgent)
+    def send(self, request: wire.Request, *, within: float = 0) -> None:
+        """The request may wait that many seconds, so that it can share a frame and a commit."""
+        self._enqueue(request, None, within)
 
     def request(self, request: wire.Request) -> "asyncio.Future[wire.Response]":
         """Unless it only reads, the future is done when it, and so everything before it, is committed."""
         future = self._loop.create_future()
-        self._enqueue(request, future, True)
+        self._enqueue(request, future, 0)
         return future
 
     # Sending
 
     def _enqueue(
-        self, request: wire.Request, future: "asyncio.Future[wire.Response] | None", urgent: bool
+        self, request: wire.Request, future: "asyncio.Future[wire.Response] | None", within: float
     ) -> None:
         if len(data := encode(request)) > MAX_REQUEST_FRAME_BYTES - 2 * WINDOW_BYTES:
             raise BadValue(
@@ -166,17 +167,19 @@ class Link:
         self._queue.append(_Outgoing(request, msgspec.Raw(data), future))
         if self._flush_is_due:
             return
-        if urgent:
+        if not within:
             self._flush_is_due = True
             self._loop.call_soon(self._flush)
-        elif self._linger is None:
-            self._linger = self._loop.call_later(LINGER_SECONDS, self._flush)
+        elif (due := self._loop.time() + within) < self._linger_ends:
+            if self._linger:
+                self._linger.cancel()
+            self._linger, self._linger_ends = self._loop.call_later(within, self._flush), due
 
     def _flush(self) -> None:
         self._flush_is_due = False
         if self._linger:
             self._linger.cancel()
-            self._linger = None
+            self._linger, self._linger_ends = None, math.inf
         connection = self._connection
         if connection and connection.welcomed and not connection.ended.done():
             self._transmit(connection, self._take_what_fits())

@@ -32,7 +32,7 @@ FAMILIES = {
     "tool_seconds": Family("histogram", "Tool calls.", ("actor", "tool", "status")),
     "tokens": Family("counter", "Tokens that models reported.", ("actor", "direction")),
     "restarts": Family("counter", "Processes that were replaced.", ("restarted",)),
-    "link_calls": Family("counter", "Calls that the state actor served, each with a batch of messages."),
+    "link_calls": Family("counter", "Frames that the state actor received or sent, each with a batch."),
     "store_commits": Family("counter", "Transactions that added to the journal."),
     "store_records": Family("counter", "Records added to the journal."),
     "store_commit_seconds": Family("histogram", "One transaction, with its sync."),
