@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from elenco import Image
+from elenco import Image, StepOutput
 from elenco.actors.protocol import values
 from elenco.actors.protocol.screening import carried_over
 
@@ -73,3 +73,12 @@ def test_a_message_too_deep_to_mask_is_left_out():
     for _ in range(500):
         nested = [nested]
     assert carried(nested, ("card 4111", "card *")) is None
+
+
+def test_nested_step_outputs_are_masked_inside():
+    def nested(card):
+        text = f"ana pays today with the card {card}, as she always does"
+        return StepOutput(text, name="outer", steps=[StepOutput(text, name="inner")])
+
+    edit = (nested("4111").content, nested("").content)
+    assert carried(nested("4111"), edit) == nested("[removed]")
