@@ -145,7 +145,12 @@ class Context:
     @cached_property
     def history(self) -> list[Turn]:
         """Earlier turns, oldest first: the session's in the root, and elsewhere what `converse` passed."""
-        return [Turn.decode(turn) for turn in self._delivery.history or ()]
+        # Turns may hold images, so the stored form of each is let go as soon as it has been read.
+        stored, turns = self._delivery.history or [], []
+        while stored:
+            turns.append(Turn.decode(stored[-1]))
+            stored.pop()
+        return turns[::-1]
 
     async def longer_history(self, turns: int) -> list[Turn]:
         """In the root, `history` with the session's older turns before it: that many in all, or more."""

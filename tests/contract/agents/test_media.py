@@ -89,3 +89,18 @@ def test_text_reads_the_same_however_it_was_saved(data):
 def test_bad_media_are_refused_at_once(make, message):
     with pytest.raises(e.BadValue, match=message):
         make()
+
+
+async def test_a_host_holds_each_earlier_image_once(inline):
+    copies = []
+
+    def count(ctx, message):
+        for turn in ctx.history:
+            images = [turn.input[1], *turn.notes[0].media]
+            copies.append((len(images), len({id(image.data) for image in images})))
+
+    agent = e.Agent("a", model=e.ScriptedModel("seen"), hooks=e.Hooks(before_run=count))
+    async with inline(agent) as rt:
+        for message in (["Look.", e.Image(bytes(100_000), "image/png")], "Again."):
+            assert (await rt.run(message, session_id="s")).output == "seen"
+    assert copies == [(2, 1)]
