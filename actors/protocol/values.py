@@ -216,7 +216,7 @@ def _flatten(depth: int, exact: bool, changed: list[type], value: Any) -> Any:
     """`changed` collects the types of the possible keys that will come back as something else."""
     if _has_repeats(value):
         return _Parts(depth, exact).of(value)
-    if names := _plain_fields(type(value)):
+    if names := _plain_fields(value.__class__):
         state = [_name(type(value)), {name: getattr(value, name) for name in names}]
         return msgpack.ExtType(_INSTANCE, _pack(state, depth, exact))
     if isinstance(value, BaseModel) and not _hides_something(type(value)):
@@ -405,7 +405,7 @@ def _instance(cls: type, fields: Any) -> Any:
 
 
 def _dataclass(cls: type, fields: dict[str, Any]) -> Any:
-    instance = object.__new__(cls)  # __post_init__ ran when the value was made
+    instance: object = object.__new__(cls)  # __post_init__ ran when the value was made
     for field in _dataclass_fields(cls):
         object.__setattr__(
             instance, field.name, fields[field.name] if field.name in fields else _default(field)

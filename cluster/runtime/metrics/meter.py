@@ -49,6 +49,7 @@ class Meter(Observer):
     @contextmanager
     def watching_loop(self) -> Iterator[None]:
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         # A timer takes one iteration of the loop, where a sleeping task would take two.
         def set_timer() -> asyncio.TimerHandle:

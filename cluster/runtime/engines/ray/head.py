@@ -11,6 +11,7 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 from ray._private.node import Node
@@ -18,7 +19,7 @@ from ray._private.parameter import RayParams
 
 #: By default Ray's processes poll and report many times a second, for a cluster's other nodes and its
 #: dashboard. At a light load that costs as much CPU as the work itself.
-SYSTEM_CONFIG = {
+SYSTEM_CONFIG: dict[str, Any] = {
     "enable_metrics_collection": False,
     "event_stats": False,
     "task_events_report_interval_ms": 0,  # which switches them off
