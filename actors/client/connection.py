@@ -26,21 +26,30 @@ class Subscription:
     incarnation: str
     cursor: int
     live: bool
-    updates: asyncio.Queue[wire.JournalUpdate | ElencoError] = field(default_factory=asyncio.Queue)
     settled: bool = False
     state: dict[str, bytes] | None = None  # the session's, when the run settled
+    # An asyncio.Queue would cost 3 KB for each run that is awaited.
+    _updates: list[list[Record] | ElencoError] = field(default_factory=list)
+    _arrival: asyncio.Future[None] | None = None
+
+    def put(self, update: list[Record] | ElencoError) -> None:
+        self._updates.append(update)
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
     @property
     def exhausted(self) -> bool:
         """Whether the run has settled, and every update has been read."""
-        return self.settled and self.updates.empty()
+        return self.settled and not self._updates
 
     async def __aiter__(self) -> AsyncIterator[list[Record]]:
         while not self.exhausted:
-            update = await self.updates.get()
-            if isinstance(update, ElencoError):
+            if not self._updates:
+                self._arrival = asyncio.get_running_loop().create_future()
+                await self._arrival
+            if isinstance(update := self._updates.pop(0), ElencoError):
                 raise update
-            yield update.records
+            yield update
 
 
 class Client:
@@ -114,7 +123,7 @@ class Client:
             notice.records = notice.records[subscription.cursor - notice.cursor :]
             subscription.cursor += len(notice.records)
             subscription.settled, subscription.state = notice.settled, notice.state
-            subscription.updates.put_nowait(notice.failure.error() if notice.failure else notice)
+            subscription.put(notice.failure.error() if notice.failure else notice.records)
 
     def unreachable(self, error: ElencoError) -> None:
         """Fail every request that waits. The link then drops it, so it is not carried out later."""
@@ -126,9 +135,7 @@ class Client:
             if not subscription.settled:
                 subscription.settled = True
                 run = bare(subscription.run)
-                subscription.updates.put_nowait(
-                    _about(error, f"Run {run!r} is in the store, and goes on.", run)
-                )
+                subscription.put(_about(error, f"Run {run!r} is in the store, and goes on.", run))
 
     def _subscribe(self, number: int, subscription: Subscription) -> None:
         self._link.send(

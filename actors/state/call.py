@@ -59,7 +59,7 @@ class Call:
     since: float  # when it was last handed out
     state: CallState = CallState.UNASSIGNED
     #: While it is assigned, the connection of its host.
-    holder: "Connection | None" = None
+    host: "Connection | None" = None
     #: While it is suspended, and once it has ended, the record that says so.
     reply: CallEnded | CallSuspended | None = None
     quiet: bool = False

@@ -35,7 +35,7 @@ from elenco.actors.stores.store import StateKey, Store, StoredSession
 CANCELLED_CLEANLY = "the run was cancelled."
 
 _EXPIRED = values.encode(Decision(approve=False, note="No one answered in time.", expired=True))
-_posted = msgspec.msgpack.Decoder(wire.Answer | wire.Cancel)
+_forwarded = msgspec.msgpack.Decoder(wire.Answer | wire.Cancel)
 
 
 class ClientRequests:
@@ -96,7 +96,7 @@ class ClientRequests:
         self._add(run_request, await self._store.session(run_request.session), start.initial_state)
         return found
 
-    async def steer(self, request: wire.Answer | wire.Cancel) -> wire.Response:
+    async def answer_or_cancel(self, request: wire.Answer | wire.Cancel) -> wire.Response:
         run_state, elsewhere = self._runs.at_work(request.run, request.incarnation), False
         if run_state is None:
             stored = require_run(await self._store.run(request.run), request.run, request.incarnation)
@@ -108,7 +108,7 @@ class ClientRequests:
         if isinstance(request, wire.Answer) and not _needs(run_state, request):
             return None
         if elsewhere:
-            self._store.post(request.run, msgspec.msgpack.encode(request))
+            self._store.forward(request.run, msgspec.msgpack.encode(request))
             return wire.Retry()
         with self._runs.isolating(run_state):
             if isinstance(request, wire.Cancel):
@@ -121,19 +121,19 @@ class ClientRequests:
         for run_state in await self._recovery.load_all(await self._store.due_runs()):
             for pause, deadline in run_state.deadlines().items():
                 if deadline <= time.time():
-                    await self.steer(
+                    await self.answer_or_cancel(
                         wire.Answer(run_state.id, pause, _EXPIRED, run_state.run_request.incarnation)
                     )
 
-    async def collect_post(self) -> None:
+    async def collect_forwarded(self) -> None:
         """Carry out the requests that other runtimes have left for our runs."""
-        requests = list(map(_posted.decode, await self._store.collect_post()))
+        requests = list(map(_forwarded.decode, await self._store.collect_forwarded()))
         for request in requests:
             self.expect_run(request.run)
         await self._store.prefetch()
         for request in requests:
             with suppress(RequestError):  # its sender keeps asking, and is told the same
-                await self.steer(request)
+                await self.answer_or_cancel(request)
 
     async def _make_room(self, id: str, session: StoredSession, on_busy: wire.OnBusy) -> None:
         """Raise unless the session and the shard can take one more run."""
@@ -152,7 +152,7 @@ class ClientRequests:
                 self.expect_run(run)
             for run in reversed(session.unfinished):
                 incarnation = require_run(await self._store.run(run), run).run_request.incarnation
-                await self.steer(wire.Cancel(run, incarnation))
+                await self.answer_or_cancel(wire.Cancel(run, incarnation))
         elif (ahead := len(session.unfinished)) > MAX_QUEUED_PER_SESSION:
             raise Overloaded(f"session {bare(id)!r} has {ahead:,} runs waiting. Try again when some end.")
 

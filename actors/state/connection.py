@@ -56,7 +56,7 @@ class Connection:
         self.peer = ""
         self.generation = 0
         self.name = ""  # of its host
-        self.mute_ticks = 0  # for how long it has had none
+        self.ticks_without_greeting = 0  # for how long it has had none
         self.is_open = True
         self.allowed: dict[str, int] = {}  # by mailbox: how many deliveries there may be in all
         self.delivered: dict[str, int] = {}

@@ -54,7 +54,7 @@ class Dispatcher:
 
     def assign(self, call: Call, connection: Connection) -> None:
         call.become(CallState.ASSIGNED)
-        call.holder = connection
+        call.host = connection
         connection.calls[call] = None
 
     def release(self, call: Call) -> None:
@@ -62,17 +62,17 @@ class Dispatcher:
         self._quarantine.forget(call)
         if call.state is CallState.QUEUED:
             self._dequeue(call, call.mailbox)
-        elif call.holder:
-            del call.holder.calls[call]
-            call.holder = None
+        elif call.host:
+            del call.host.calls[call]
+            call.host = None
         if call.is_open and call.state is not CallState.UNASSIGNED:
             call.become(CallState.UNASSIGNED)
 
     def withdraw(self, call: Call) -> None:
         """Release a call, and tell any host that has it to stop."""
-        if call.holder:
+        if call.host:
             run_request = call.run_state.run_request
-            call.holder.send(wire.Drop(run_request.run, run_request.incarnation, call.position, call.attempt))
+            call.host.send(wire.Drop(run_request.run, run_request.incarnation, call.position, call.attempt))
         self.release(call)
 
     def _queue(self, call: Call) -> None:

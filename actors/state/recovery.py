@@ -18,7 +18,7 @@ from elenco.actors.state.run_state import RunState
 from elenco.actors.state.runs import Runs, internal_failure
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import leases, rows
-from elenco.actors.stores.store import PAGE_RUNS, Store
+from elenco.actors.stores.store import Store
 
 #: How long after a restart hosts have to claim the calls that they are still working on.
 GRACE_SECONDS = 2.0
@@ -41,7 +41,7 @@ class Recovery:
         #: The hosts that were given up for their silence in this transaction. They may only be frozen.
         self.silent_hosts: list[str] = []
         #: False while the runtime opens, when it tells of the runs that it resumes by itself.
-        self.has_been_open = False
+        self.announces_adoptions = False
         self._store = store
         self._runs = runs
         self._dispatcher = dispatcher
@@ -69,9 +69,10 @@ class Recovery:
         await self._store.commit()
         self._ticked = now = self._clock()
         self._grace_ends = now + GRACE_SECONDS if self._unclaimed else 0
-        self._quotas.opens = now + GRACE_SECONDS * after_outage
-        # While the store was away no owner could renew its lease, so each gets a whole one from now.
-        self._evicts_from = now + leases.LEASE_SECONDS * after_outage
+        if after_outage:
+            self._quotas.opens = now + GRACE_SECONDS
+            # While the store was away no owner could renew its lease, so each gets a whole one from now.
+            self._evicts_from = now + leases.LEASE_SECONDS
 
     async def load_all(self, runs: Sequence[str]) -> list[RunState]:
         """Their states. A run of a newer format is left to its own runtime, and a damaged one fails."""
@@ -117,15 +118,15 @@ class Recovery:
         """Say whether that has freed any runs."""
         return self._clock() >= self._evicts_from and await self._store.evict_dead_owners()
 
-    async def adopt_runs(self, after: str, *, of_the_dead: bool) -> str | None:
+    async def adopt_runs(self, after: str, *, announce: bool) -> str | None:
         """Take a page of the runs that have no owner, and return where the next page begins, if any."""
         page = [] if self._runs.draining else await self._store.ownerless_runs(self._settings.root, after)
         await self.activate(page)
-        if page and of_the_dead:
+        if page and announce:
             log.warning(
                 "resuming the runs of a runtime that has died: %d of %r", len(page), self._settings.root
             )
-        return page[-1] if len(page) == PAGE_RUNS else None
+        return page[-1] if page else None
 
     async def activate(self, runs: Sequence[str]) -> None:
         """Set to work those of these runs that are still running, and still have no owner."""
@@ -138,7 +139,7 @@ class Recovery:
     # Hosts that come and go
 
     def connect(self, connection: Connection, hello: wire.Hello) -> None:
-        """A peer says what it still has. What its last connection had beside that never reached it."""
+        """A host claims the calls that it has. Any other of its last connection's never reached it."""
         earlier = self._peers.get(hello.peer)
         if earlier and earlier.generation >= hello.generation:
             connection.close(_REPLACED)
@@ -160,7 +161,7 @@ class Recovery:
             else:
                 connection.send(wire.Drop(run, incarnation, position, attempt))
         self._dispatcher.open_mailboxes(connection, hello.credit)
-        self._hand_on(orphans, crashed=False)
+        self._reassign(orphans, crashed=False)
 
     def knows(self, connection: Connection) -> bool:
         return self._peers.get(connection.peer) is connection
@@ -196,7 +197,7 @@ class Recovery:
 
     def _lose(self, connections: Sequence[Connection], *, crashed: bool) -> None:
         """All go before any call is handed out, or it could be handed to one of them."""
-        self._hand_on([call for each in connections for call in self._disconnect(each)], crashed=crashed)
+        self._reassign([call for each in connections for call in self._disconnect(each)], crashed=crashed)
 
     def _disconnect(self, connection: Connection) -> list[Call]:
         """Forget a connection, and return the calls that it had."""
@@ -209,7 +210,7 @@ class Recovery:
             self._dispatcher.release(call)
         return calls
 
-    def _hand_on(self, calls: Sequence[Call], *, crashed: bool) -> None:
+    def _reassign(self, calls: Sequence[Call], *, crashed: bool) -> None:
         parents = {call.parent for call in calls}
         for call in calls:
             # Without its ask a call cannot be delivered, but its parent will ask again.

@@ -29,8 +29,8 @@ class Retention:
                         raise RequestError(f"run {bare(request.run)!r} is {stored.status}. Cancel it first.")
                     await deletion.delete_run(self._store, request.run)
             case wire.DeleteSession():
-                for run in (await self._store.session(require_stored_id(request.session))).unfinished:
-                    status = require_run(await self._store.run(run), run).status
+                if unfinished := (await self._store.session(require_stored_id(request.session))).unfinished:
+                    status = require_run(await self._store.run(run := unfinished[0]), run).status
                     raise RequestError(f"run {bare(run)!r} of that session is {status}. Cancel it first.")
                 if not await deletion.delete_session(self._store, request.session):
                     return wire.Pruned(0, 0)  # its sender asks again for the next page

@@ -39,7 +39,9 @@ class RunState:
         call = self.calls.get(record.call)
         if isinstance(record, records.RunStatus):
             self._worked = self.seconds_at_work(record.at)
-            self._since = record.at if record.status == "running" else None
+            root = self.calls.get(ROOT)
+            is_suspended = root is not None and root.state is CallState.SUSPENDED
+            self._since = record.at if record.status == "running" and not is_suspended else None
             self.status = record.status
         elif isinstance(record, records.CallStarted):
             self._start_call(call, record)
@@ -73,6 +75,8 @@ class RunState:
                     call.parent.note(record)
             case CallSuspended():
                 call.become(CallState.SUSPENDED)
+                if call.parent is None:
+                    self._worked, self._since = self.seconds_at_work(record.at), None
                 call.reply = record
             case records.CallResumed():
                 if call.state is not CallState.UNASSIGNED:

@@ -30,13 +30,14 @@ from elenco.actors.state.run_state import RunState
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores.record_codec import decode_record
 from elenco.actors.stores.rows import StoredRun
-from elenco.actors.stores.store import Store
+from elenco.actors.stores.store import PAGE_RECORDS, Store
 
 CANCELLED = Failure.of(Cancelled("cancelled before it answered."))
 
 #: A replay costs as much as the whole run, so with more open pauses than this, answers share one.
 MANY_PAUSES = 16
-#: Such a run goes on when half of them are answered, or when no answer has come for this long.
+#: Such a run goes on when half of them are answered, when its result is awaited, or after this long
+#: without an answer.
 QUIET_SECONDS = 0.2
 
 
@@ -52,9 +53,10 @@ class Runs:
         self._store = store
         self._dispatcher = dispatcher
         self._root = settings.root
+        self._records_loaded = 0
         self._clock = asyncio.get_running_loop().time
-        #: For runs that wait for more answers: until when, and for how many more at most.
-        self._gathering: dict[RunState, tuple[float, int]] = {}
+        #: The runs whose replay is put off: each has a deadline, and a number of answers still to wait for.
+        self._debounced: dict[RunState, tuple[float, int]] = {}
 
     def at_work(self, run: str, incarnation: str) -> RunState | None:
         run_state = self.running.get(run)
@@ -76,6 +78,9 @@ class Runs:
         run_state = RunState(run_request, stored.number)
         for data in journal:
             run_state.apply(decode_record(data))
+            self._records_loaded += 1
+            if self._records_loaded % PAGE_RECORDS == 0:
+                await self._store.keep_alive()
         return run_state
 
     @contextmanager
@@ -135,7 +140,7 @@ class Runs:
     def resume(self, call: Call, reason: ResumeReason) -> None:
         """Hand a call out again. The new attempt number fences off whoever had it before."""
         if call.parent is None:
-            self._gathering.pop(call.run_state, None)
+            self._debounced.pop(call.run_state, None)
         self._dispatcher.release(call)
         self.append(
             call.run_state, CallResumed(call.position, call.position, call.attempt + 1, time.time(), reason)
@@ -146,20 +151,25 @@ class Runs:
         """One of the run's pauses has just got its answer."""
         if run_state.status == "paused":
             self.activate(run_state)
-        elif run_state in self._gathering:
-            if more := self._gathering[run_state][1] - 1:
-                self._gathering[run_state] = self._clock() + QUIET_SECONDS, more
+        elif run_state in self._debounced:
+            if more := self._debounced[run_state][1] - 1:
+                self._debounced[run_state] = self._clock() + QUIET_SECONDS, more
             else:
                 self.resume(run_state.calls[ROOT], "answer")
 
+    def hurry(self, run: str) -> None:
+        """Someone waits for this run's result, and so is not about to send more answers."""
+        if (run_state := self.running.get(run)) and run_state in self._debounced:
+            self.resume(run_state.calls[ROOT], "answer")
+
     def wake_quiet_runs(self) -> None:
-        for run_state in [each for each, (until, _) in self._gathering.items() if until <= self._clock()]:
+        for run_state in [each for each, (until, _) in self._debounced.items() if until <= self._clock()]:
             self.resume(run_state.calls[ROOT], "answer")
 
     def _wake(self, root: Call) -> None:
         answers = root.run_state.answers
         if (unanswered := sum(pause not in answers for pause in root.awaited_pauses)) > MANY_PAUSES:
-            self._gathering[root.run_state] = self._clock() + QUIET_SECONDS, unanswered // 2
+            self._debounced[root.run_state] = self._clock() + QUIET_SECONDS, unanswered // 2
         else:
             self.resume(root, "answer")
 
@@ -180,8 +190,8 @@ class Runs:
         run_state, record = call.run_state, call.reply
         assert record is not None
         if parent := call.parent:
-            if parent.holder:  # or else its next attempt asks again
-                parent.holder.send(
+            if parent.host:  # or else its next attempt asks again
+                parent.host.send(
                     wire.Reply(run_state.id, run_state.run_request.incarnation, parent.position, record)
                 )
         elif isinstance(record, CallEnded) and record.failure:
@@ -231,7 +241,7 @@ class Runs:
 
     def _settle(self, run_state: RunState, status: Status, failure: Failure | None = None) -> None:
         self.running.pop(run_state.id, None)
-        self._gathering.pop(run_state, None)
+        self._debounced.pop(run_state, None)
         seconds = run_state.seconds_at_work(time.time())
         self.settled.append(Settled(run_state.run_request, status, seconds, run_state.records, failure))
 

@@ -14,7 +14,6 @@ from elenco.actors.observer import Observer
 from elenco.actors.protocol import wire
 from elenco.actors.protocol.failures import Failure
 from elenco.actors.protocol.link import HEARTBEAT_SECONDS
-from elenco.actors.protocol.references import is_reference
 from elenco.actors.protocol.tenants import require_stored_id
 from elenco.actors.state.client_requests import ClientRequests
 from elenco.actors.state.connection import Connection, Malformed, Received
@@ -26,7 +25,7 @@ from elenco.actors.state.retention import Retention
 from elenco.actors.state.runs import Runs, internal_failure
 from elenco.actors.state.settings import Settings
 from elenco.actors.state.subscriptions import Subscriptions
-from elenco.actors.stores.leases import Chores
+from elenco.actors.stores.leases import PendingWork
 from elenco.actors.stores.reader import StoreReader
 from elenco.actors.stores.store import PAGE_RUNS, Store
 
@@ -123,6 +122,7 @@ class Scheduler:
             case wire.Follow():
                 require_stored_id(request.run)
                 self.subscriptions.add(connection, request)
+                self.runs.hurry(request.run)
             case wire.Unfollow():
                 self.subscriptions.remove(connection, request.run, request.follower)
             case wire.Acquire():
@@ -139,7 +139,7 @@ class Scheduler:
             case wire.Start():
                 return await self._clients.start(request)
             case wire.Answer() | wire.Cancel():
-                return await self._clients.steer(request)
+                return await self._clients.answer_or_cancel(request)
             case wire.Hello():
                 if connection.peer or not request.peer:
                     raise RequestError("a connection begins with one greeting, which names its peer.")
@@ -163,9 +163,7 @@ class Scheduler:
         committed = await self._store.commit(self.subscriptions.settled_sessions(runs.changed))
         if committed.records:
             self._observer.committed(committed.records, time.perf_counter() - began)
-        for session, state in committed.states.items():
-            if state and any(map(is_reference, state.values())):
-                committed.states[session] = await self._reader.small_state(session)
+        await self._reader.unpack_states(committed.states)
         self.subscriptions.publish(runs.changed, committed.states)
         for settled in runs.settled:
             self._observer.run_settled(settled)
@@ -194,22 +192,22 @@ class Scheduler:
         if self._retention.is_due():
             self._submit(self._prune)
 
-    def jobs_for(self, chores: Chores, *, lapsed_owners: bool) -> list[Job]:
+    def jobs_for(self, pending: PendingWork, *, lapsed_owners: bool) -> list[Job]:
         jobs: list[tuple[bool, Job]] = [
             (lapsed_owners, self._evict),
-            (chores.ownerless_runs and not self.runs.draining, self._adopt),
-            (chores.posted_requests, self._clients.collect_post),
-            (chores.expired_pauses, self._clients.expire_pauses),
+            (pending.ownerless_runs and not self.runs.draining, self._adopt),
+            (pending.forwarded_requests, self._clients.collect_forwarded),
+            (pending.expired_pauses, self._clients.expire_pauses),
         ]
         return [job for is_due, job in jobs if is_due]
 
     async def _evict(self) -> None:
         if await self.recovery.evict_dead_owners():
-            self._submit(partial(self._adopt, of_the_dead=self.recovery.has_been_open))
+            self._submit(partial(self._adopt, announce=self.recovery.announces_adoptions))
 
-    async def _adopt(self, after: str = "", *, of_the_dead: bool = False) -> None:
-        if (last := await self.recovery.adopt_runs(after, of_the_dead=of_the_dead)) is not None:
-            self._submit(partial(self._adopt, last, of_the_dead=of_the_dead))
+    async def _adopt(self, after: str = "", *, announce: bool = False) -> None:
+        if (last := await self.recovery.adopt_runs(after, announce=announce)) is not None:
+            self._submit(partial(self._adopt, last, announce=announce))
 
     async def _prune(self) -> None:
         if await self._retention.prune():

@@ -23,7 +23,7 @@ from elenco.actors.state.scheduler import Job, Scheduler
 from elenco.actors.state.settings import Settings
 from elenco.actors.stores import urls
 from elenco.actors.stores.database import FENCED, Database
-from elenco.actors.stores.leases import Chores, Lease
+from elenco.actors.stores.leases import Lease, PendingWork
 from elenco.actors.stores.reader import StoreReader
 from elenco.actors.stores.store import PAGE_RUNS, Store
 
@@ -102,9 +102,9 @@ class StateActor:
 
     def connection_closed(self, connection: Connection) -> None:
         self._connections.pop(connection, None)
-        self._submit(partial(self._take_leave_of, connection))
+        self._submit(partial(self._handle_disconnect, connection))
 
-    async def _take_leave_of(self, connection: Connection) -> None:
+    async def _handle_disconnect(self, connection: Connection) -> None:
         assert self._scheduler is not None  # as it is whenever a job runs
         self._scheduler.connection_closed(connection)
 
@@ -129,8 +129,8 @@ class StateActor:
         self._forget(StoreError("the state actor has closed."))
         await self._queries.close()
         with suppress(StoreError):
-            resignation = [self._lease.fence(), *self._lease.eviction(self._lease.owner)]
-            await self._writing.exchange(resignation, commit=True)
+            statements = [self._lease.fence(), *self._lease.eviction(self._lease.owner)]
+            await self._writing.exchange(statements, commit=True)
         self._reading.close()
         self._writing.close()
 
@@ -144,7 +144,7 @@ class StateActor:
         scheduler = Scheduler(store, self._reader, self._settings, self._observer, self._submit)
         await scheduler.recovery.reload_runs(after_outage=after_outage or self._lease.was_abandoned)
         self._scheduler = scheduler
-        side_work = self._tick(scheduler), self._look_for_chores(scheduler), scheduler.subscriptions.watch()
+        side_work = self._tick(scheduler), self._poll_for_work(scheduler), scheduler.subscriptions.watch()
         tasks = list(map(asyncio.create_task, side_work))
         try:
             for task in tasks:
@@ -191,30 +191,32 @@ class StateActor:
     async def _tick(self, scheduler: Scheduler) -> None:
         while True:
             await self._run(scheduler.tick)
-            self._close_mute_connections()
+            self._close_unidentified_connections()
             await asyncio.sleep(TICK_SECONDS)
 
-    def _close_mute_connections(self) -> None:
+    def _close_unidentified_connections(self) -> None:
         """Those whose peers have not said who they are. `Recovery` watches the others."""
         for connection in self._connections:
             if not connection.peer:
-                connection.mute_ticks += 1
-                if connection.mute_ticks * TICK_SECONDS > min(
+                connection.ticks_without_greeting += 1
+                if connection.ticks_without_greeting * TICK_SECONDS > min(
                     link.SILENCE_SECONDS, self._settings.host_timeout
                 ):
                     connection.close(ClusterError("a connection must begin with a greeting."))
 
-    async def _look_for_chores(self, scheduler: Scheduler) -> None:
+    async def _poll_for_work(self, scheduler: Scheduler) -> None:
         """Asks the read-only connection whether there are any, so that an idle shard takes no lock."""
         for number in itertools.count():
             leases = [] if number % TICKS_PER_LEASE_CHECK else [self._lease.lapsed_owners()]
-            chores, *lapsed = await self._reader.select(self._lease.chores(self._settings.root), *leases)
-            if not chores:
+            pending, *lapsed = await self._reader.select(
+                self._lease.pending_work(self._settings.root), *leases
+            )
+            if not pending:
                 raise StoreError(FENCED)
-            for job in scheduler.jobs_for(Chores(*chores[0]), lapsed_owners=any(lapsed)):
+            for job in scheduler.jobs_for(PendingWork(*pending[0]), lapsed_owners=any(lapsed)):
                 await self._run(job)
             await asyncio.sleep(TICK_SECONDS)
-            scheduler.recovery.has_been_open = True
+            scheduler.recovery.announces_adoptions = True
 
     async def _run(self, job: Job) -> None:
         """Return when the job has had its turn, so that a busy shard does not pile up copies of it."""

@@ -35,7 +35,7 @@ class Subscriptions:
         self._runs: dict[str, dict[tuple[Connection, int], _Subscriber]] = {}
         self._added: dict[str, None] = {}  # the runs that got a subscriber in this transaction
         self._watched: OrderedDict[str, None] = OrderedDict()  # those that are not running here
-        self._unseen: dict[str, None] = {}  # those of them that have not been looked up for a new subscriber
+        self._due: dict[str, None] = {}  # those of them that are to be looked up next
         self._poll_is_due = asyncio.Event()
 
     def add(self, connection: Connection, follow: wire.Follow) -> None:
@@ -75,7 +75,7 @@ class Subscriptions:
             if run_state := changed.get(run) or self._running.get(run):
                 self._publish(run_state, states.get(run_state.run_request.session))
             else:
-                self._unseen[run] = None
+                self._due[run] = None
                 self._poll_is_due.set()
             if run in self._running:
                 self._watched.pop(run, None)
@@ -110,18 +110,18 @@ class Subscriptions:
     # Runs in the store
 
     def tick(self) -> None:
-        if self._watched:
+        """Give the next of the watched runs their turn."""
+        for run in list(islice(self._watched, POLLED_RUNS)):
+            self._watched.move_to_end(run)
+            self._due[run] = None
             self._poll_is_due.set()
 
     async def watch(self) -> None:
         """Runs for as long as the state actor's memory lasts, beside its transactions."""
         while await self._poll_is_due.wait():
-            runs = list(islice(self._unseen or self._watched, POLLED_RUNS))
-            for run in runs:
-                self._unseen.pop(run, None)
-                if run in self._watched:
-                    self._watched.move_to_end(run)
-            if not self._unseen:
+            for run in (runs := list(islice(self._due, POLLED_RUNS))):
+                del self._due[run]
+            if not self._due:
                 self._poll_is_due.clear()
             await self._poll([run for run in runs if run in self._watched])
 

@@ -48,13 +48,23 @@ class BlobWriter:
 
     def __init__(self, writes: list[Statement]) -> None:
         self._writes = writes
-        self._stored: set[bytes] = set()
+        self._chunks: dict[bytes, bytes] = {}
+        self._released: dict[bytes, None] = {}
         self._held: set[tuple[Holder, bytes]] = set()
         self._adds = self._deletes = False
 
     def locks(self) -> list[Lock]:
-        """Without it, one shard could delete a blob that another had just found stored, and come to hold."""
+        """The lock keeps a shard from deleting a blob while another becomes its holder."""
         return [Lock(BLOBS, exclusive=self._deletes)] if self._adds or self._deletes else []
+
+    def around(self, writes: list[Statement]) -> list[Statement]:
+        """New chunks go first, sorted, so that two shards that store the same ones cannot deadlock."""
+        if not (self._chunks or self._released):
+            return writes
+        insert = "INSERT INTO blobs VALUES ($1, 0, $2) ON CONFLICT DO NOTHING"
+        delete = f"DELETE FROM blobs WHERE id = $1 AND NOT EXISTS ({_ITS_HOLDERS})"
+        inserts = ((insert, chunk) for chunk in sorted(self._chunks.items()))
+        return [*inserts, *writes, *((delete, (id,)) for id in self._released)]
 
     def pack(self, data: bytes, tenant: str, holder: Holder) -> bytes:
         """What to store for a value: itself, or a reference if it is large."""
@@ -64,11 +74,8 @@ class BlobWriter:
         for chunk in FastCDC(_AVERAGE_CHUNK_BYTES).cut_buf(memoryview(data)[HEAD_BYTES:]):
             digest = hashlib.sha256(tenant.encode() + b"\0")
             digest.update(chunk.data)
-            if (id := digest.digest()[:_CHUNK_ID_BYTES]) not in self._stored:
-                self._stored.add(id)
-                self._writes.append(
-                    ("INSERT INTO blobs VALUES ($1, 0, $2) ON CONFLICT DO NOTHING", (id, bytes(chunk.data)))
-                )
+            if (id := digest.digest()[:_CHUNK_ID_BYTES]) not in self._chunks:
+                self._chunks[id] = bytes(chunk.data)
             pieces.append((id, chunk.length))
         self.hold(reference := reference_to(pieces), holder)
         return reference
@@ -93,10 +100,11 @@ class BlobWriter:
     def release(self, ids: Iterable[bytes], holder: Holder) -> None:
         """Let go of these blobs, and delete those that no one else holds."""
         for id in ids:
-            self._forget(id, holder)
-            self._writes += (
-                ("DELETE FROM blob_holders WHERE holder = $1 AND key = $2 AND blob = $3", (*holder, id)),
-                (f"DELETE FROM blobs WHERE id = $1 AND NOT EXISTS ({_ITS_HOLDERS})", (id,)),
+            self._deletes = True
+            self._released[id] = None
+            self._held.discard((holder, id))
+            self._writes.append(
+                ("DELETE FROM blob_holders WHERE holder = $1 AND key = $2 AND blob = $3", (*holder, id))
             )
 
     def release_all(self, name: str) -> None:
@@ -118,11 +126,6 @@ class BlobWriter:
             self._writes.append(
                 ("INSERT INTO blob_holders VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", (*holder, id))
             )
-
-    def _forget(self, id: bytes, holder: Holder) -> None:
-        self._deletes = True
-        self._stored.discard(id)
-        self._held.discard((holder, id))
 
 
 _ITS_HOLDERS = "SELECT 1 FROM blob_holders WHERE blob = blobs.id"

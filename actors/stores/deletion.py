@@ -2,7 +2,7 @@
 
 import time
 
-from elenco.actors.protocol.scopes import stored_scope
+from elenco.actors.protocol.scopes import Scope, stored_scope
 from elenco.actors.stores.blobs import Holder
 from elenco.actors.stores.database import Rows
 from elenco.actors.stores.rows import decode_run_request
@@ -12,38 +12,38 @@ from elenco.actors.stores.store import PAGE_RUNS, Store
 #: For this long after a run began, its start may arrive again, and must not bring a deleted run back.
 TOMBSTONE_SECONDS = 600
 
+_SESSION_SCOPES: tuple[Scope, ...] = ("session", "private")
 #: The request is read only where it is needed, since that of an old store can be large.
 _RUNS = 'SELECT id, session, created, CASE WHEN created > $1 THEN "order" END FROM runs'
 
 
 async def delete_run(store: Store, run: str) -> None:
     """Delete a run and its journal. A recent run leaves a tombstone, in case its start is repeated."""
-    _delete_runs(store, await _runs(store, "id = $2", run))
+    await _delete_runs(store, await _runs(store, "id = $2", run))
 
 
 async def delete_session(store: Store, session: str) -> bool:
     """Delete a page of a session's runs and, with the last, all the rest of it. Says whether it has gone."""
-    _delete_runs(store, runs := await _runs(store, "session = $2 LIMIT $3", session, PAGE_RUNS))
+    await _delete_runs(store, runs := await _runs(store, "session = $2 LIMIT $3", session, PAGE_RUNS))
     if gone := len(runs) < PAGE_RUNS:
-        _delete_empty_session(store, session)
+        await _delete_empty_sessions(store, [session])
     return gone
 
 
 async def delete_shared_state(store: Store, scope: str) -> None:
     """Delete every key of a scope that other shards may be changing."""
     store.expect_lock(scope)
-    if await store.select(("SELECT 1 FROM state WHERE scope = $1 LIMIT 1", (scope,))):
-        _delete_state(store, scope)
+    await _release_blobs(store, [scope])
+    store.write("DELETE FROM state WHERE scope = $1", scope)
 
 
 async def prune(store: Store, before: float) -> tuple[int, int]:
     """Delete a page of the runs that ended before then, and of the old sessions that have no runs left."""
     old_runs = f"{ENDED_RUN} AND updated < $2 AND {store.ours} ORDER BY updated LIMIT $3"
-    _delete_runs(store, runs := await _runs(store, old_runs, before, PAGE_RUNS))
+    await _delete_runs(store, runs := await _runs(store, old_runs, before, PAGE_RUNS))
     old_sessions = f"is_empty = 1 AND updated < $1 AND {store.ours} ORDER BY updated LIMIT $2"
     sessions = await store.select((f"SELECT id FROM sessions WHERE {old_sessions}", (before, PAGE_RUNS)))
-    for (session,) in sessions:
-        _delete_empty_session(store, session)
+    await _delete_empty_sessions(store, [session for (session,) in sessions])
     return len(runs), len(sessions)
 
 
@@ -51,11 +51,11 @@ async def _runs(store: Store, condition: str, *parameters: object) -> Rows:
     return await store.select((f"{_RUNS} WHERE {condition}", (time.time() - TOMBSTONE_SECONDS, *parameters)))
 
 
-def _delete_runs(store: Store, runs: Rows) -> None:
+async def _delete_runs(store: Store, runs: Rows) -> None:
+    await _release_blobs(store, [Holder.run(run).name for run, *_ in runs])
     for run, session, created, run_request in runs:
         for table, column in (("journal", "run"), ("inbox", "run"), ("runs", "id")):
             store.write(f"DELETE FROM {table} WHERE {column} = $1", run)
-        store.blobs.release_all(Holder.run(run).name)
         store.write(
             "UPDATE sessions SET is_empty = 1 WHERE id = $1 "
             "AND NOT EXISTS (SELECT 1 FROM runs WHERE session = $1)",
@@ -70,14 +70,21 @@ def _delete_runs(store: Store, runs: Rows) -> None:
         store.write("DELETE FROM deleted_runs WHERE created < $1", time.time() - TOMBSTONE_SECONDS)
 
 
-def _delete_empty_session(store: Store, session: str) -> None:
-    store.write("DELETE FROM turns WHERE session = $1", session)
-    store.blobs.release_all(Holder.turns(session).name)
-    _delete_state(store, stored_scope("session", session))
-    _delete_state(store, stored_scope("private", session))
-    store.write("DELETE FROM sessions WHERE id = $1", session)
+async def _delete_empty_sessions(store: Store, sessions: list[str]) -> None:
+    scopes = [stored_scope(scope, session) for session in sessions for scope in _SESSION_SCOPES]
+    await _release_blobs(store, [*scopes, *(Holder.turns(session).name for session in sessions)])
+    for scope in scopes:
+        store.write("DELETE FROM state WHERE scope = $1", scope)
+    for session in sessions:
+        store.write("DELETE FROM turns WHERE session = $1", session)
+        store.write("DELETE FROM sessions WHERE id = $1", session)
 
 
-def _delete_state(store: Store, scope: str) -> None:
-    store.write("DELETE FROM state WHERE scope = $1", scope)
-    store.blobs.release_all(scope)
+async def _release_blobs(store: Store, holders: list[str]) -> None:
+    """Most holders have none, and looking first spares the lock that releasing takes."""
+    looks = {name: ("SELECT 1 FROM blob_holders WHERE holder = $1 LIMIT 1", (name,)) for name in holders}
+    for look in looks.values():
+        store.expect(look)
+    for name, look in looks.items():
+        if await store.select(look):
+            store.blobs.release_all(name)

@@ -15,11 +15,11 @@ LEASE_SECONDS = 8.0
 _ITS_RUNS = "SELECT 1 FROM runs WHERE status = 'running' AND owner = name"
 
 
-class Chores(NamedTuple):
+class PendingWork(NamedTuple):
     """What time, or another runtime on the store, has left for a shard to do."""
 
     ownerless_runs: bool
-    posted_requests: bool
+    forwarded_requests: bool
     expired_pauses: bool
 
 
@@ -89,8 +89,8 @@ class Lease:
         [rows] = await database.exchange([self.lapsed_owners()], commit=False)
         return [name for (name,) in rows if not await database.is_present(name)]
 
-    def chores(self, root: str) -> Statement:
-        """Gives one row, of the fields of `Chores`, or none if we have been fenced off."""
+    def pending_work(self, root: str) -> Statement:
+        """Gives one row, of the fields of `PendingWork`, or none if we have been fenced off."""
         return (
             f"SELECT EXISTS (SELECT 1 FROM runs WHERE status = 'running' AND owner IS NULL AND root = $3 "
             f"AND {self._ours}), EXISTS (SELECT 1 FROM inbox WHERE {self.may_collect()}), "

@@ -30,6 +30,15 @@ _BEGIN_READING = ("BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY", ())
 # At a stricter level, the snapshot would be taken before the locks, and miss their last holder's writes.
 _BEGIN_WRITING = ("BEGIN ISOLATION LEVEL READ COMMITTED, READ WRITE", ())
 _COMMIT = ("COMMIT", ())
+#: The server's timeout does not cover a writer that froze halfway through sending a commit. Whoever has
+#: given up on its locks connects again, and so ends it.
+_END_STALLED_WRITERS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid IN (
+    SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 2
+    AND objid::bigint = %s AND classid::bigint = %s + 1
+) AND datname = current_database() AND usename = current_user AND wait_event = 'ClientRead'
+AND query_start < now() - %s * interval '1 second'
+"""
 # "C" sorts by bytes, as SQLite does.
 _DIALECT = schema.Dialect(
     text='TEXT COLLATE "C"', integer="BIGINT", real="DOUBLE PRECISION", blob="BYTEA", clustered=""
@@ -67,11 +76,11 @@ class Postgres:
         try:
             pipeline = self._pipeline or await self._opened()
             before = [] if self._in_transaction else [*self._begin]
-            # Every transaction takes its locks in rising order, so none can deadlock on them.
+            # Every transaction takes its advisory locks in rising order, so none can deadlock on those.
             for number, exclusive in sorted({(_number_of(lock.name), lock.exclusive) for lock in locks}):
                 before.append((f"SELECT {self._lock('$1::int', exclusive)}", (number,)))
             self._in_transaction = True
-            results = await pipeline.run([*before, *statements, *[_COMMIT] * commit])
+            results = await pipeline.run([*before, *statements, *([_COMMIT] if commit else [])])
         except (psycopg.Error, UnicodeError) as error:
             self._disconnect()
             raise StoreError(self._explain(error)) from None
@@ -87,7 +96,7 @@ class Postgres:
             self._disconnect()
 
     async def hold_presence(self, owner: str) -> None:
-        """The lock lasts as long as the connection, which the server drops if this machine falls silent."""
+        """The lock lasts as long as the connection."""
         self._present = owner
         self._disconnect()
         await self.exchange([], commit=True)
@@ -133,6 +142,12 @@ class Postgres:
                 f"SET lock_timeout = '{LOCK_SECONDS}s'; SELECT set_config('synchronous_commit', 'on', false) "
                 "WHERE current_setting('synchronous_commit') = 'off'"
             )
+            if self._present or not self._read_only:
+                # The server then drops this connection, with its locks, if our machine falls silent.
+                connection.execute(
+                    "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; "
+                    "SET tcp_keepalives_count = 4; SET tcp_user_timeout = 8000"
+                )
             self._prepare(connection)
             # Each of our statements has its index. A plan made while a table was small would be kept.
             connection.execute("SET enable_seqscan = off; SET enable_bitmapscan = off; SET jit = off")
@@ -142,10 +157,6 @@ class Postgres:
                 connection.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_SECONDS}s'")
                 self._begin = [_BEGIN_WRITING, (self._lock_buckets(self._shard), ())]
             if self._present:
-                connection.execute(
-                    "SET tcp_keepalives_idle = 4; SET tcp_keepalives_interval = 1; "
-                    "SET tcp_keepalives_count = 4; SET tcp_user_timeout = 8000"
-                )
                 connection.execute("SELECT pg_advisory_lock_shared(hashtextextended(%s, 0))", [self._present])
         except BaseException:
             connection.close()
@@ -163,6 +174,8 @@ class Postgres:
                 f"{self._place} has encoding {encoding.decode()}. Give store= a database in UTF8."
             )
         self._schema, was_open = oid or 0, bool(self._begin)
+        if not self._read_only:
+            connection.execute(_END_STALLED_WRITERS, [self._schema, schema.APPLICATION_ID, IDLE_SECONDS])
         version = self._version(connection)
         if version is None and was_open:
             raise StoreError(f"{self._place} has lost its tables. Restore them, or open a new runtime.")

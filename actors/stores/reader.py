@@ -18,8 +18,8 @@ from elenco.actors.stores.blobs import Blobs, reads_for
 from elenco.actors.stores.database import Database, Rows, Statement
 from elenco.actors.stores.record_codec import decode_record
 
-#: The most reads that share a round trip.
-BATCH_READS = 200
+#: A round trip takes on no more reads once it has this many statements. A large value has one for each chunk.
+BATCH_STATEMENTS = 1000
 
 
 class Progress(NamedTuple):
@@ -36,7 +36,7 @@ class StoreReader:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._waiting: deque[tuple[Sequence[Statement], asyncio.Future[list[Rows] | StoreError]]] = deque()
 
     async def select(self, *statements: Statement) -> list[Rows]:
@@ -46,7 +46,7 @@ class StoreReader:
         outcome: asyncio.Future[list[Rows] | StoreError] = asyncio.get_running_loop().create_future()
         self._waiting.append((statements, outcome))
         while not outcome.done():
-            async with self._turn:
+            async with self._lock:
                 if not outcome.done():
                     await self._read_a_batch()
         if isinstance(result := outcome.result(), StoreError):
@@ -59,7 +59,7 @@ class StoreReader:
         """Like `select`, and with the blobs of the stored values that `wanted` picks from the rows."""
         if not any(map(is_reference, wanted(results := await self.select(*statements)))):
             return results, Blobs()
-        async with self._turn:  # A value may be replaced at any time, so its blobs need the same snapshot.
+        async with self._lock:  # A value may be replaced at any time, so its blobs need the same snapshot.
             try:
                 results = await self._database.exchange(statements, commit=False)
                 return results, Blobs(await self._database.exchange(reads_for(wanted(results)), commit=True))
@@ -100,6 +100,17 @@ class StoreReader:
         )
         return _state(state, blobs)
 
+    async def unpack_states(self, states: dict[str, dict[str, bytes] | None]) -> None:
+        """Replace the references in sessions' states that have just been read, in one round trip."""
+        if not (reads := reads_for(value for state in states.values() if state for value in state.values())):
+            return
+        blobs = Blobs(await self.select(*reads))
+        for session, state in states.items():
+            try:
+                states[session] = state and {key: blobs.unpack(value) for key, value in state.items()}
+            except NotFound:  # another runtime has changed it already
+                states[session] = await self.small_state(session)
+
     async def whole_turns(self, session: str, most: int) -> list[bytes]:
         """The latest turns, oldest first."""
         [found], blobs = await self.select_whole(
@@ -139,21 +150,25 @@ class StoreReader:
         }
 
     async def _read_a_batch(self) -> None:
-        batch = [self._waiting.popleft() for _ in range(min(BATCH_READS, len(self._waiting)))]
+        batch = []
+        statements: dict[Statement, None] = {}  # equal ones are run once
+        while self._waiting and len(statements) < BATCH_STATEMENTS:
+            batch.append(read := self._waiting.popleft())
+            statements.update(dict.fromkeys(read[0]))
         try:
-            results = iter(
-                await self._database.exchange([each for own, _ in batch for each in own], commit=True)
+            results = dict(
+                zip(statements, await self._database.exchange([*statements], commit=True), strict=True)
             )
         except StoreError as error:
             for _, outcome in batch:
                 outcome.set_result(error)
         except BaseException:
             self._database.rollback()
-            self._waiting.extendleft(reversed(batch))  # the next to have the turn reads for them
+            self._waiting.extendleft(reversed(batch))  # the next to have the lock reads for them
             raise
         else:
             for own, outcome in batch:
-                outcome.set_result([next(results) for _ in own])
+                outcome.set_result([results[each] for each in own])
 
 
 def version_of(stored: bytes | None) -> bytes | None:

@@ -33,14 +33,13 @@ def select_run(run: str) -> Statement:
 
 def run_in(rows: Rows) -> StoredRun | None:
     """Raises `RequestError` if a newer Elenco wrote the run."""
-    for data, *rest in rows:
-        if (run_request := decode_run_request(data)).format > FORMAT:
-            raise RequestError(
-                f"run {bare(run_request.run)!r} has record format {run_request.format}. "
-                "Upgrade Elenco to read it."
-            )
-        return StoredRun(run_request, *rest)
-    return None
+    if not rows:
+        return None
+    [(data, *rest)] = rows
+    if (run_request := decode_run_request(data)).format > FORMAT:
+        run = bare(run_request.run)
+        raise RequestError(f"run {run!r} has record format {run_request.format}. Upgrade Elenco to read it.")
+    return StoredRun(run_request, *rest)
 
 
 def require_run(stored: StoredRun | None, run: str, incarnation: str | None = None) -> StoredRun:

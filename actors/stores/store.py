@@ -26,6 +26,8 @@ from elenco.actors.stores.schema import UNFINISHED_RUN, in_shard
 
 #: The most runs that one transaction loads of its own accord, so that runs at work never wait long.
 PAGE_RUNS = 200
+#: Nor does a page take on more runs once they have this many records in all.
+PAGE_RECORDS = 20_000
 
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -80,7 +82,7 @@ class Store:
         self._sessions: dict[str, StoredSession] = {}
         self._turns: dict[str, dict[int, bytes]] = {}
         self._values: dict[StateKey, bytes | None] = {}
-        self._vacated: dict[str, None] = {}  # the sessions in which a run has ended
+        self._sessions_to_advance: dict[str, None] = {}  # the sessions in which a run has ended
 
     # The transaction
 
@@ -105,6 +107,10 @@ class Store:
         statements = reads_for(stored)
         return Blobs(await self._database.exchange(statements, commit=False) if statements else ())
 
+    async def keep_alive(self) -> None:
+        """Call this during long work, since a server drops a transaction that stays idle."""
+        await self._database.exchange([("SELECT 1", ())], commit=False)
+
     def write(self, sql: str, *parameters: object) -> None:
         self._writes.append((sql, parameters))
 
@@ -120,9 +126,9 @@ class Store:
         committed = Committed(self._records, [], {})
         if self._writes or self._must_commit or states_of:
             # Another runtime may have queued a run unknown to us, so the database picks the next.
-            promotions = [(_PROMOTE, (session, time.time())) for session in self._vacated]
+            promotions = [(_PROMOTE, (session, time.time())) for session in self._sessions_to_advance]
             reads = [*promotions, *map(rows.select_small_state, states_of)]
-            statements = [self.lease.fence(), *self._writes, *reads]
+            statements = [self.lease.fence(), *self.blobs.around(self._writes), *reads]
             results = await self._database.exchange(statements, commit=True, locks=self.blobs.locks())
             results = results[len(statements) - len(reads) :]
             committed.promoted.extend(run for found in results[: len(promotions)] for (run,) in found)
@@ -141,6 +147,9 @@ class Store:
 
     def expect_run(self, run: str) -> None:
         self._wanted[rows.select_run(run)] = self._wanted[rows.select_journal(run)] = None
+
+    def expect(self, statement: Statement) -> None:
+        self._wanted[statement] = None
 
     def expect_turns(self, session: str, most: int) -> None:
         self._wanted[rows.select_turns(session, None, most)] = None
@@ -165,35 +174,38 @@ class Store:
 
     async def owned_runs(self, after: str) -> list[str]:
         """A page of the ids of the running runs that we own."""
-        sql = (
-            "SELECT id FROM runs WHERE status = 'running' AND owner = $1 AND id > $2 "
-            "ORDER BY owner, id LIMIT $3"
-        )
-        return [run for (run,) in await self.select((sql, (self.lease.owner, after, PAGE_RUNS)))]
+        where = "status = 'running' AND owner = $2 AND id > $3 ORDER BY owner, id"
+        return await self._page_of_runs(where, self.lease.owner, after)
 
     async def ownerless_runs(self, root: str, after: str) -> list[str]:
         """A page of the ids of this root's running runs, in our buckets, that are free to adopt."""
-        sql = (
-            "SELECT id FROM runs WHERE status = 'running' AND owner IS NULL AND root = $1 AND id > $2 "
-            f"AND {self.ours} ORDER BY owner, id LIMIT $3"
-        )
-        return [run for (run,) in await self.select((sql, (root, after, PAGE_RUNS)))]
+        where = f"status = 'running' AND owner IS NULL AND root = $2 AND id > $3 AND {self.ours}"
+        return await self._page_of_runs(f"{where} ORDER BY owner, id", root, after)
 
     async def due_runs(self) -> list[str]:
         """A page of the ids of the runs in our buckets that have an expired pause."""
-        sql = f"SELECT id FROM runs WHERE due < $1 AND {self.ours} ORDER BY due DESC LIMIT $2"
-        return [run for (run,) in await self.select((sql, (time.time(), PAGE_RUNS)))]
+        return await self._page_of_runs(f"due < $2 AND {self.ours} ORDER BY due DESC", time.time())
 
-    def post(self, run: str, request: bytes) -> None:
+    async def _page_of_runs(self, where: str, *parameters: object) -> list[str]:
+        last_record = "SELECT max(number) FROM journal WHERE run = runs.id"
+        sql = f"SELECT id, ({last_record}) FROM runs WHERE {where} LIMIT $1"
+        page, records = [], 0
+        for run, length in await self.select((sql, (PAGE_RUNS, *parameters))):
+            if records < PAGE_RECORDS:
+                page.append(run)
+                records += length or 0
+        return page
+
+    def forward(self, run: str, request: bytes) -> None:
         """Leave a request for the owner of a run."""
         self.write("INSERT INTO inbox VALUES ($1, $2) ON CONFLICT DO NOTHING", run, request)
 
-    async def collect_post(self) -> list[bytes]:
+    async def collect_forwarded(self) -> list[bytes]:
         """Take out of the inbox a page of the requests for runs that we own, or that no one does."""
         sql = f"SELECT run, request FROM inbox WHERE {self.lease.may_collect()} LIMIT $2"
-        posted = await self.select((sql, (self.lease.owner, PAGE_RUNS)))
-        self._writes += (("DELETE FROM inbox WHERE run = $1 AND request = $2", row) for row in posted)
-        return [request for _, request in posted]
+        forwarded = await self.select((sql, (self.lease.owner, PAGE_RUNS)))
+        self._writes += (("DELETE FROM inbox WHERE run = $1 AND request = $2", row) for row in forwarded)
+        return [request for _, request in forwarded]
 
     # Runs and sessions
 
@@ -255,7 +267,7 @@ class Store:
         )
         self._statuses[run_request.run] = status, owner
         if status not in UNFINISHED:
-            self._vacated[run_request.session] = None
+            self._sessions_to_advance[run_request.session] = None
 
     def append(self, run: str, number: int, record: Record) -> None:
         """Add a record to a run's journal."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from contextlib import closing
 from functools import partial
 
@@ -11,6 +12,7 @@ from support.scripts import saying
 
 import elenco as e
 from elenco.actors.protocol.records import CallResumed
+from elenco.actors.state.service import TICK_SECONDS
 from elenco.actors.stores.reader import StoreReader
 from elenco.actors.stores.sqlite import SQLite, in_dialect
 from elenco.actors.stores.store import PAGE_RUNS, Store
@@ -37,6 +39,23 @@ async def test_answers_to_many_parallel_pauses_share_their_replays(inline):
         result = await run.result()
     assert result.output == list(range(300))
     assert sum(isinstance(record, CallResumed) for record in result._records) < 30
+
+
+async def test_waiting_for_more_answers_is_not_time_at_work(inline, monkeypatch):
+    @e.actor
+    async def poll(ctx, count):
+        return len(await ctx.gather(*(ctx.pause(f"q{n}") for n in range(count))))
+
+    monkeypatch.setattr("elenco.actors.state.runs.QUIET_SECONDS", 3600)
+    async with inline(poll) as rt:
+        run = await rt.start(40, limits=e.Limits(seconds=60))
+        first, *others = (await run.result()).pauses
+        await run.answer(first.id)
+        monkeypatch.setattr("time.time", lambda now=time.time: now() + 120)
+        await asyncio.sleep(2 * TICK_SECONDS)
+        for pause in others:
+            await run.answer(pause.id)
+        assert (await run.result()).output == 40
 
 
 async def test_no_statement_of_a_shard_scans_what_grows(inline, store, monkeypatch):
@@ -74,7 +93,10 @@ async def test_no_statement_of_a_shard_scans_what_grows(inline, store, monkeypat
         assert index in plan
 
 
-async def test_a_restart_adopts_runs_a_page_at_a_time(inline, store, gate, monkeypatch):
+@pytest.mark.parametrize(("page_records", "page_runs"), [(10**6, PAGE_RUNS), (30, 30)])
+async def test_a_restart_adopts_runs_a_page_at_a_time(inline, gate, monkeypatch, page_records, page_runs):
+    monkeypatch.setattr("elenco.actors.stores.store.PAGE_RECORDS", page_records)
+
     @e.actor
     async def held(ctx, message):
         await gate.wait()
@@ -94,7 +116,7 @@ async def test_a_restart_adopts_runs_a_page_at_a_time(inline, store, gate, monke
     async with inline(held) as rt:
         results = await asyncio.gather(*[(await rt.attach(run.id)).result() for run in runs])
     assert [result.output for result in results] == list(range(PAGE_RUNS + 50))
-    assert max(loads) == PAGE_RUNS
+    assert max(loads) == page_runs
 
 
 async def test_awaited_runs_are_watched_in_one_statement(inline, monkeypatch):

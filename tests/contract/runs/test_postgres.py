@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psycopg
 import pytest
@@ -157,10 +157,10 @@ async def test_long_keys_and_requests_fit_the_indexes(store):
         view.add_run(
             RunRequest("run", session, "root", b"", e.Limits(), False), await view.session(session), "running"
         )
-        view.post("run", request)
-        view.post("run", request)
+        view.forward("run", request)
+        view.forward("run", request)
         await view.commit()
-        assert (await view.value(key), await view.collect_post()) == (stored, [request])
+        assert (await view.value(key), await view.collect_forwarded()) == (stored, [request])
 
 
 async def test_commits_are_synchronous_even_where_the_default_is_not(store):
@@ -193,6 +193,39 @@ async def test_a_held_lock_is_reported_and_its_idle_holder_is_cut_off(store, mon
             await holder.exchange([], commit=True)
         for database in (hasty, holder):
             assert await execute(database, "TABLE state") == []
+
+
+async def test_a_writer_that_freezes_halfway_through_a_commit_is_cut_off(store, monkeypatch):
+    with closing(urls.connect(store)) as frozen, closing(urls.connect(store)) as rival:
+        await frozen.exchange([], commit=True)
+        connection = frozen._connection.pgconn
+        for text, _ in frozen._begin:  # and then nothing, not even the pipeline's end
+            connection.send_query_params(text.encode(), [])
+        connection.flush()
+        monkeypatch.setattr(postgres, "IDLE_SECONDS", 0.3)
+        monkeypatch.setattr(postgres, "LOCK_SECONDS", 0.5)
+        while not sql(store, "SELECT 1 FROM pg_locks WHERE locktype = 'advisory'"):
+            await asyncio.sleep(0.01)
+        with suppress(e.StoreError):
+            await rival.exchange([], commit=True)
+        assert await execute(rival, "TABLE state") == []
+
+
+async def test_shards_that_store_the_same_chunks_in_another_order_do_not_deadlock(store):
+    documents = [os.urandom(500_000) for _ in range(6)]
+
+    async def keep(view, name, order):
+        for number, document in enumerate(order):
+            view.set_value(StateKey(name, str(number), "", shared=False), document, replacing=None)
+        await view.commit()
+
+    with (
+        closing(urls.connect(store, Shard(0, 2))) as first,
+        closing(urls.connect(store, Shard(1, 2))) as second,
+    ):
+        one, other = await registered(first, "one"), await registered(second, "other")
+        await asyncio.gather(keep(one, "a", documents), keep(other, "b", documents[::-1]))
+    assert sql(store, "SELECT sum(length(data)) < 3100000 FROM blobs") == [(True,)]
 
 
 async def test_a_frozen_server_is_given_up_on(store, monkeypatch):

@@ -76,7 +76,7 @@ def test_the_default_store_is_under_the_working_directory_and_synced(tmp_path, m
 async def test_a_replaced_state_actor_cannot_write(store):
     with closing(urls.connect(store)) as first, closing(urls.connect(store)) as second:
         old, _ = await registered(first), await registered(second)
-        old.post("run", b"")
+        old.forward("run", b"")
         with pytest.raises(e.StoreError, match="taken for dead"):
             await old.commit()
         with pytest.raises(e.StoreError, match="taken for dead"):
