@@ -1,8 +1,10 @@
 """The benchmarks run, and refuse figures for work that was not done. Of the desk, only the floor runs."""
 
 import asyncio
+import base64
 import importlib
 import json
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -16,7 +18,18 @@ from xml.etree import ElementTree
 import pytest
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-MODULES = ("checks", "figures", "harness", "lineup", "loads", "report", "schedule", "workload")
+MODULES = (
+    "checks",
+    "cluster_meter",
+    "estimate",
+    "figures",
+    "harness",
+    "lineup",
+    "loads",
+    "report",
+    "schedule",
+    "workload",
+)
 
 
 @pytest.fixture
@@ -119,6 +132,12 @@ def test_a_store_must_hold_every_answer(bench: SimpleNamespace, tmp_path: Path) 
         bench.checks.check_store(tmp_path / "desk.db", range(3))
 
 
+def test_an_answer_is_found_inside_base64(bench: SimpleNamespace) -> None:
+    rows = [("not base64", base64.b64encode(bench.workload.expected_answer(0).encode()).decode())]
+    with pytest.raises(bench.checks.BenchmarkError, match="session 1 is not"):
+        bench.checks.check_rows(rows, range(2))
+
+
 def test_a_missing_answer_is_refused(bench: SimpleNamespace) -> None:
     with pytest.raises(bench.checks.BenchmarkError, match="session 1 answered None"):
         bench.checks.check_answers({0: "0"}, range(2), str)
@@ -149,3 +168,63 @@ async def test_paced_sessions_do_not_wait_for_each_other(bench: SimpleNamespace)
     async with asyncio.timeout(5):
         done = await bench.loads.drive(lambda *_: everyone.wait(), bench.loads.Load(0.05, rate=100), 7)
     assert sorted(session for session, _, _ in done) == [7, 8, 9, 10, 11]
+
+
+def growth(*options: str) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, BENCHMARKS / "growth.py", "--stores", "sqlite", "--only", "nested", *options]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_growth_gives_both_sizes_and_their_ratio() -> None:
+    done = growth("--scale", "0.1")
+    assert done.returncode == 0, done.stderr
+    small, large, ratio = (row.split(" | ") for row in done.stdout.splitlines() if row.startswith("| nested"))
+    assert [small[1], large[1]] == ["60,000 bytes of output", "600,000 bytes of output"]
+    assert (stored := float(large[4].split()[0])) >= 0.6  # MB, of an output that cannot be compressed
+    assert float(ratio[4].strip("*")) == pytest.approx(stored / float(small[4].split()[0]), rel=0.1)
+
+
+def test_a_work_that_does_not_end_has_no_figures() -> None:
+    done = growth("--timeout", "0.001")
+    assert done.returncode == 1
+    assert done.stdout.count("| failed |") == 2 and "Ratio" not in done.stdout
+
+
+def test_the_proxy_holds_requests_and_keeps_their_order(bench: SimpleNamespace) -> None:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        bench.cluster_meter.delay_proxy(listener.getsockname()[1]) as proxy,
+        socket.create_connection(("127.0.0.1", proxy.port), timeout=30) as client,
+        listener.accept()[0] as server,
+    ):
+        proxy.set_delay(3_600_000)
+        client.sendall(b"first ")
+        server.sendall(b"reply")
+        assert client.recv(5, socket.MSG_WAITALL) == b"reply"
+        with pytest.raises(BlockingIOError):
+            server.recv(1, socket.MSG_DONTWAIT)
+        proxy.set_delay(0)
+        client.sendall(b"second")
+        client.close()
+        assert server.recv(100, socket.MSG_WAITALL) == b"first second"
+
+
+@pytest.mark.parametrize(
+    ("changes", "shards", "rate", "limit"),
+    [
+        ({}, 400, 20_000, "the nodes' cores"),
+        # With n shards, 400 - 0.4 n cores serve sessions of 20 ms, and the shards take 50 n of them.
+        ({"idle_link": 0.0005}, 286, 14_280, "the nodes' cores"),
+        ({"commits": 10}, 160, 8_000, "PostgreSQL's commits"),
+        ({"wal_bytes": 100_000}, 100, 5_000, "PostgreSQL's WAL"),
+        ({"postgresql": 0.048}, 40, 2_000, "PostgreSQL's cores"),
+        ({"shard_rate": 5}, 1_024, 5_120, "the shards, at the measured rate"),
+    ],
+)
+def test_the_estimate_stops_at_what_runs_out_first(
+    bench: SimpleNamespace, changes: dict[str, float], shards: int, rate: float, limit: str
+) -> None:
+    free = dict.fromkeys(bench.estimate.Costs._fields, 0)
+    costs = bench.estimate.Costs(**free | {"shard_rate": 50, "host": 0.015, "shard": 0.005} | changes)
+    found = bench.estimate.best(costs, bench.estimate.Server(cores=96, commits=80_000, wal_bytes=500e6))
+    assert (found.shards, found.rate, found.limit) == (shards, pytest.approx(rate), limit)
