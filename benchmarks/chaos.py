@@ -31,15 +31,15 @@ class Act(NamedTuple):
     at: float
     pid: int
     path: str
+    run_id: str  # the time at which the run was started
     key: str
     nonce: str
 
 
 def note_act(path: Path, ctx: elenco.Context) -> str:
+    nonce = uuid.uuid4()
     with path.open("a") as file:
-        file.write(
-            f"{time.time()} {os.getpid()} {ctx.path} {ctx.idempotency_key} {(nonce := uuid.uuid4())}\n"
-        )
+        file.write(f"{time.time()} {os.getpid()} {ctx.path} {ctx.run_id} {ctx.idempotency_key} {nonce}\n")
     return str(nonce)
 
 
@@ -95,10 +95,13 @@ async def kill_one(
         kind, dead, since = "state actor" if victim.kind == "state" else "host", [victim], time.time()
         os.kill(victim.pid, signal.SIGKILL)
 
+    def shows_recovery(act: Act, actor: Any) -> bool:
+        if actor.kind == "state":  # an older run's tool may start on a commit made just before the kill
+            return float(act.run_id) > since
+        return act.at > since and act.path == actor.path and act.pid != actor.pid
+
     def first_act(actor: Any) -> float | None:
-        # A tool starts only after a commit. The margin passes over commits made just before the kill.
-        acts = (act for act in log.acts()[earlier:] if act.at > since + 0.25 and act.pid != actor.pid)
-        return next((act.at for act in acts if actor.kind == "state" or act.path == actor.path), None)
+        return next((act.at for act in log.acts()[earlier:] if shows_recovery(act, actor)), None)
 
     async with asyncio.timeout(120):
         while None in (times := [first_act(actor) for actor in dead]):
@@ -128,7 +131,8 @@ async def measure(cluster: LocalCluster, folder: str, options: argparse.Namespac
         while not killing.done() or len(runs) < options.runs or len(runs) % RUNS_PER_SESSION:
             if killing.done():
                 killing.result()  # raises if there was no recovery
-            runs.append(asyncio.create_task(rt.run("go", session_id=f"s{len(runs) // RUNS_PER_SESSION}")))
+            session = f"s{len(runs) // RUNS_PER_SESSION}"
+            runs.append(asyncio.create_task(rt.run("go", session_id=session, run_id=str(time.time()))))
             await asyncio.sleep(1 / options.rate)
         await killing
         await asyncio.wait(runs, timeout=120)
