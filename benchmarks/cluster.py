@@ -18,7 +18,7 @@ from elenco.cluster.runtime.tuning import allow_many_connections
 
 Section = tuple[str, Rows]  # a title and its table
 FEW_HOSTS = 2
-SUSTAINED_SHARE = 0.9
+RATE_TOLERANCE = 0.1
 
 
 class Paced(NamedTuple):
@@ -143,8 +143,8 @@ def _estimate(few: Paced, many: Paced, options: argparse.Namespace) -> Section:
     for rate in many.loaded:
         costs = costs_of(few, many, rate)
         label = f"From a shard at {rate:g} a second"
-        if costs.shard_rate < SUSTAINED_SHARE * rate:
-            label += ", which was not sustained"
+        if any(abs(each.sessions / rate - 1) > RATE_TOLERANCE for each in many.loaded[rate]):
+            label += ", which was not steady"  # a backlog fills batches, so these costs may be too low
         columns[label] = _arithmetic(costs, estimate.best(costs, server))
     names = dict.fromkeys(name for column in columns.values() for name in column)
     title = (

@@ -47,6 +47,9 @@ def local_cluster(cpus: Sequence[int], health_check_seconds: float | None = None
             RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
             RAY_AUTH_TOKEN=secrets.token_hex(32),
         )
+        if max(cpus) > (os.cpu_count() or 1):
+            # Ray would start a worker for each declared CPU at once, and on so few cores all would time out.
+            os.environ.update(RAY_enable_worker_prestart="0", RAY_prestart_worker_first_driver="0")
         if health_check_seconds:
             os.environ["RAY_health_check_period_ms"] = str(round(1000 * health_check_seconds))  # noqa: SIM112
         import ray  # it reads those variables on import
