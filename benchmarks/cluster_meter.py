@@ -160,7 +160,7 @@ class Deployment:
         )
 
     async def _frames(self) -> float:
-        counts = re.findall(r"^elenco_link_frames_total(?:{.*})? (\S+)", await self.runtime.metrics(), re.M)
+        counts = re.findall(r"^elenco_link_calls_total(?:{.*})? (\S+)", await self.runtime.metrics(), re.M)
         return sum(map(float, counts))
 
 

@@ -111,7 +111,6 @@ class Link:
         self._linger: asyncio.TimerHandle | None = None
         self._linger_ends = math.inf
         self._heartbeat: asyncio.TimerHandle | None = None
-        self._drained: asyncio.Event | None = None
         self._lease_ends = 0.0
         self._failing_since: float | None = None
 
@@ -122,12 +121,9 @@ class Link:
         """Stop, after giving what is queued a last chance to reach the store."""
         if self._task is None:
             return
-        self._drained = asyncio.Event()
-        self._flush()
         try:
-            if any(not isinstance(each, wire.OnConnection) or self._connection for each in self.unanswered()):
-                async with asyncio.timeout(seconds):
-                    await self._drained.wait()
+            if any(self._connection or not isinstance(each, wire.OnConnection) for each in self.unanswered()):
+                await asyncio.wait_for(self.request(wire.Sync()), seconds)
         except TimeoutError:
             pass
         finally:
@@ -190,15 +186,17 @@ class Link:
                 yield outgoing
 
     def _transmit(self, connection: _Connection, requests: Iterator[_Outgoing]) -> None:
-        now, frame = self._loop.time(), []
+        now, frame, awaited = self._loop.time(), [], False
         for outgoing in requests:
             outgoing.sent_at = now
             self._sent[number := next(self._numbers)] = outgoing
             self._sent_bytes += len(outgoing.data)
             frame.append((number, outgoing.data))
+            awaited = awaited or outgoing.future is not None or isinstance(outgoing.request, wire.Hello)
         if frame:
             connection.has_sent = True
-            connection.channel.send(encode((wire.VERSION, frame)))
+            holds_much = len(self._sent) > WINDOW_REQUESTS / 8 or self._sent_bytes > WINDOW_BYTES / 8
+            connection.channel.send(encode((wire.VERSION, awaited or holds_much, frame)))
 
     def _send_at_once(self, connection: _Connection, request: wire.Hello | wire.Ping) -> None:
         self._transmit(connection, iter([_Outgoing(request, msgspec.Raw(encode(request)), None)]))
@@ -230,8 +228,6 @@ class Link:
             self._flush()
         if not (self._sent or self._queue):
             self._failing_since = None
-            if self._drained:
-                self._drained.set()
 
     def _welcomed(self, welcome: wire.Welcome) -> None:
         assert self._connection is not None

@@ -392,7 +392,10 @@ Notice = Deliver | Reply | Drop | Granted | JournalUpdate
 
 
 class Update(Struct, array_like=True, gc=False):
-    """A frame from a shard. A peer's frame is `VERSION` and a list of requests, each after its number."""
+    """A frame from a shard.
+
+    A peer's frame is `VERSION`, whether anyone waits for its responses, and a list of numbered requests.
+    """
 
     responses: list[tuple[int, Response]]
     notices: list[Notice]

@@ -17,7 +17,7 @@ from elenco.actors.protocol.link import ONE_VERSION, encode
 if TYPE_CHECKING:
     from elenco.actors.state.call import Call
 
-_decode_frame = msgspec.msgpack.Decoder(tuple[int, list[tuple[int, msgspec.Raw]]]).decode
+_decode_frame = msgspec.msgpack.Decoder(tuple[int, bool, list[tuple[int, msgspec.Raw]]]).decode
 _decode_request = msgspec.msgpack.Decoder(wire.Request).decode
 _FROM_CALLS = [kind.__name__ for kind in get_args(wire.Request) if issubclass(kind, wire.FromCall)]
 
@@ -34,6 +34,7 @@ class Received(NamedTuple):
     number: int
     request: wire.Request | Malformed
     size: int  # in bytes
+    awaited: bool  # or else its response can wait for the next frame that is sent anyway
 
 
 class Listener(Protocol):
@@ -69,6 +70,8 @@ class Connection:
         self._observer = observer
         self._on_output = on_output
         self._outbox = wire.Update([], [])
+        self._outbox_is_awaited = False
+        self._delayed: list[tuple[int, wire.Response]] = []  # committed responses that no one waits for
 
     def frame_received(self, frame: bytes) -> None:
         self._observer.link_called()
@@ -85,10 +88,12 @@ class Connection:
 
     def send(self, notice: wire.Notice) -> None:
         self._outbox.notices.append(notice)
+        self._outbox_is_awaited = True
         self._on_output(self)
 
-    def respond(self, number: int, response: wire.Response) -> None:
+    def respond(self, number: int, response: wire.Response, *, awaited: bool = True) -> None:
         self._outbox.responses.append((number, response))
+        self._outbox_is_awaited |= awaited
         self._on_output(self)
 
     def respond_now(self, number: int, response: wire.Response) -> None:
@@ -100,8 +105,13 @@ class Connection:
         self._transmit(wire.Update([], [notice]))
 
     def flush(self) -> None:
+        """As with TCP's delayed acknowledgements, no frame is sent just to confirm a write."""
         outbox, self._outbox = self._outbox, wire.Update([], [])
-        self._transmit(outbox)
+        if self._outbox_is_awaited:
+            self._outbox_is_awaited = False
+            self._transmit(outbox)
+        else:
+            self._delayed += outbox.responses
 
     def close(self, reason: ElencoError) -> None:
         """Its peer connects again, and repeats every request that has not been answered."""
@@ -112,17 +122,18 @@ class Connection:
     def _transmit(self, update: wire.Update) -> None:
         if self.is_open:
             self._observer.link_called()
+            update.responses[:0], self._delayed = self._delayed, []
             self._channel.send(encode(update))
 
     def _requests_in(self, frame: bytes) -> Iterator[Received]:
         try:
-            version, requests = _decode_frame(frame)
+            version, awaited, requests = _decode_frame(frame)
         except (msgspec.DecodeError, RecursionError) as error:
             return self.close(ClusterError(f"the state actor cannot read a frame ({error}). {ONE_VERSION}"))
         if version != wire.VERSION:
             return self.close(ClusterError(f"a peer speaks protocol {version}. {ONE_VERSION}"))
         for number, data in requests:
-            yield Received(self, number, _decoded(data), len(data))
+            yield Received(self, number, _decoded(data), len(data), awaited)
 
 
 def _decoded(data: msgspec.Raw) -> wire.Request | Malformed:

@@ -14,7 +14,7 @@ from elenco.actors.protocol.records import (
     StateChanged,
     StepStarted,
 )
-from elenco.actors.protocol.references import is_reference
+from elenco.actors.protocol.references import blobs_of, is_reference
 from elenco.actors.protocol.runs import REPLAY_ERROR, RunRequest, require_id
 from elenco.actors.protocol.scopes import stored_scope
 from elenco.actors.protocol.tenants import tenant_of
@@ -140,8 +140,10 @@ class HostRequests:
             )
         except BadValue as error:
             record = replace(record, value=values.NOTHING, failure=Failure.of(error, call.path))
-        self._store.blobs.hold(record.value, Holder.run(call.run_state.id))
-        self._runs.append(call.run_state, record)
+        run_state = call.run_state
+        self._store.blobs.hold(record.value, Holder.run(run_state.id), run_state.held_blobs)
+        run_state.held_blobs |= blobs_of(record.value)
+        self._runs.append(run_state, record)
         return wire.Changed(record)
 
     def _stop(self, call: Call, limit: str, culprits: str = "") -> wire.Response:

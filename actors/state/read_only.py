@@ -25,7 +25,7 @@ class ReadOnlyShard:
         await self._queries.close()
 
     def request_received(self, received: Received) -> None:
-        connection, number, request, _ = received
+        connection, number, request = received[:3]
         if isinstance(request, wire.Query):
             self._queries.serve(connection, number, request)
         elif isinstance(request, wire.Hello):

@@ -26,6 +26,8 @@ class RunState:
         self.pauses: dict[str, records.PauseOpened] = {}
         self.answers: dict[str, records.PauseAnswered] = {}
         self.usage: Counter[str] = Counter()
+        #: The blobs of state that it is known to hold, which need not be claimed in the store again.
+        self.held_blobs: dict[bytes, int] = {}
         self._worked = 0.0
         self._since: float | None = None
 

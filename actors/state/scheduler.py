@@ -62,10 +62,10 @@ class Scheduler:
 
     async def apply(self, batch: Sequence[Received]) -> None:
         """Read what the whole batch needs, and then handle its requests in order."""
-        refusals = [self._expect(request) for _, _, request, _ in batch]
+        refusals = [self._expect(each.request) for each in batch]
         await self._store.prefetch()
-        for (connection, number, request, _), refusal in zip(batch, refusals, strict=True):
-            connection.respond(number, refusal or await self.handle(connection, request))
+        for (connection, number, request, _, awaited), refusal in zip(batch, refusals, strict=True):
+            connection.respond(number, refusal or await self.handle(connection, request), awaited=awaited)
 
     async def handle(self, connection: Connection, request: wire.Request | Malformed) -> wire.Response:
         """An error fails this request, and the run that it came from, but never the batch."""

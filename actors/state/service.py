@@ -94,7 +94,7 @@ class StateActor:
         await asyncio.shield(self._task)
 
     def request_received(self, received: Received) -> None:
-        connection, number, request, _ = received
+        connection, number, request = received[:3]
         if isinstance(request, wire.Query):
             self._queries.serve(connection, number, request)
         else:

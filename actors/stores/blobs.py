@@ -7,7 +7,7 @@ the log of the items that were appended to a list, which only grows. It stays wh
 import hashlib
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 from pyfastcdc import FastCDC
@@ -25,7 +25,6 @@ LOG_PAGE_BYTES = 4000
 
 #: A chunk's id is a hash of this length. A log's id is a UUID, which is shorter.
 _CHUNK_ID_BYTES = 20
-_AVERAGE_CHUNK_BYTES = 32 * 2**10
 
 
 class Holder(NamedTuple):
@@ -66,18 +65,18 @@ class BlobWriter:
         inserts = ((insert, chunk) for chunk in sorted(self._chunks.items()))
         return [*inserts, *writes, *((delete, (id,)) for id in self._released)]
 
-    def pack(self, data: bytes, tenant: str, holder: Holder) -> bytes:
-        """What to store for a value: itself, or a reference if it is large."""
+    def pack(self, data: bytes, tenant: str, holder: Holder, held: Container[bytes] = ()) -> bytes:
+        """What to store for a value: itself, or a reference if it is large. `held` are the holder's blobs."""
         if len(data) < LARGE_BYTES or is_reference(data):
             return data
         pieces: list[Piece] = [data[:HEAD_BYTES]]
-        for chunk in FastCDC(_AVERAGE_CHUNK_BYTES).cut_buf(memoryview(data)[HEAD_BYTES:]):
+        for chunk in FastCDC(_average_chunk_bytes(len(data))).cut_buf(memoryview(data)[HEAD_BYTES:]):
             digest = hashlib.sha256(tenant.encode() + b"\0")
             digest.update(chunk.data)
-            if (id := digest.digest()[:_CHUNK_ID_BYTES]) not in self._chunks:
+            if (id := digest.digest()[:_CHUNK_ID_BYTES]) not in self._chunks and id not in held:
                 self._chunks[id] = bytes(chunk.data)
             pieces.append((id, chunk.length))
-        self.hold(reference := reference_to(pieces), holder)
+        self.hold(reference := reference_to(pieces), holder, held)
         return reference
 
     def extend(self, pieces: list[Piece], data: bytes, holder: Holder) -> bytes:
@@ -92,10 +91,11 @@ class BlobWriter:
         self._writes.append((f"INSERT INTO blobs VALUES ($1, $2, $3) {_OR_APPEND}", row))
         return reference_to([*pieces, (log, length + len(data))])
 
-    def hold(self, data: bytes, holder: Holder) -> None:
+    def hold(self, data: bytes, holder: Holder, held: Container[bytes] = ()) -> None:
         """Keep the blobs that a value refers to, if any, for as long as the holder."""
         for id in blobs_of(data):
-            self._hold(id, holder)
+            if id not in held:
+                self._hold(id, holder)
 
     def release(self, ids: Iterable[bytes], holder: Holder) -> None:
         """Let go of these blobs, and delete those that no one else holds."""
@@ -131,6 +131,11 @@ class BlobWriter:
 _ITS_HOLDERS = "SELECT 1 FROM blob_holders WHERE blob = blobs.id"
 # In SQLite `||` gives text, hence the cast.
 _OR_APPEND = "ON CONFLICT (id, page) DO UPDATE SET data = CAST(blobs.data || excluded.data AS BYTEA)"
+
+
+def _average_chunk_bytes(size: int) -> int:
+    """Each copy of a value differs in a chunk or two, so small chunks save space. Large ones save rows."""
+    return 2**12 if size < 2**21 else 2**15
 
 
 def reads_for(stored: Iterable[bytes]) -> list[Statement]:

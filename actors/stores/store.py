@@ -308,16 +308,17 @@ class Store:
 
     def set_value(self, key: StateKey, value: bytes | None, *, replacing: bytes | None) -> bytes | None:
         """Store a value or a reference, and return what was stored. None deletes the key."""
+        held = blobs_of(replacing)
         if value is None:
             self.write("DELETE FROM state WHERE scope = $1 AND key = $2", key.scope, key.key)
-        elif (value := self.blobs.pack(value, key.tenant, key.holder)) != replacing:
+        elif (value := self.blobs.pack(value, key.tenant, key.holder, held)) != replacing:
             self.write(
                 "INSERT INTO state VALUES ($1, $2, $3) "
                 "ON CONFLICT (scope, key) DO UPDATE SET value = excluded.value",
                 *(key.scope, key.key, value),
             )
         kept = blobs_of(value)
-        self.blobs.release([id for id in blobs_of(replacing) if id not in kept], key.holder)
+        self.blobs.release([id for id in held if id not in kept], key.holder)
         self._values[key] = value
         return value
 

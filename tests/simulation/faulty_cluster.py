@@ -24,7 +24,7 @@ HOSTS = ("host-a", "host-b", "host-c")
 #: Awaiting `crash_this_host.get()()` kills the host that the caller runs on.
 crash_this_host = contextvars.ContextVar("crash_this_host")
 
-_frame = msgspec.msgpack.Decoder(tuple[int, list[tuple[int, Request]]]).decode
+_frame = msgspec.msgpack.Decoder(tuple[int, bool, list[tuple[int, Request]]]).decode
 
 
 def _kill(process, faults):
@@ -50,7 +50,7 @@ class StateProcess:
         receiver = self.process.run(self._actor.accept, channel)
 
         def frame_received(frame):
-            for _, request in _frame(frame)[1] if self._witness.deleted else ():
+            for _, request in _frame(frame)[2] if self._witness.deleted else ():
                 self._witness.arrived(request)
             receiver.frame_received(frame)
 

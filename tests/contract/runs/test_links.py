@@ -49,8 +49,8 @@ async def stranger_at(rt):
     [
         (b"", "cannot read a frame"),
         (b"GET / HTTP/1.1", "cannot read a frame"),
-        (b"\x92\x03\x91\x92\x00" + b"\x91" * 100_000, "cannot read a frame"),
-        (link.encode((2, [])), "speaks protocol 2"),
+        (b"\x93\x03\xc3\x91\x92\x00" + b"\x91" * 100_000, "cannot read a frame"),
+        (link.encode((2, True, [])), "speaks protocol 2"),
     ],
     ids=["empty", "junk", "deep", "old"],
 )
@@ -99,7 +99,7 @@ async def test_no_mutation_of_a_real_request_harms_another_run(inline, monkeypat
     heard, frame_received, release = [], Connection.frame_received, asyncio.Event()
 
     def listening(connection, frame):
-        heard.extend(request for _, request in msgspec.msgpack.decode(frame)[1])
+        heard.extend(request for _, request in msgspec.msgpack.decode(frame)[2])
         frame_received(connection, frame)
 
     async def lookup(ctx: e.Context, order_id: str) -> str:
@@ -130,7 +130,7 @@ async def test_no_mutation_of_a_real_request_harms_another_run(inline, monkeypat
             async with stranger_at(rt) as stranger:
                 requests = [mutated(dice.choice(samples), dice) for _ in range(40)]
                 requests = [wire.Hello(f"stranger{round}", 0), *requests]
-                stranger.channel.send(link.encode((wire.VERSION, list(enumerate(requests)))))
+                stranger.channel.send(link.encode((wire.VERSION, True, list(enumerate(requests)))))
                 await until(lambda: stranger.answered == 41 or stranger.lost)
                 assert [update.failure for update in stranger.updates if update.failure] == []
         release.set()
@@ -219,7 +219,7 @@ async def test_connections_that_break_all_the_time_repeat_no_tool(inline, tally,
 async def test_a_silent_peer_is_closed_and_an_idle_one_is_not(inline):
     async with inline(saying("a"), host_timeout=0.4) as rt, stranger_at(rt) as mute, stranger_at(rt) as quiet:
         connection = rt._client.queries.connections[0]._link._connection
-        quiet.channel.send(link.encode((wire.VERSION, [(0, wire.Hello("quiet", 0))])))
+        quiet.channel.send(link.encode((wire.VERSION, True, [(0, wire.Hello("quiet", 0))])))
         await until(lambda: mute.lost and quiet.lost)
         assert rt._client.queries.connections[0]._link._connection is connection
 
