@@ -25,6 +25,8 @@ LOG_PAGE_BYTES = 4000
 
 #: A chunk's id is a hash of this length. A log's id is a UUID, which is shorter.
 _CHUNK_ID_BYTES = 20
+#: Each copy of a value differs in a chunk or two, so smaller chunks would save space, and larger ones rows.
+_AVERAGE_CHUNK_BYTES = 8 * 2**10
 
 
 class Holder(NamedTuple):
@@ -70,7 +72,7 @@ class BlobWriter:
         if len(data) < LARGE_BYTES or is_reference(data):
             return data
         pieces: list[Piece] = [data[:HEAD_BYTES]]
-        for chunk in FastCDC(_average_chunk_bytes(len(data))).cut_buf(memoryview(data)[HEAD_BYTES:]):
+        for chunk in FastCDC(_AVERAGE_CHUNK_BYTES).cut_buf(memoryview(data)[HEAD_BYTES:]):
             digest = hashlib.sha256(tenant.encode() + b"\0")
             digest.update(chunk.data)
             if (id := digest.digest()[:_CHUNK_ID_BYTES]) not in self._chunks and id not in held:
@@ -131,11 +133,6 @@ class BlobWriter:
 _ITS_HOLDERS = "SELECT 1 FROM blob_holders WHERE blob = blobs.id"
 # In SQLite `||` gives text, hence the cast.
 _OR_APPEND = "ON CONFLICT (id, page) DO UPDATE SET data = CAST(blobs.data || excluded.data AS BYTEA)"
-
-
-def _average_chunk_bytes(size: int) -> int:
-    """Each copy of a value differs in a chunk or two, so small chunks save space. Large ones save rows."""
-    return 2**12 if size < 2**21 else 2**15
 
 
 def reads_for(stored: Iterable[bytes]) -> list[Statement]:
