@@ -18,6 +18,8 @@ from rehearsal.customers import Customers
 
 async def rehearse(cluster, names, redis):
     values = {"loadTest": {"args": ["--rate=4", "--duration=5", "--max-error-rate=0"]}}
+    # On a busy machine messages wait, so the autoscaler would add workers, and the steps count on two.
+    values["workers"] = {"max": 2}
     if redis:
         kube.kubectl(NAMESPACE, "create", "--filename", Path(__file__).with_name("redis.yaml"))
         values["head"] = {"redis": {"address": f"redis.{NAMESPACE}.svc:6379", "passwordSecret": "redis"}}
