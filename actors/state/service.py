@@ -72,6 +72,7 @@ class StateActor:
         self._with_output: dict[Connection, None] = {}
         self._queue: deque[Received | Job] = deque()
         self._has_work = asyncio.Event()
+        self._ticked = asyncio.Event()
         self._closed = False
         self._task = asyncio.create_task(self._serve())
 
@@ -192,20 +193,19 @@ class StateActor:
         while True:
             await self._run(scheduler.tick)
             self._close_unidentified_connections()
+            self._ticked.set()
             await asyncio.sleep(TICK_SECONDS)
 
     def _close_unidentified_connections(self) -> None:
         """Those whose peers have not said who they are. `Recovery` watches the others."""
-        for connection in self._connections:
-            if not connection.peer:
-                connection.ticks_without_greeting += 1
-                if connection.ticks_without_greeting * TICK_SECONDS > min(
-                    link.SILENCE_SECONDS, self._settings.host_timeout
-                ):
-                    connection.close(ClusterError("a connection must begin with a greeting."))
+        most_ticks = min(link.SILENCE_SECONDS, self._settings.host_timeout) / TICK_SECONDS
+        for connection in [each for each in self._connections if not each.peer]:
+            connection.ticks_without_greeting += 1
+            if connection.ticks_without_greeting > most_ticks:
+                connection.close(ClusterError("a connection must begin with a greeting."))
 
     async def _poll_for_work(self, scheduler: Scheduler) -> None:
-        """Asks the read-only connection whether there are any, so that an idle shard takes no lock."""
+        """Asks the read-only connection whether there is any, so that an idle shard takes no lock."""
         for number in itertools.count():
             leases = [] if number % TICKS_PER_LEASE_CHECK else [self._lease.lapsed_owners()]
             pending, *lapsed = await self._reader.select(
@@ -215,7 +215,8 @@ class StateActor:
                 raise StoreError(FENCED)
             for job in scheduler.jobs_for(PendingWork(*pending[0]), lapsed_owners=any(lapsed)):
                 await self._run(job)
-            await asyncio.sleep(TICK_SECONDS)
+            self._ticked.clear()
+            await self._ticked.wait()  # a timer of its own would wake an idle process twice as often
             scheduler.recovery.announces_adoptions = True
 
     async def _run(self, job: Job) -> None:

@@ -12,11 +12,11 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from elenco.actors.errors import StoreError
+from elenco.actors.protocol.forks import keep_from_children
 from elenco.actors.protocol.shards import BUCKETS, WHOLE, Shard, bucket_of
 from elenco.actors.stores import schema
 from elenco.actors.stores.database import BLOBS, FENCED, Lock, Rows, Statement
 from elenco.actors.stores.pipeline import Pipeline
-from elenco.actors.stores.presence import keep_from_children
 
 CONNECT_SECONDS = 5
 LOCK_SECONDS = 10.0

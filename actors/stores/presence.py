@@ -5,35 +5,11 @@ while a tool blocks the event loop or a debugger has stopped every thread.
 """
 
 import fcntl
-import os
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Protocol
-from weakref import WeakSet
+from typing import BinaryIO
 
-
-class _Descriptor(Protocol):
-    @property
-    def closed(self) -> bool: ...
-
-    def fileno(self) -> int: ...
-
-
-_holding_locks: WeakSet[_Descriptor] = WeakSet()
-
-
-def keep_from_children(descriptor: _Descriptor) -> None:
-    """A forked child would otherwise hold the lock on, after this process has died."""
-    _holding_locks.add(descriptor)
-
-
-def _release_locks_in_child() -> None:
-    for descriptor in [each for each in _holding_locks if not each.closed]:
-        os.dup2(nothing := os.open(os.devnull, os.O_RDWR), descriptor.fileno())
-        os.close(nothing)
-
-
-os.register_at_fork(after_in_child=_release_locks_in_child)
+from elenco.actors.protocol.forks import keep_from_children
 
 
 class FileLocks:

@@ -1,11 +1,12 @@
 """The embedded store: one SQLite file, synced at every commit.
 
 Statements run on the event loop, since they only touch memory and a thread would wait for the GIL at every
-row. The commit, which waits for the disk, runs on a thread.
+row. The commit, which waits for the disk, runs on a thread, unless commits are quicker than the way there.
 """
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -19,6 +20,8 @@ from elenco.actors.stores.database import FENCED, Lock, Rows, Statement
 from elenco.actors.stores.presence import FileLocks
 
 LOCK_SECONDS = 10.0
+#: After a commit that took no longer than this, the next one is made on the event loop.
+QUICK_COMMIT_SECONDS = 0.001
 
 _DIALECT = schema.Dialect(text="TEXT", integer="INTEGER", real="REAL", blob="BLOB", clustered="WITHOUT ROWID")
 _SCHEMA = [
@@ -36,6 +39,7 @@ class SQLite:
         self._locks = FileLocks(path.resolve())
         self._connection: sqlite3.Connection | None = None
         self._thread = ThreadPoolExecutor(1, "elenco-store")
+        self._commits_quickly = False
 
     async def exchange(
         self, statements: Sequence[Statement], *, commit: bool, locks: Sequence[Lock] = ()
@@ -98,10 +102,15 @@ class SQLite:
             await asyncio.sleep(0.002)
 
     async def _commit(self, connection: sqlite3.Connection) -> None:
-        if self._read_only:
+        def commit() -> None:
+            began = time.perf_counter()
             connection.commit()
+            self._commits_quickly = time.perf_counter() - began <= QUICK_COMMIT_SECONDS
+
+        if self._read_only or self._commits_quickly:
+            commit()
         else:
-            await asyncio.get_running_loop().run_in_executor(self._thread, connection.commit)
+            await asyncio.get_running_loop().run_in_executor(self._thread, commit)
 
     def _open(self) -> sqlite3.Connection:
         if not self._read_only:

@@ -65,7 +65,8 @@ class Controller:
                 await self._follow_nodes()  # A node may have left while its hosts started.
                 if self._fleet.hosts == before:
                     raise
-        self._watcher = asyncio.create_task(self._watch())
+        if self._spec.autoscale or not self._fleet.is_embedded:  # whose one node never changes
+            self._watcher = asyncio.create_task(self._watch())
 
     async def take_over(self) -> None:
         """Carry on for a controller that died."""

@@ -55,6 +55,10 @@ class Fleet:
             self.start_host(cloudpickle.loads(internals.kv_get(key)), shards)
 
     @property
+    def is_embedded(self) -> bool:
+        return self._bundle.environment is not None
+
+    @property
     def shards_can_move(self) -> bool:
         """A SQLite file is only on the node of the program that opened it."""
         return all(urls.is_server(settings.store) for settings in self._bundle.spec.shards.values())

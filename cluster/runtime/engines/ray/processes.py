@@ -135,6 +135,7 @@ class HostProcess(_Process):
     async def _start(self) -> None:
         # This reads Ray's settings from the environment, which loading may replace.
         transports = transport.transports(self._runtime, self._shards)
+        collect_garbage_rarely()  # imports make many objects and free few
         loading.set()
         try:
             # On a thread, since a user's module may run its own event loop.
