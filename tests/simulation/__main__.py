@@ -6,6 +6,7 @@ import time
 import warnings
 from collections import Counter
 
+from elenco.cluster.runtime.tuning import collect_garbage_rarely
 from simulation.scenario import simulate
 
 
@@ -16,6 +17,7 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # a crash leaves them so
+    collect_garbage_rarely()
     injected, reached, broken, failed = Counter(), Counter(), Counter(), 0
     for seed in range(options.first, options.first + options.count):
         outcome = simulate(seed)

@@ -5,6 +5,8 @@ import contextvars
 from collections import deque
 
 from elenco.actors.errors import ClusterError
+from elenco.actors.protocol import wire
+from elenco.actors.protocol.link import encode
 
 HOST_TIMEOUT_SECONDS = 2.0
 
@@ -68,6 +70,12 @@ class _Deaf:
         pass
 
 
+def _unanswered(end):
+    """All that an end has sent and not had answered. No frame can arrive without those before it."""
+    sent = end.receiver._on_update.__self__._sent
+    return encode((wire.VERSION, True, [(number, each.data) for number, each in sent.items()]))
+
+
 class FaultyTransport:
     """One process's way to a state actor. For the caller, `process` and `crash` are None."""
 
@@ -96,9 +104,9 @@ class FaultyTransport:
         if frame is None:
             return self._delay()
         if self._crash is None and self._strikes("stale duplicate of a person's request"):
-            later(self._faults.random.uniform(0, 3 * HOST_TIMEOUT_SECONDS), self._repeat, frame)
+            later(self._faults.random.uniform(0, 3 * HOST_TIMEOUT_SECONDS), self._repeat, _unanswered(end))
         if self._strikes("stale duplicate"):
-            later(self._faults.seconds(3 * HOST_TIMEOUT_SECONDS), self._repeat, frame)
+            later(self._faults.seconds(3 * HOST_TIMEOUT_SECONDS), self._repeat, _unanswered(end))
         if self._crash and self._strikes("host crash before a write"):
             self._crash()
             return None

@@ -172,6 +172,16 @@ def nothing_is_stored_twice(seen, calm):
     yield from (f"{what} was stored {count} times" for what, count in stored.items() if count > 1)
 
 
+def a_journal_has_no_gap(seen, calm):
+    for run, journal in seen.journals.items():
+        started = set()
+        for record in journal:
+            if isinstance(record, records.StepStarted):
+                started.add((record.position, record.attempt))
+            elif isinstance(record, records.StepEnded) and (record.position, record.attempt) not in started:
+                yield f"{run} stored {record} without its start"
+
+
 def a_deleted_run_stays_deleted(seen, calm):
     for run in sorted(seen.asked_to_delete - seen.deleted.keys()):
         yield f"{run} was not deleted"
@@ -306,6 +316,7 @@ CHECKS = (
     events_have_no_gap_or_duplicate,
     superseded_attempts_store_nothing,
     nothing_is_stored_twice,
+    a_journal_has_no_gap,
     a_deleted_run_stays_deleted,
     nothing_of_a_deleted_run_reaches_another,
     an_old_handle_finds_nothing,
