@@ -4,11 +4,23 @@ import asyncio
 import hashlib
 import inspect
 import re
+import threading
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, Protocol, TypedDict, TypeVar, TypeVarTuple, Unpack, get_args, overload
+from typing import (
+    Any,
+    NamedTuple,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    TypeVarTuple,
+    Unpack,
+    cast,
+    get_args,
+    overload,
+)
 
 from elenco.actors.api.hooks import ActiveHooks, HookChain
 from elenco.actors.api.names import require_name
@@ -36,6 +48,9 @@ _NO_LIMIT = nullcontext()
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
+
+# From Python 3.12 on, a cached property has no lock of its own.
+_reading_history = threading.RLock()
 
 
 class Named(Protocol):
@@ -146,11 +161,15 @@ class Context:
     def history(self) -> list[Turn]:
         """Earlier turns, oldest first: the session's in the root, and elsewhere what `converse` passed."""
         # Turns may hold images, so the stored form of each is let go as soon as it has been read.
-        stored, turns = self._delivery.history or [], []
-        while stored:
-            turns.append(Turn.decode(stored[-1]))
-            stored.pop()
-        return turns[::-1]
+        with _reading_history:
+            if (turns := vars(self).get("history")) is None:  # or else another thread has just read it
+                stored, turns = self._delivery.history or [], []
+                while stored:
+                    turns.append(Turn.decode(stored[-1]))
+                    stored.pop()
+                turns.reverse()
+                vars(self)["history"] = turns
+        return cast(list[Turn], turns)
 
     async def longer_history(self, turns: int) -> list[Turn]:
         """In the root, `history` with the session's older turns before it: that many in all, or more."""

@@ -68,8 +68,8 @@ _EXTENSIONS = (
 _COLLECTIONS, _INSTANCE, _MODEL = (1, 2, 3), 12, 15
 #: A list of encoded parts, and inside those an earlier part itself, or a copy of it. See `_Parts`.
 _PARTS, _SAME_AS, _COPY_OF = 20, 21, 22
-#: By stored name, the classes that hold outputs, each with the field that repeats other fields if it is set.
-_WRAPPERS = {"step_output": "steps", "step_input": "previous_step_content"}
+#: By stored name, the classes that hold outputs, each with the fields that may repeat others if they are set.
+_WRAPPERS = {"step_output": ["steps"], "step_input": ["previous_step_content", "previous_step_outputs"]}
 #: Text of up to this many characters is repeated, since a reference would save next to nothing.
 _SHORT_TEXT = 32
 _PLAIN: dict[Any, Callable[[Any], Any]] = {
@@ -245,8 +245,8 @@ def _is_wrapper(value: Any) -> bool:
 
 
 def _has_repeats(value: Any) -> bool:
-    field = _WRAPPERS.get(_names.get(type(value), ""))
-    return field is not None and not _is_trivial(getattr(value, field))
+    fields = _WRAPPERS.get(_names.get(type(value), ""), ())
+    return not all(_is_trivial(getattr(value, field)) for field in fields)
 
 
 def _is_trivial(value: Any) -> bool:
@@ -268,6 +268,7 @@ class _Parts:
         self._parts: list[bytes] = []
         self._numbers: dict[bytes, int] = {}
         self._references: dict[int, msgpack.ExtType] = {}  # by the id of an object that the value holds
+        self._step_names: set[str] = set()  # a dict with such keys may be the content of a Parallel
 
     def of(self, wrapper: Any) -> msgpack.ExtType:
         self._refer_to(wrapper)
@@ -287,6 +288,7 @@ class _Parts:
 
     def _with_references(self, value: Any) -> Any:
         if _is_wrapper(value):
+            self._step_names.add(getattr(value, "name", ""))
             # Inner outputs are among the last fields, and must be known before the content made of theirs.
             fields = [(name, self._refer_to(each)) for name, each in reversed(_fields(value).items())]
             return msgpack.ExtType(_INSTANCE, self._pack([_name(type(value)), dict(reversed(fields))]))
@@ -294,6 +296,7 @@ class _Parts:
             return list(map(self._refer_to, value))
         if type(value) is dict and (
             all(map(_is_wrapper, value.values()))
+            or not self._step_names.isdisjoint(value)
             or not self._references.keys().isdisjoint(map(id, value.values()))
         ):
             return {key: self._refer_to(each) for key, each in value.items()}

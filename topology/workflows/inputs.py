@@ -1,6 +1,7 @@
 """What a step is given."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
@@ -32,6 +33,14 @@ class StepInput:
         output = self.get_step_output(name)
         return output.content if output else None
 
+    def __deepcopy__(self, memo: object) -> "StepInput":
+        """Fields may hold one object, and a function that edits its copy of one must not change the rest."""
+        copies = {
+            name: deepcopy(value) for name, value in vars(self).items() if name != "previous_step_outputs"
+        }
+        outputs = {name: _copied_apart(output) for name, output in self.previous_step_outputs.items()}
+        return replace(self, **copies, previous_step_outputs=outputs)
+
     def after(self, output: StepOutput) -> "StepInput":
         """The input for the step that follows this output."""
         outputs = {name: each for name, each in self.previous_step_outputs.items() if name != output.name}
@@ -39,6 +48,10 @@ class StepInput:
         return replace(
             self, previous_step_content=content, previous_step_outputs={**outputs, output.name: output}
         )
+
+
+def _copied_apart(output: StepOutput) -> StepOutput:
+    return replace(output, content=deepcopy(output.content), steps=list(map(_copied_apart, output.steps)))
 
 
 def _search(outputs: Iterable[StepOutput], name: str) -> StepOutput | None:

@@ -64,7 +64,9 @@ async def post(
         ) as response:
             await _read(response, exchange, attempt)
     except aiohttp.ClientError as error:
-        reason = sendable(str(error)) or type(error).__name__
+        # aiohttp gives a body that it cannot decode a status of its own making.
+        text = getattr(error.__cause__, "message", "") or str(error)
+        reason = " ".join(sendable(text).split()) or type(error).__name__
         raise ModelUnavailable(
             f"cannot be reached ({reason}). Check base_url=, the server and any proxy."
         ) from None

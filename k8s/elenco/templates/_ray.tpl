@@ -107,3 +107,7 @@ env:
   # After SIGTERM, Ray marks the node as draining for this long. The head and the shards stay while workers drain.
   - {name: RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S, value: {{ quote $.Values.workers.drainSeconds }}}
 {{- end }}
+
+{{- define "elenco.statePods" -}}
+{{ divf .Values.state.shards .Values.state.cpu | ceil | int }}
+{{- end }}

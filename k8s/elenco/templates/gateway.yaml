@@ -76,6 +76,7 @@ spec:
             {{- include "elenco.nodeEnv" . | nindent 12 }}
             - {name: RAY_ADDRESS, value: "{{ include "elenco.cluster" . }}-head-svc.{{ .Release.Namespace }}.svc:6379"}
             - {name: ELENCO_APP_FOLDER, value: /app}
+            - {name: ELENCO_STATE_NODES, value: "{{ include "elenco.statePods" . }}"}
             - {name: RAY_AUTH_MODE, value: token}
             - name: RAY_AUTH_TOKEN
               valueFrom:

@@ -3,7 +3,7 @@
 {{- $max := int .Values.workers.max }}
 {{- $group := include "elenco.workerGroup" . | fromYaml }}
 {{- $state := include "elenco.stateGroup" . | fromYaml }}
-{{- $statePods := divf .Values.state.shards .Values.state.cpu | ceil | int }}
+{{- $statePods := include "elenco.statePods" . | int }}
 {{- /* Ray's autoscaler writes to the live groups. Repeating what it wrote keeps an upgrade from undoing it. */}}
 {{- with lookup "ray.io/v1" "RayCluster" .Release.Namespace $name }}
 {{- $group = first .spec.workerGroupSpecs }}

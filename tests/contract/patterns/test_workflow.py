@@ -296,3 +296,18 @@ async def test_containers_nest_deeper_than_objects_may(inline):
         part = e.Steps(part)
     async with inline(flow(part)) as rt:
         assert (await rt.run("go")).output == "go>a"
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda step: step, lambda step: e.Parallel(step, e.Step("other", lambda _: 0))]
+)
+async def test_a_function_that_edits_its_content_leaves_the_rest_of_its_input_alone(inline, wrap):
+    def edit(step):
+        step.previous_step_content.append(99)
+        step.get_step_content("box").append(98)
+        return step.input, step.get_step_content("same")
+
+    box = e.Steps(e.Step("same", lambda step: step.input), name="box")
+    async with inline(flow(box, wrap(edit))) as rt:
+        output = (await rt.run([1, 2])).output
+    assert (output["edit"] if isinstance(output, dict) else output) == ([1, 2], [1, 2])

@@ -46,6 +46,15 @@ def test_moves_even_the_shards_out_and_none_is_needless(before, nodes):
 
 
 @on_postgres
+async def test_no_shard_starts_before_the_expected_state_nodes_have_joined(on_ray, monkeypatch):
+    monkeypatch.setenv("ELENCO_STATE_NODES", "2")
+    monkeypatch.setattr("elenco.cluster.runtime.engines.ray.controller.FIRST_NODE_SECONDS", 0)
+    with pytest.raises(e.ClusterError, match=r"2 of the state nodes .* did not join"):
+        async with on_ray(e.Agent("a", model=e.ScriptedModel("hi"))):
+            pytest.fail("the runtime opened")
+
+
+@on_postgres
 async def test_shards_spread_and_follow_state_nodes_while_runs_go_on(on_ray, cluster, tally, gate):
     @e.actor(spawns=False)
     async def counter(ctx, message):

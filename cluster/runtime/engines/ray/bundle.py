@@ -16,6 +16,7 @@ from elenco.cluster.runtime.engines.ray import internals
 from elenco.cluster.runtime.engines.ray.code_upload import Code
 from elenco.cluster.runtime.engines.ray.pickling import PickleCodec, pack_interceptors
 from elenco.cluster.runtime.engines.ray.session import session
+from elenco.cluster.runtime.engines.ray.shard_placement import expected_state_nodes
 
 #: Set while a host imports the user's modules. A runtime opened then would run once per host.
 loading = threading.Event()
@@ -30,6 +31,7 @@ class Bundle:
     code: Code
     origin: str  # the node that has the code's folders, and a SQLite store's file
     environment: dict[str, str] | None
+    state_nodes: int  # how many must have joined before shards start
 
     @classmethod
     @contextmanager
@@ -38,10 +40,13 @@ class Bundle:
         if loading.is_set():
             raise DefinitionError("a module opens a runtime when it is imported")
         definition, interceptors = PickleCodec().pack(root), pack_interceptors(spec.interceptors)
+        state_nodes = expected_state_nodes()
         environment = session.acquire(address)
         try:
             code, here = Code.collect(copy=environment is None), ray.get_runtime_context().get_node_id()
-            yield cls(replace(spec, interceptors=()), definition, interceptors, code, here, environment)
+            yield cls(
+                replace(spec, interceptors=()), definition, interceptors, code, here, environment, state_nodes
+            )
         finally:
             session.release()
 

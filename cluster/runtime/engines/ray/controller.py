@@ -21,7 +21,7 @@ from elenco.cluster.runtime.placement.planner import Planner
 
 #: How often the cluster's nodes are looked at.
 WATCH_INTERVAL_SECONDS = 1.0
-#: How long an autoscaled runtime waits for its first node.
+#: How long a runtime waits for its state nodes, and an autoscaled one for its first node with CPUs.
 FIRST_NODE_SECONDS = 600.0
 
 T = TypeVar("T")
@@ -46,8 +46,15 @@ class Controller:
         self._moving: dict[str, str] = {}
 
     async def start(self) -> None:
-        await self._on_thread(self._launch)
         deadline = time.monotonic() + FIRST_NODE_SECONDS
+        while missing := await self._on_thread(self._fleet.missing_state_nodes):
+            if time.monotonic() > deadline:
+                raise ClusterError(
+                    f"{missing} of the state nodes that ELENCO_STATE_NODES counts did not join. "
+                    "See `ray status`."
+                )
+            await asyncio.sleep(WATCH_INTERVAL_SECONDS)
+        await self._on_thread(self._launch)
         while not self._ready:
             if self._spec.autoscale:
                 await self._follow_load()

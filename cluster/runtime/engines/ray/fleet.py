@@ -63,6 +63,11 @@ class Fleet:
         """A SQLite file is only on the node of the program that opened it."""
         return all(urls.is_server(settings.store) for settings in self._bundle.spec.shards.values())
 
+    def missing_state_nodes(self) -> int:
+        if not (self._bundle.state_nodes and self.shards_can_move):
+            return 0
+        return max(0, self._bundle.state_nodes - len(shard_placement.state_nodes(_usable_nodes())))
+
     def start_shards(self) -> None:
         shards, origin = list(self._bundle.spec.shards), self._bundle.origin
         if not self.shards_can_move:

@@ -91,6 +91,8 @@ class StateProcess(_Process):
         self._state = StateActor(settings, self._meter, self._replace)
         if self._restarted:
             self._meter.host_restarted(self._name)
+        else:  # A shard that has been moved is a new Ray actor, and nobody awaits that either.
+            self._started.add_done_callback(_exit_if_failed)
 
     async def _start(self) -> None:
         try:

@@ -4,10 +4,12 @@ Nodes with the label `elenco/role=state` are set aside for shards. On a cluster 
 spread over the nodes with CPUs, or stay on the head if an autoscaler may want to remove the others.
 """
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from elenco.actors.errors import DefinitionError
 from elenco.cluster.runtime.engines.ray.internals import HEAD_RESOURCE
 from elenco.cluster.runtime.placement.plans import Node
 
@@ -16,6 +18,13 @@ STATE_NODE_LABELS = {"elenco/role": "state"}
 
 def state_nodes(nodes: Sequence[Node]) -> list[str]:
     return [node.id for node in nodes if STATE_NODE_LABELS.items() <= node.labels.items()]
+
+
+def expected_state_nodes() -> int:
+    """Shards that started before the last state node had joined could crowd onto the first, or the head."""
+    if not (text := os.environ.get("ELENCO_STATE_NODES", "0")).isdecimal():
+        raise DefinitionError(f"ELENCO_STATE_NODES={text} is not a count. Give the number of state nodes.")
+    return int(text)
 
 
 def first_nodes(
