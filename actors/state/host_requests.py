@@ -56,11 +56,9 @@ class HostRequests:
     async def handle(self, call: Call, request: wire.FromCall) -> wire.Response:
         if len(call.run_state.records) >= MAX_RECORDS:
             return self._stop(call, f"the most records that a run may have, {MAX_RECORDS:,}")
-        if isinstance(request, wire.Write | wire.Ask | wire.Change | wire.Return):
-            record = request.record
-            if (record.call, record.attempt) != (call.position, call.attempt):
-                raise ValueError(f"call {call.position} sent a record of another")
         match request:
+            case wire.Write() | wire.Ask() | wire.Change() | wire.Return() if not _is_own(request):
+                raise ValueError(f"call {call.position} sent a record of another")
             case wire.Write() if not call.recorded(request.record):
                 return self._write(call, request.record)
             case wire.Ask():
@@ -149,6 +147,10 @@ class HostRequests:
     def _stop(self, call: Call, limit: str, culprits: str = "") -> wire.Response:
         self._runs.reach_limit(call.run_state, limit, call.path, culprits)
         return wire.Stale()
+
+
+def _is_own(request: wire.Write | wire.Ask | wire.Change | wire.Return) -> bool:
+    return (request.record.call, request.record.attempt) == (request.call, request.attempt)
 
 
 def _key_of(record: StateChanged, run_request: RunRequest) -> StateKey:

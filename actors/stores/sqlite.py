@@ -5,6 +5,7 @@ row. The commit, which waits for the disk, runs on a thread, unless commits are 
 """
 
 import asyncio
+import re
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ LOCK_SECONDS = 10.0
 #: After a commit that took no longer than this, the next one is made on the event loop.
 QUICK_COMMIT_SECONDS = 0.001
 
+_PARAMETER = re.compile(r"\$(\d+)")
 _DIALECT = schema.Dialect(text="TEXT", integer="INTEGER", real="REAL", blob="BLOB", clustered="WITHOUT ROWID")
 _SCHEMA = [
     *_DIALECT.statements(schema.TABLES),
@@ -49,7 +51,7 @@ class SQLite:
             connection = self._connection or await self._opened()
             if not connection.in_transaction:
                 await self._begin(connection)
-            results = [connection.execute(in_dialect(sql), given).fetchall() for sql, given in statements]
+            results = [connection.execute(*in_dialect(*each)).fetchall() for each in statements]
             if commit:
                 await self._commit(connection)
         except (sqlite3.Error, OSError) as error:
@@ -161,6 +163,15 @@ def prepare(connection: sqlite3.Connection, place: object, *, read_only: bool) -
         execute(f"PRAGMA user_version = {schema.VERSION}")
 
 
+def in_dialect(sql: str, parameters: tuple[object, ...]) -> Statement:
+    """Python 3.12.0 to 3.12.3 warn of numbered parameters, so each becomes a plain `?`."""
+    text, order = _translated(sql)
+    return text, tuple([parameters[index] for index in order]) if order else parameters
+
+
 @lru_cache(256)
-def in_dialect(sql: str) -> str:
-    return sql.replace("$", "?").replace("AS BYTEA", "AS BLOB")
+def _translated(sql: str) -> tuple[str, list[int] | None]:
+    """The SQL, and which parameter each `?` takes, unless they simply come in order."""
+    order = [int(number) - 1 for number in _PARAMETER.findall(sql)]
+    text = _PARAMETER.sub("?", sql).replace("AS BYTEA", "AS BLOB")
+    return text, None if order == list(range(len(order))) else order

@@ -54,7 +54,7 @@ class Server:
         return Blobs(self._execute(sql, *given) for sql, given in reads_for([data])).unpack(data)
 
     def _execute(self, sql, *parameters):
-        return self._sqlite.execute(in_dialect(sql), parameters).fetchall()
+        return self._sqlite.execute(*in_dialect(sql, parameters)).fetchall()
 
 
 _STRAY_BLOBS = """

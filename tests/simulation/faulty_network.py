@@ -106,7 +106,12 @@ class FaultyTransport:
         if self._crash is None and self._strikes("stale duplicate of a person's request"):
             later(self._faults.random.uniform(0, 3 * HOST_TIMEOUT_SECONDS), self._repeat, _unanswered(end))
         if self._strikes("stale duplicate"):
-            later(self._faults.seconds(3 * HOST_TIMEOUT_SECONDS), self._repeat, _unanswered(end))
+            # Once soon, and once so late that its run may have been deleted, and its id used again.
+            for seconds in (
+                self._faults.seconds(1),
+                self._faults.random.uniform(1, 3 * HOST_TIMEOUT_SECONDS),
+            ):
+                later(seconds, self._repeat, _unanswered(end))
         if self._crash and self._strikes("host crash before a write"):
             self._crash()
             return None

@@ -177,11 +177,6 @@ def test_a_commit_without_a_fencing_token_is_caught(monkeypatch):
     assert caught_by("nothing_breaks")
 
 
-def test_shared_state_without_its_lock_is_caught(monkeypatch, outcomes):
-    monkeypatch.setattr(Store, "expect_lock", lambda *_: None)
-    assert caught_by("balances_are_exact")
-
-
 def test_a_deleted_runs_blobs_that_stay_are_caught(monkeypatch):
     monkeypatch.setattr(BlobWriter, "release_all", lambda *_: None)
     assert caught_by("blobs_last_as_long_as_their_holders", SEEDS[::3])

@@ -74,7 +74,7 @@ async def test_no_statement_of_a_shard_scans_what_grows(inline, store, monkeypat
     with closing(sqlite3.connect(store.removeprefix("sqlite:///"))) as database:
         plans = {
             text: " ".join(
-                row[3] for row in database.execute(f"EXPLAIN QUERY PLAN {in_dialect(text)}", given)
+                row[3] for row in database.execute(*in_dialect(f"EXPLAIN QUERY PLAN {text}", given))
             )
             for text, given in statements.items()
         }
