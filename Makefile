@@ -3,7 +3,7 @@ PYTHON ?= python3 python3.13 python3.12 python3.11
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 OLD_MCP := .venv-old-mcp
-PYTEST := $(BIN)/pytest -n 2 --dist loadgroup
+PYTEST := $(BIN)/pytest --dist loadgroup
 
 .PHONY: install javascript-clients old-mcp-sdk demo test test-slow test-all lint
 
@@ -24,15 +24,16 @@ demo: $(INSTALLED)
 
 # The unit and contract tests, and one whole job on Ray. tests/conftest.py has the rule.
 test: $(INSTALLED)
-	$(PYTEST) -m quick $(ARGS)
+	$(PYTEST) -n 2 -m quick $(ARGS)
 
 # All the others: Ray, PostgreSQL, the browser, the commands and the long simulation.
+# They often wait for a process or a timeout, so two cores have room for three workers.
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -n 3 -m slow $(ARGS)
 
-# Both tiers in one session, so that quick tests fill the second core while the first has the shared Ray.
+# Both tiers in one session, so that quick tests fill the other workers while one has the shared Ray.
 test-all: $(INSTALLED)
-	$(PYTEST) $(ARGS)
+	$(PYTEST) -n 3 $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
