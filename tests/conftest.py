@@ -15,6 +15,7 @@ from support.scripts import add
 from support.server import ModelServer
 
 import elenco as e
+from elenco.cluster.runtime.tuning import collect_garbage_rarely
 
 # Set before Ray is imported, so that no test reaches outside even on a machine that could.
 os.environ.update(
@@ -24,6 +25,7 @@ os.environ.update(
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",
     RAY_AUTH_TOKEN=secrets.token_hex(32),
 )
+os.environ.update(RAY_worker_niceness="0")  # at Ray's own 15, the other tests would starve its actors
 OF_PROVIDERS = [name for name in os.environ if name.endswith(("_API_KEY", "_BASE_URL"))]
 for name in ("RAY_ADDRESS", "OPENAI_ADMIN_KEY", "ELENCO_SECRET_KEY", *OF_PROVIDERS):
     os.environ.pop(name, None)
@@ -171,6 +173,10 @@ def pytest_configure():
             f"ON_BOTH_STORES in tests/conftest.py names {', '.join(missing)}, which is gone. "
             "Give the new name, or those tests will not run on PostgreSQL."
         )
+
+
+def pytest_collection_finish():
+    collect_garbage_rarely()  # by default the collector takes a tenth of a test process's time
 
 
 def pytest_generate_tests(metafunc):
