@@ -66,6 +66,11 @@ class JournalCursor:
         self.tasks += 1
         return JournalCursor(f"{self.position}.t{self.tasks}", self.usage, self)
 
+    def read_suspension(self, task: "asyncio.Task[object]") -> None:
+        """For a plain task that has ended. If no one reads its `Suspended`, asyncio logs that as an error."""
+        if self.pauses and not task.cancelled():
+            task.exception()
+
     def for_new_stream(self) -> str:
         self.streams += 1
         return f"{self.position}.s{self.streams}"

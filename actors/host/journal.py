@@ -157,6 +157,7 @@ class Journal:
         if task is not None and cursor.task is not task:
             current_cursor.set(cursor := cursor.for_new_task())
             self.adopt(task)
+            task.add_done_callback(cursor.read_suspension)
         return cursor
 
     def adopt(self, task: "asyncio.Task[Any]") -> None:

@@ -1,6 +1,7 @@
 """Runs that sleep, wait for signals, or begin later."""
 
 import asyncio
+import gc
 import time
 from datetime import timedelta
 
@@ -266,6 +267,21 @@ async def test_a_race_has_the_same_winner_when_both_waits_have_ended(inline):
             await run.signal(name)
         await run.answer((await run.result()).pauses[0].id)
         assert (await run.result()).output == "ship"
+
+
+async def test_a_plain_task_that_unwinds_with_its_call_logs_no_error(inline, caplog):
+    @e.actor
+    async def race(ctx, message):
+        async def wait(name):
+            return await ctx.wait_for(name)
+
+        tasks = [asyncio.create_task(wait(name)) for name in ("cancelled", "paid")]
+        await asyncio.wait(tasks)
+
+    async with inline(race) as rt:
+        await reaches(await rt.start("go"), "waiting")
+    gc.collect()  # asyncio reports an exception that no one has read when its task is freed
+    assert "Suspended" not in caplog.text
 
 
 async def test_signals_and_waits_have_bounds(inline, monkeypatch):
