@@ -5,6 +5,7 @@ in order, on the next connection.
 """
 
 import asyncio
+import contextvars
 import itertools
 import logging
 import math
@@ -125,6 +126,8 @@ class Link:
         self._task: asyncio.Task[None] | None = None
         self._flush_is_due = False
         self._linger: asyncio.TimerHandle | None = None
+        # Even a cancelled timer keeps its context alive, and a sender's context holds its whole message.
+        self._linger_context = contextvars.copy_context()
         self._linger_ends = math.inf
         self._heartbeat: asyncio.TimerHandle | None = None
         self._lease_ends = 0.0
@@ -189,7 +192,8 @@ class Link:
         elif (due := self._loop.time() + within) < self._linger_ends:
             if self._linger:
                 self._linger.cancel()
-            self._linger, self._linger_ends = self._loop.call_later(within, self._flush), due
+            self._linger = self._loop.call_later(within, self._flush, context=self._linger_context)
+            self._linger_ends = due
 
     def _flush(self) -> None:
         self._flush_is_due = False

@@ -1,4 +1,6 @@
 import asyncio
+import contextvars
+import weakref
 from unittest.mock import DEFAULT, Mock
 
 import msgspec
@@ -48,3 +50,13 @@ async def test_a_link_logs_an_unexpected_error_once_and_connects_again(place, ca
         await opened.close()
     assert transport.connect.call_count == 3
     assert [record.exc_info[1].args for record in caplog.records] == [(place,)]
+
+
+async def test_a_request_that_waits_for_a_batch_does_not_keep_its_senders_context():
+    unopened, sender = link.Link(InProcessTransport(Shard), Mock(link.Peer)), contextvars.Context()
+    message = asyncio.Event()  # anything that can be referred to weakly
+    sender.run(contextvars.ContextVar("message").set, message)
+    sender.run(unopened.send, wire.Sync(), within=60)
+    kept = weakref.ref(message)
+    del sender, message
+    assert kept() is None
