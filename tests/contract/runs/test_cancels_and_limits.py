@@ -131,6 +131,7 @@ async def test_a_budget_is_neither_reset_nor_charged_again_by_a_pause_and_a_rest
 
 def holders(mark):
     """The types of the kernel's objects for a marked run, and of whatever holds text with the mark."""
+    gc.unfreeze()  # or a module's own cache, frozen since collection, would not be searched
     gc.collect()
     found, waiting = Counter(), gc.get_objects()
     while waiting:
